@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <map>
 
-#include "checkpoint/checksum.h"
 #include "checkpoint/damage.h"
 #include "checkpoint/run_folder.h"
 #include "checkpoint/tensor_index.h"
 #include "checkpoint/tokenizer_files.h"
+#include "core/checksum.h"
 #include "model/sizing.h"
 #include "model/stage.h"
 #include "proto/fields.h"

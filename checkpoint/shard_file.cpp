@@ -7,9 +7,9 @@
 #include <array>
 #include <bit>
 
-#include "checkpoint/checksum.h"
 #include "checkpoint/damage.h"
 #include "checkpoint/hdf5_draft.h"
+#include "core/checksum.h"
 
 namespace kerf {
 namespace {

@@ -11,7 +11,7 @@
 #include "coordinator/config_reader.h"
 #include "coordinator/cores.h"
 #include "core/stopwatch.h"
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 #include "worker/backend.h"
 #include "worker/decoder.h"
 #include "worker/sampler.h"

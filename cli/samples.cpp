@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "coordinator/config_reader.h"
 #include "coordinator/reading.h"
-#include "data/text_splitter.h"
+#include "data/text/utf8.h"
 
 namespace kerf {
 namespace {

@@ -11,6 +11,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(ZLIB REQUIRED)
 
 # For libraries with no usable CMake package: Debian's for oneDNN demands OpenCL headers, and the others have none.
 function(kerf_find_library name header)
@@ -23,5 +24,7 @@ endfunction()
 
 kerf_find_library(dnnl oneapi/dnnl/dnnl.h)
 kerf_find_library(pcre2-8 pcre2.h)
+kerf_find_library(sentencepiece sentencepiece_processor.h)
 kerf_find_library(utf8proc utf8proc.h)
 kerf_find_library(xxhash xxhash.h)
+kerf_find_library(zstd zstd.h)

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/tokenizer_files.h"
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 #include "proto/plan.pb.h"
 
 namespace kerf {

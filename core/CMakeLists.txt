@@ -1,2 +1,8 @@
-kerf_folder(core SOURCES box.cpp dtype.cpp file.cpp random.cpp units.cpp)
+kerf_folder(core SOURCES box.cpp checksum.cpp dtype.cpp file.cpp random.cpp units.cpp LIBRARIES xxhash::xxhash)
 target_link_libraries(kerf_core PUBLIC fmt::fmt)
+
+include(CheckLibraryExists)
+check_library_exists(${xxhash_LIBRARY} XXH3_64bits_dispatch "" KERF_XXHASH_DISPATCHES)
+if(KERF_XXHASH_DISPATCHES)
+  target_compile_definitions(kerf_core PRIVATE KERF_XXHASH_DISPATCHES)
+endif()

@@ -1,5 +1,10 @@
 kerf_folder(data
-  SOURCES added_tokens.cpp byte_level_bpe.cpp corpus.cpp megatron_file.cpp merges.cpp samples.cpp text_file.cpp
-          text_splitter.cpp tokenizer.cpp tokenizer_json.cpp
+  SOURCES corpus.cpp data_files.cpp megatron_file.cpp samples.cpp
+
+          text/utf8.cpp text_file.cpp
+
+          tokenizer/added_tokens.cpp tokenizer/byte_level_bpe.cpp tokenizer/merges.cpp tokenizer/text_splitter.cpp
+          tokenizer/tokenizer.cpp tokenizer/tokenizer_json.cpp
   USES core proto
-  LIBRARIES nlohmann_json::nlohmann_json pcre2-8::pcre2-8 utf8proc::utf8proc)
+  LIBRARIES nlohmann_json::nlohmann_json pcre2-8::pcre2-8 sentencepiece::sentencepiece utf8proc::utf8proc ZLIB::ZLIB
+            zstd::zstd)

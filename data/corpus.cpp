@@ -13,22 +13,22 @@
 namespace kerf {
 namespace {
 
-void list_folder(const fs::path& folder, std::vector<fs::path>& files) {
+void old_folder(const fs::path& folder, std::vector<fs::path>& files) {
   const std::set<fs::path> entries(fs::directory_iterator(folder), fs::directory_iterator{});
   for (const fs::path& entry : entries) {
     if (entry.filename().string().starts_with('.')) continue;
     if (fs::is_directory(entry)) {
-      list_folder(entry, files);
+      old_folder(entry, files);
     } else if (entry.extension() != ".idx" || !entries.contains(fs::path(entry).replace_extension(".bin"))) {
       files.push_back(entry);  // a pair counts once
     }
   }
 }
 
-std::vector<fs::path> files_at(const std::string& path) {
+std::vector<fs::path> old_at(const std::string& path) {
   if (!fs::is_directory(path)) return {fs::exists(path) || !fs::exists(path + ".idx") ? path : path + ".bin"};
   std::vector<fs::path> files;
-  list_folder(path, files);
+  old_folder(path, files);
   if (files.empty()) throw InputError("the data folder {} holds no files", path);
   return files;
 }
@@ -48,11 +48,11 @@ bool holds_tokens(const fs::path& path) {
   return path.extension() == ".bin" || path.extension() == ".idx";
 }
 
-std::vector<fs::path> list_files(const DataSources& sources) {
+std::vector<fs::path> old_files(const DataSources& sources) {
   std::vector<fs::path> files;
   try {
     for (const proto::DataSource& source : sources) {
-      for (const fs::path& path : files_at(source.path())) {
+      for (const fs::path& path : old_at(source.path())) {
         if (!fs::exists(path)) throw InputError("the data file {} does not exist", path.string());
         if (!fs::is_regular_file(path))
           throw InputError("the data file {} is not a regular file", path.string());
@@ -71,14 +71,14 @@ std::vector<fs::path> list_files(const DataSources& sources) {
 DataKinds kinds_of(const proto::DataConfig& data) {
   DataKinds kinds;
   for (const DataSources* sources : {&data.train(), &data.validation()}) {
-    for (const fs::path& path : list_files(*sources)) (holds_tokens(path) ? kinds.tokens : kinds.text) = true;
+    for (const fs::path& path : old_files(*sources)) (holds_tokens(path) ? kinds.tokens : kinds.text) = true;
   }
   return kinds;
 }
 
 std::vector<fs::path> files_of(const DataSources& sources) {
   std::vector<fs::path> files;
-  for (const fs::path& path : list_files(sources)) {
+  for (const fs::path& path : old_files(sources)) {
     files.push_back(path);
     const fs::path partner = fs::path(path).replace_extension(path.extension() == ".bin" ? ".idx" : ".bin");
     if (holds_tokens(path) && fs::exists(partner)) files.push_back(partner);
@@ -87,7 +87,7 @@ std::vector<fs::path> files_of(const DataSources& sources) {
 }
 
 Corpus::Corpus(const DataSources& sources, const Tokenizer& tokenizer) {
-  for (const fs::path& path : list_files(sources)) {
+  for (const fs::path& path : old_files(sources)) {
     add(holds_tokens(path) ? open_megatron_file(fs::path(path).replace_extension().string())
                            : open_text_file(path, tokenizer));
   }

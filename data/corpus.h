@@ -6,13 +6,12 @@
 #include <vector>
 
 #include "core/file.h"
+#include "data/data_files.h"
 #include "data/token_source.h"
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 #include "proto/config.pb.h"
 
 namespace kerf {
-
-using DataSources = google::protobuf::RepeatedPtrField<proto::DataSource>;
 
 // Which kinds of file the training and validation data have, by their names alone.
 struct DataKinds {

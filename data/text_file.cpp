@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/error.h"
-#include "data/text_splitter.h"
+#include "data/text/utf8.h"
 
 namespace kerf {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "core/file.h"
 #include "data/token_source.h"
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 
 namespace kerf {
 

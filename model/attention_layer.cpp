@@ -79,7 +79,8 @@ AttentionLayer::AttentionLayer(StageParts& stage, int64_t layer, std::string lay
            .bias_scale = spec.position() == proto::POSITION_SHAW ? scale : 1,
            .window = spec.window(),
            .stride = spec.stride(),
-           .dropout = parts.dropout(name + "attention", model.attention_dropout())};
+           .dropout = parts.dropout(name + "attention", model.attention_dropout()),
+           .causal = !parts.options.masks_documents};
 }
 
 Piece AttentionLayer::query_rows(const char* site, int64_t size, int64_t inputs, double spread) const {

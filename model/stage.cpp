@@ -127,6 +127,7 @@ StageOptions training_options(const proto::Config& config, Range units, TensorSl
                        .seq_len = config.data().seq_len(),
                        .batch = config.train().batch(),
                        .z_loss = config.train().z_loss(),
+                       .masks_documents = config.data().mask_documents(),
                        .compute = compute_type(config)};
   const proto::ParallelConfig& parallel = config.parallel();
   options.sequence = parallel.sequence();

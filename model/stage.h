@@ -17,6 +17,7 @@ struct StageOptions {
   int64_t batch = 1;  // sequences a step over all ranks: the gradient is that of their mean loss
   double z_loss = 0;
   bool training = true;
+  bool masks_documents = false;  // then a query may not see all of its sequence before it
   DType compute = DType::float32;
   // The output head takes at least this many tokens at a time, so that its products run at full speed.
   int64_t head_tokens = 256;

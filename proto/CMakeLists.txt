@@ -1,5 +1,5 @@
 set(generated)
-set(schemas config cluster manifest plan report)
+set(schemas config cluster manifest plan prepared report)
 list(TRANSFORM schemas APPEND .proto OUTPUT_VARIABLE schema_files)
 foreach(schema ${schemas})
   set(stem ${PROJECT_BINARY_DIR}/generated/proto/${schema}.pb)

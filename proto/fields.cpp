@@ -74,6 +74,9 @@ void fill_defaults(Message& message) {
         break;
       case FieldDescriptor::CPPTYPE_BOOL: set.SetBool(&message, field, field->default_value_bool()); break;
       case FieldDescriptor::CPPTYPE_ENUM: set.SetEnum(&message, field, field->default_value_enum()); break;
+      case FieldDescriptor::CPPTYPE_STRING:
+        set.SetString(&message, field, field->default_value_string());
+        break;
       default: throw std::logic_error("no default for the type of " + field->full_name());
     }
   }
@@ -113,18 +116,13 @@ std::optional<std::string> broken_rule(const Message& message, const FieldDescri
   if (!field->options().HasExtension(rule) || !message.GetReflection()->HasField(message, field))
     return std::nullopt;
   const Rule& limits = field->options().GetExtension(rule);
-  if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL && !limits.default_only()) return std::nullopt;
-  if (field->cpp_type() == FieldDescriptor::CPPTYPE_ENUM) return std::nullopt;
+  if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL ||
+      field->cpp_type() == FieldDescriptor::CPPTYPE_ENUM)
+    return std::nullopt;
   const std::string value = text_of(message, field);
   const auto broken = [&](std::string_view how, const auto& limit) {
     return fmt::format("{}={} {} {}", field->name(), value, how, limit);
   };
-  if (limits.default_only()) {
-    const Message& defaults =
-        *message.GetReflection()->GetMessageFactory()->GetPrototype(message.GetDescriptor());
-    if (value == text_of(defaults, field)) return std::nullopt;
-    return broken("is not supported by this version of kerf, which has only", text_of(defaults, field));
-  }
   const double number = number_of(message, field);
   if (limits.has_min() && !(number >= limits.min())) return broken("must be at least", limits.min());
   if (limits.has_above() && !(number > limits.above())) return broken("must be above", limits.above());

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 #include "tests/support/runs.h"
 
 // `kerf eval`, and the way of a tokenizer through train, eval and export.

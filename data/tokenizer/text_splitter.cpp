@@ -1,4 +1,4 @@
-#include "data/text_splitter.h"
+#include "data/tokenizer/text_splitter.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -73,18 +73,6 @@ void TextSplitter::split(std::string_view text, const std::function<void(std::st
 std::string gpt2_split_pattern() {
   return fmt::format("'(?:[stmd]|re|ve|ll)| ?[{0}]++| ?[{1}]++| ?[^{0}{1}{2}]++|[{2}]+(?![^{2}])|[{2}]++",
                      kLetters, kNumbers, kSpaceClass);
-}
-
-size_t find_invalid_utf8(std::string_view text) {
-  const PCRE2_SPTR bytes = units_of(text);
-  for (size_t at = 0; at < text.size();) {
-    utf8proc_int32_t character = bytes[at];
-    const utf8proc_ssize_t length =
-        character < 0x80 ? 1 : utf8proc_iterate(bytes + at, std::ssize(text.substr(at)), &character);
-    if (length <= 0) return at;
-    at += length;
-  }
-  return std::string_view::npos;
 }
 
 }  // namespace kerf

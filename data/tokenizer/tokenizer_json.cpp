@@ -1,4 +1,4 @@
-#include "data/tokenizer_json.h"
+#include "data/tokenizer/tokenizer_json.h"
 
 #include <nlohmann/json.hpp>
 
@@ -6,7 +6,8 @@
 #include <initializer_list>
 #include <unordered_map>
 
-#include "data/byte_level_bpe.h"
+#include "core/checksum.h"
+#include "data/tokenizer/byte_level_bpe.h"
 
 namespace kerf {
 namespace {
@@ -72,7 +73,7 @@ class Reader {
       fail(failure.what());
     }
     parts_.end_of_document = find_end_of_document(usual_end);
-    parts_.fingerprint = std::hash<std::string>()(essence_);
+    parts_.fingerprint = to_hexadecimal(checksum_of(essence_));
     return std::make_unique<ByteLevelBpe>(std::move(parts_));
   }
 

@@ -1,8 +1,9 @@
-#include "data/byte_level_bpe.h"
+#include "data/tokenizer/byte_level_bpe.h"
 
 #include <unordered_map>
 
 #include "core/range.h"
+#include "data/text/utf8.h"
 
 namespace kerf {
 namespace {
@@ -79,6 +80,24 @@ void ByteLevelBpe::encode_words(std::string_view text, std::vector<int32_t>& ids
     if (seen.size() == kMostRememberedWords) seen.clear();
     seen.emplace(word, Range{first, std::ssize(ids)});
   });
+}
+
+std::unique_ptr<Encoder> ByteLevelBpe::encoder() const {
+  struct Whole final : Encoder {
+    explicit Whole(const Tokenizer& owner) : tokenizer(owner) {}
+    void encode(std::string_view text, bool /*continues*/, std::vector<int32_t>& ids) override {
+      for (const int32_t id : tokenizer.encode(text)) ids.push_back(id);
+    }
+    const Tokenizer& tokenizer;
+  };
+  return std::make_unique<Whole>(*this);
+}
+
+std::optional<int32_t> ByteLevelBpe::find(std::string_view token) const {
+  for (int32_t id = 0; id < vocab(); ++id) {
+    if (parts_.token_bytes[id] == token) return id;
+  }
+  return std::nullopt;
 }
 
 std::string ByteLevelBpe::decode(int32_t id) const {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 
 namespace kerf {
 

@@ -24,7 +24,4 @@ class TextSplitter {
 // Contractions; letters, digits or other marks, with the space before them; white space.
 std::string gpt2_split_pattern();
 
-// Where the first byte that is not part of a UTF-8 character is, or npos.
-size_t find_invalid_utf8(std::string_view text);
-
 }  // namespace kerf

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "data/added_tokens.h"
-#include "data/merges.h"
-#include "data/text_splitter.h"
-#include "data/tokenizer.h"
+#include "data/tokenizer/added_tokens.h"
+#include "data/tokenizer/merges.h"
+#include "data/tokenizer/text_splitter.h"
+#include "data/tokenizer/tokenizer.h"
 
 namespace kerf {
 
@@ -26,7 +26,7 @@ class ByteLevelBpe final : public Tokenizer {
     Merges merges;
     std::vector<std::string> token_bytes;  // by id
     std::optional<int32_t> end_of_document;
-    size_t fingerprint = 0;
+    std::string fingerprint;
   };
 
   explicit ByteLevelBpe(Parts parts) : parts_(std::move(parts)), splitter_(parts_.split_pattern) {}
@@ -35,7 +35,10 @@ class ByteLevelBpe final : public Tokenizer {
   std::string decode(int32_t id) const override;
   int32_t vocab() const override { return static_cast<int32_t>(parts_.token_bytes.size()); }
   std::optional<int32_t> end_of_document() const override { return parts_.end_of_document; }
-  size_t fingerprint() const override { return parts_.fingerprint; }
+  std::unique_ptr<Encoder> encoder() const override;
+  size_t last_cut(std::string_view /*text*/) const override { return 0; }
+  std::optional<int32_t> find(std::string_view token) const override;
+  std::string fingerprint() const override { return parts_.fingerprint; }
 
  private:
   void encode_words(std::string_view text, std::vector<int32_t>& ids) const;

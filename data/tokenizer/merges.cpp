@@ -1,4 +1,4 @@
-#include "data/merges.h"
+#include "data/tokenizer/merges.h"
 
 #include <functional>
 #include <queue>

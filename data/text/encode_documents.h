@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/data_files.h"
+#include "data/tokenizer/tokenizer.h"
+
+namespace kerf {
+
+struct Encoding {
+  const Tokenizer& tokenizer;
+  int32_t end_of_document = 0;
+  bool skips_bad_lines = false;
+  int threads = 1;
+  // Called many times a second, on the caller's thread, with the bytes read and their total, as they lie on
+  // disk. What it throws ends the work.
+  std::function<void(int64_t done, int64_t total)> on_progress;
+};
+
+struct TextCounts {
+  int64_t documents = 0;
+  int64_t tokens = 0;
+  int64_t skipped_lines = 0;
+  std::vector<std::string> notes;  // for the user, such as the first bad line
+};
+
+// Ids in the order of the stream. `document_ends` are the places in them after each end-of-document id.
+using IdSink = std::function<void(std::span<const int32_t> ids, std::span<const size_t> document_ends)>;
+
+// Reads raw text, and calls the sink on the caller's thread. The ids do not depend on the number of threads,
+// and neither does the fault that is reported.
+TextCounts encode_documents(std::span<const DataFile> files, const Encoding& encoding, const IdSink& sink);
+
+}  // namespace kerf

@@ -1,0 +1,76 @@
+#include "data/tokenizer/tokenizer.h"
+
+#include <charconv>
+
+#include "data/text/utf8.h"
+#include "data/tokenizer/tokenizer_json.h"
+
+namespace kerf {
+
+namespace {
+
+class ByteEncoder final : public Encoder {
+ public:
+  void encode(std::string_view text, bool /*continues*/, std::vector<int32_t>& ids) override {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+    ids.insert(ids.end(), bytes, bytes + text.size());
+  }
+};
+
+}  // namespace
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
+  if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos)
+    throw InputError("byte {} of the text is not UTF-8", at);
+  std::vector<int32_t> ids;
+  encoder()->encode(text, false, ids);
+  return ids;
+}
+
+int32_t id_of_token(const Tokenizer& tokenizer, const std::string& token, std::string_view key) {
+  int32_t number = 0;
+  const char* end = token.data() + token.size();
+  if (const auto read = std::from_chars(token.data(), end, number);
+      read.ec == std::errc() && read.ptr == end) {
+    if (0 <= number && number < tokenizer.vocab()) return number;
+    throw InputError("{} names the id {}, but the tokenizer has {} ids", key, number, tokenizer.vocab());
+  }
+  if (const std::optional<int32_t> id = tokenizer.find(token)) return *id;
+  throw InputError("{} names '{}', which is not one token of the tokenizer; give its text or its id", key,
+                   token);
+}
+
+std::unique_ptr<Encoder> ByteTokenizer::encoder() const {
+  return std::make_unique<ByteEncoder>();
+}
+
+std::optional<int32_t> ByteTokenizer::find(std::string_view token) const {
+  return token.size() == 1 ? std::optional<int32_t>(static_cast<uint8_t>(token[0])) : std::nullopt;
+}
+
+// Any bytes will do.
+std::vector<int32_t> ByteTokenizer::encode(std::string_view text) const {
+  std::vector<int32_t> ids;
+  ByteEncoder().encode(text, false, ids);
+  return ids;
+}
+
+std::string ByteTokenizer::decode(int32_t id) const {
+  return 0 <= id && id < kEndOfDocument ? std::string(1, static_cast<char>(id)) : std::string();
+}
+
+std::unique_ptr<Tokenizer> open_tokenizer(const fs::path& path, const proto::TokenizerInfo& info) {
+  if (info.kind() == ByteTokenizer::kName) return std::make_unique<ByteTokenizer>();
+  const std::optional<int32_t> end = info.eos_ids().empty() ? std::nullopt : std::optional(info.eos_ids(0));
+  if (!fs::is_directory(path)) return read_tokenizer_json(path, end);
+  if (fs::exists(path / "tokenizer.json")) return read_tokenizer_json(path / "tokenizer.json", end);
+  for (const char* other : {"tokenizer.model", "vocab.json"}) {
+    if (!fs::exists(path / other)) continue;
+    throw UnsupportedTokenizer("{} has a {}, but kerf reads only a tokenizer.json", path.string(), other);
+  }
+  // This id is all that an exported model keeps of the bytes tokenizer.
+  if (!info.has_kind() && end == ByteTokenizer::kEndOfDocument) return std::make_unique<ByteTokenizer>();
+  throw UnsupportedTokenizer("{} has no tokenizer files", path.string());
+}
+
+}  // namespace kerf

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "proto/manifest.pb.h"
+
+namespace kerf {
+
+// One thread's means of encoding. It may remember words that it has met.
+class Encoder {
+ public:
+  virtual ~Encoder() = default;
+
+  // Appends the ids of valid UTF-8, with no special tokens added. The text is a document, or a piece of one
+  // that was cut where last_cut allowed; `continues` says that another piece came before it.
+  virtual void encode(std::string_view text, bool continues, std::vector<int32_t>& ids) = 0;
+};
+
+// Between text and ids. Any number of threads may share one.
+class Tokenizer {
+ public:
+  virtual ~Tokenizer() = default;
+
+  // It must not outlive the tokenizer.
+  virtual std::unique_ptr<Encoder> encoder() const = 0;
+  // A place near the end of this stretch of a document such that, whatever text lies around the stretch,
+  // encoding the two sides apart gives the ids of the whole. 0 if it finds none. The stretch may end inside a
+  // character.
+  virtual size_t last_cut(std::string_view text) const = 0;
+  // A token's bytes, which may be part of a character. Empty for an id that has no token.
+  virtual std::string decode(int32_t id) const = 0;
+  // The largest id, plus one.
+  virtual int32_t vocab() const = 0;
+  // The token that its files spell so, such as <|endoftext|>.
+  virtual std::optional<int32_t> find(std::string_view token) const = 0;
+  // None if the tokenizer's files name no such token.
+  virtual std::optional<int32_t> end_of_document() const = 0;
+  // Equal for tokenizers with the same tokens and rules, however their files are written. Prepared data and
+  // checkpoints store it.
+  virtual std::string fingerprint() const = 0;
+
+  // Of one whole document. Invalid UTF-8 is an InputError.
+  virtual std::vector<int32_t> encode(std::string_view text) const;
+};
+
+class ByteTokenizer final : public Tokenizer {
+ public:
+  static constexpr std::string_view kName = "bytes";
+  static constexpr int32_t kEndOfDocument = 256;
+
+  std::unique_ptr<Encoder> encoder() const override;
+  size_t last_cut(std::string_view text) const override { return text.size(); }
+  std::string decode(int32_t id) const override;
+  int32_t vocab() const override { return kEndOfDocument + 1; }
+  std::optional<int32_t> find(std::string_view token) const override;
+  std::optional<int32_t> end_of_document() const override { return kEndOfDocument; }
+  std::string fingerprint() const override { return std::string(kName); }
+  std::vector<int32_t> encode(std::string_view text) const override;
+};
+
+// The id that a user names by its number, or else by the token's text; if neither, an InputError. `key` is
+// what they set, such as --eod.
+int32_t id_of_token(const Tokenizer& tokenizer, const std::string& token, std::string_view key);
+
+// A tokenizer that may well be sound, but needs something that kerf lacks.
+class UnsupportedTokenizer : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// The tokenizer of a stored model, given its folder() and tokenizer(); `path` may also be a tokenizer.json.
+// If there is none that kerf can apply, an InputError says why.
+std::unique_ptr<Tokenizer> open_tokenizer(const fs::path& path, const proto::TokenizerInfo& info);
+
+}  // namespace kerf
