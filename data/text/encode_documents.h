@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <span>
 #include <string>
@@ -16,9 +17,16 @@ struct Encoding {
   bool skips_bad_lines = false;
   int threads = 1;
   // Called many times a second, on the caller's thread, with the bytes read and their total, as they lie on
-  // disk. What it throws ends the work.
+  // disk. The total may be 0. What it throws ends the work.
   std::function<void(int64_t done, int64_t total)> on_progress;
+
+  void report(int64_t done, int64_t total) const {
+    if (on_progress) on_progress(done, total);
+  }
 };
+
+// The longest that a wait goes without a call of on_progress.
+inline constexpr std::chrono::milliseconds kProgressPeriod{100};
 
 struct TextCounts {
   int64_t documents = 0;

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "core/file.h"
+#include "data/text/blocks.h"
+
+namespace kerf {
+
+// A file's text: out of its archive, converted if a byte-order mark says UTF-16 or UTF-32, and without that
+// mark. Anything else is taken for UTF-8, unchecked. The constructor too may throw a StreamFault.
+class TextStream {
+ public:
+  explicit TextStream(const fs::path& path);
+  TextStream(const TextStream&) = delete;
+  TextStream& operator=(const TextStream&) = delete;
+
+  std::string_view next() { return text_->next(); }
+  bool is_compressed() const { return is_compressed_; }
+  // Of the file as it lies on disk.
+  int64_t bytes_read() const { return bytes_read_; }
+
+ private:
+  int64_t bytes_read_ = 0;
+  bool is_compressed_ = false;
+  std::unique_ptr<PeekedBlocks> text_;
+};
+
+inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+}  // namespace kerf
