@@ -28,3 +28,8 @@ kerf_find_library(sentencepiece sentencepiece_processor.h)
 kerf_find_library(utf8proc utf8proc.h)
 kerf_find_library(xxhash xxhash.h)
 kerf_find_library(zstd zstd.h)
+
+# Only headers, and its CMake package has no target.
+find_path(rapidjson_INCLUDE_DIR rapidjson/reader.h REQUIRED)
+add_library(rapidjson::rapidjson INTERFACE IMPORTED)
+target_include_directories(rapidjson::rapidjson INTERFACE ${rapidjson_INCLUDE_DIR})

@@ -9,4 +9,4 @@ kerf_folder(data
           tokenizer/tokenizer.cpp tokenizer/tokenizer_json.cpp
   USES core proto
   LIBRARIES nlohmann_json::nlohmann_json pcre2-8::pcre2-8 sentencepiece::sentencepiece utf8proc::utf8proc ZLIB::ZLIB
-            zstd::zstd Threads::Threads)
+            rapidjson::rapidjson zstd::zstd Threads::Threads)

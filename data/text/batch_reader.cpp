@@ -1,5 +1,7 @@
 #include "data/text/batch_reader.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -43,7 +45,7 @@ bool holds_json_lines(const DataFile& file) {
   }
   if (may_be_text) return false;
   throw InputError(
-      "{} does not start as JSON Lines do, with one object a line that has the field '{}'; convert it (for "
+      "{} does not start as JSON Lines do, with one object a line that has the field {:?}; convert it (for "
       "an "
       "array: jq -c '.[]'), name the field with --field (data.field), or declare it text or jsonl with "
       "--format "
