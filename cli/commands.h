@@ -52,6 +52,7 @@ inline Flag model_argument(std::string& model) {
 
 std::unique_ptr<Command> train_command();
 std::unique_ptr<Command> plan_command();
+std::unique_ptr<Command> prepare_command();
 std::unique_ptr<Command> eval_command();
 std::unique_ptr<Command> generate_command();
 std::unique_ptr<Command> export_command();

@@ -33,8 +33,9 @@ void run_command(int argc, char** argv, const World& world) {
   app.set_version_flag("--version", "kerf " KERF_VERSION);
   app.require_subcommand(0, 1);
 
-  const std::array commands{train_command(),  plan_command(),    eval_command(),    generate_command(),
-                            export_command(), inspect_command(), samples_command(), rewind_command()};
+  const std::array commands{train_command(),   plan_command(),     prepare_command(),
+                            eval_command(),    generate_command(), export_command(),
+                            inspect_command(), samples_command(),  rewind_command()};
   const Command* chosen = nullptr;
   for (const auto& command : commands) {
     const Usage usage = command->usage();

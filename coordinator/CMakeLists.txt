@@ -14,6 +14,7 @@ kerf_folder(coordinator
           log.cpp
           metrics_file.cpp
           overview.cpp plan_report.cpp prediction_check.cpp rank_map.cpp table.cpp
+          progress_bar.cpp
           rate_keys.cpp reading.cpp resume_rules.cpp rewinds.cpp run_lock.cpp
           run_setup.cpp
           shape_comparison.cpp

@@ -29,11 +29,12 @@ add_executable(kerf_tests
   coordinator/config_test.cpp coordinator/planner_test.cpp coordinator/slow_ranks_test.cpp
   coordinator/published_test.cpp coordinator/resources_test.cpp coordinator/spikes_test.cpp
   core/core_test.cpp
+  cli/prepare_test.cpp data/text_prepare_test.cpp data/text_test.cpp
   data/data_test.cpp data/tokenizer_test.cpp
   model/graph_test.cpp model/model_test.cpp model/sizing_test.cpp
   parallel/hang_report_test.cpp parallel/schedule_test.cpp parallel/transport_test.cpp
   worker/generate_test.cpp worker/kernels_test.cpp worker/optimizer_test.cpp worker/probe_test.cpp)
-target_link_libraries(kerf_tests PRIVATE kerf_test_support GTest::gmock_main rapidcheck hwy::hwy)
+target_link_libraries(kerf_tests PRIVATE kerf_test_support GTest::gmock_main rapidcheck hwy::hwy ZLIB::ZLIB zstd::zstd)
 kerf_batch(kerf_test_support)
 kerf_batch(kerf_tests)
 add_dependencies(kerf_tests kerf transport_ranks)

@@ -1,0 +1,189 @@
+#include "data/text/prepare.h"
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+
+#include "checkpoint/manifest.h"
+#include "checkpoint/run_folder.h"
+#include "cli/commands.h"
+#include "coordinator/cores.h"
+#include "coordinator/progress_bar.h"
+#include "core/stopwatch.h"
+#include "core/units.h"
+#include "worker/probe.h"
+
+namespace kerf {
+namespace {
+
+struct Interrupted : std::exception {};
+
+// A handler can reach nothing else.
+std::atomic<int>& interrupting_signal() {
+  static constinit std::atomic<int> number{0};
+  return number;
+}
+
+// So that the drafts can be removed first.
+void defer_interrupts() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    const auto before = std::signal(number, [](int caught) { interrupting_signal() = caught; });
+    if (number == SIGHUP && before == SIG_IGN) std::signal(number, SIG_IGN);  // under nohup
+  }
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+struct NamedTokenizer {
+  std::string name;
+  std::unique_ptr<Tokenizer> tokenizer;
+};
+
+NamedTokenizer open_tokenizer_flag(const std::string& flag) {
+  if (flag == ByteTokenizer::kName) return {flag, std::make_unique<ByteTokenizer>()};
+  if (std::error_code unseen; !fs::exists(flag, unseen)) {
+    throw InputError(
+        "--tokenizer {} does not exist; give `bytes`, a tokenizer.json, a SentencePiece model, or a folder "
+        "with one",
+        flag);
+  }
+  fs::path path = fs::absolute(flag).lexically_normal();
+  if (fs::is_directory(path)) path = RunFolder(path).newest_checkpoint().value_or(path);
+  const fs::path folder = fs::is_directory(path) ? path : path.parent_path();
+  const proto::TokenizerInfo info =
+      fs::exists(manifest_path(folder)) ? read_manifest(folder).tokenizer() : proto::TokenizerInfo();
+  std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(path, info);
+  const bool is_bytes = dynamic_cast<const ByteTokenizer*>(tokenizer.get()) != nullptr;
+  return {is_bytes ? std::string(ByteTokenizer::kName) : path.string(), std::move(tokenizer)};
+}
+
+// Whether a listing of the folder would find the file. It skips hidden names, and ".." counts as one.
+bool would_be_listed(const fs::path& file, const fs::path& folder) {
+  std::error_code failure;
+  const fs::path inside = fs::relative(fs::absolute(file), folder, failure);
+  return !failure &&
+         std::ranges::none_of(inside, [](const fs::path& name) { return name.string().starts_with('.'); });
+}
+
+class PrepareCommand final : public Command {
+ public:
+  Usage usage() override {
+    return {
+        "prepare",
+        "Turn text and JSON Lines into a token file",
+        {{"INPUT", &inputs_, "Text files, JSON Lines or folders; plain, gzip or zstd", Flag::Need::required},
+         {"--out", &out_, "Write this prefix's .bin and .idx", Flag::Need::required},
+         {"--tokenizer", &tokenizer_, "bytes, a tokenizer.json, a SentencePiece model, or a model's folder"},
+         {"--eod", &eod_, "The token that ends a document, as text or id; by default the tokenizer's"},
+         {"--field", &field_, "The key of a JSON line that holds its text"},
+         {"--format",
+          &format_,
+          "Of all inputs; auto goes by their names",
+          Flag::Need::optional,
+          {"auto", "text", "jsonl"}},
+         {"--skip-bad-lines", &skips_bad_lines_, "Count JSON lines that cannot be read, and go on"},
+         {"--threads", &threads_, "By default, the cores that this process may use"}},
+        "kerf prepare corpus/ --tokenizer gpt2/ --out data/corpus"};
+  }
+
+  void run(const World& world) const override {
+    world.together([&] {
+      if (world.size() > 1) throw InputError("prepare is one process; run it without mpirun");
+      try {
+        prepare_and_summarize();
+      } catch (const Interrupted&) {
+        std::fputs("kerf: interrupted; nothing was written\n", stderr);
+        // A shell stops its loop only if the signal itself ends the process.
+        std::signal(interrupting_signal(), SIG_DFL);
+        std::raise(interrupting_signal());
+        throw;
+      }
+    });
+  }
+
+ private:
+  void prepare_and_summarize() const {
+    const Stopwatch stopwatch;
+    const int threads = count_threads();
+    const std::vector<DataFile> files = list_inputs();
+    const NamedTokenizer named = open_tokenizer_flag(tokenizer_);
+    int64_t input_bytes = 0;
+    const Preparation made = [&] {
+      ProgressBar bar("preparing",
+                      [](const std::string& line) { std::fputs((line + "\n").c_str(), stderr); });
+      const auto on_progress = [&](int64_t done, int64_t total) {
+        if (interrupting_signal() != 0) throw Interrupted();
+        input_bytes = total;
+        bar.update(done, total);
+      };
+      const Encoding encoding{*named.tokenizer, end_of_document(*named.tokenizer), skips_bad_lines_, threads,
+                              on_progress};
+      defer_interrupts();
+      return prepare(files, encoding, named.name, out_);
+    }();
+
+    const double seconds = stopwatch.seconds();
+    for (const std::string& note : made.notes) fmt::print(stderr, "kerf: note: {}\n", note);
+    fmt::print("wrote {0}.bin and {0}.idx: {1}, {2}, {3}\n", out_,
+               counted(made.record.documents(), "document"), counted(made.record.tokens(), "token"),
+               counted(made.record.skipped_lines(), "skipped line"));
+    const auto rate = [&](int64_t amount) {
+      return static_cast<int64_t>(static_cast<double>(amount) / seconds);
+    };
+    fmt::print("read {} from {} in {} on {}: {}/s, {} tokens/s\n", format_bytes(input_bytes),
+               counted(std::ssize(files), "file"), format_seconds(seconds), counted(threads, "thread"),
+               format_bytes(rate(input_bytes)), format_count(rate(made.record.tokens())));
+  }
+
+  int count_threads() const {
+    constexpr int kMostThreads = 1024;
+    if (!threads_) return share_cores(resources_of_this_machine(1, false)).front();
+    if (*threads_ < 1 || *threads_ > kMostThreads)
+      throw InputError("--threads must be from 1 to {}, not {}", kMostThreads, *threads_);
+    return *threads_;
+  }
+
+  std::vector<DataFile> list_inputs() const {
+    proto::DataConfig data;
+    data.set_field(field_);
+    if (format_ != "auto")
+      data.set_format(format_ == "text" ? proto::DATA_FORMAT_TEXT : proto::DATA_FORMAT_JSONL);
+    for (const std::string& input : inputs_) data.add_train()->set_path(input);
+    std::vector<DataFile> files = list_files(data);
+    for (const std::string& input : inputs_) {
+      if (!fs::is_directory(input) || !would_be_listed(out_ + ".bin", input)) continue;
+      throw InputError(
+          "--out {} lies in the input folder {}, where it would be taken for input; put it elsewhere", out_,
+          input);
+    }
+    for (const DataFile& file : files) {
+      if (!file.holds_tokens()) continue;
+      throw InputError("{} is named as a token file, which train reads as it is; if it is text, set --format",
+                       file.path.string());
+    }
+    return files;
+  }
+
+  int32_t end_of_document(const Tokenizer& tokenizer) const {
+    if (eod_) return id_of_token(tokenizer, *eod_, "--eod");
+    if (const std::optional<int32_t> own = tokenizer.end_of_document()) return *own;
+    throw InputError("the tokenizer {} has no token to end documents with; name one with --eod", tokenizer_);
+  }
+
+  std::vector<std::string> inputs_;
+  std::string out_;
+  std::string tokenizer_{ByteTokenizer::kName};
+  std::optional<std::string> eod_;
+  std::string field_ = "text";
+  std::string format_ = "auto";
+  bool skips_bad_lines_ = false;
+  std::optional<int> threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> prepare_command() {
+  return std::make_unique<PrepareCommand>();
+}
+
+}  // namespace kerf

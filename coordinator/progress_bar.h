@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "core/stopwatch.h"
+
+namespace kerf {
+
+// How many bytes of a long task are done. A terminal gets a live bar, which is erased at the end. Anything
+// else gets a few plain lines, and none for a task of a few seconds.
+class ProgressBar {
+ public:
+  using WriteLine = std::function<void(const std::string&)>;
+
+  // `descriptor` is where a terminal is looked for: by default, standard error.
+  ProgressBar(std::string label, WriteLine write_line, int descriptor = 2);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  // Cheap enough to call at any rate.
+  void update(int64_t done, int64_t total) { update_at(stopwatch_.seconds(), done, total); }
+  void update_at(double seconds, int64_t done, int64_t total);
+
+ private:
+  void draw(double share, const std::string& figures) const;
+
+  std::string label_;
+  WriteLine write_line_;
+  int descriptor_;
+  bool is_live_;
+  bool has_colour_;
+  Stopwatch stopwatch_;
+  double shown_seconds_ = 0;
+  double shown_share_ = 0;
+};
+
+}  // namespace kerf
