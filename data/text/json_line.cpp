@@ -91,13 +91,18 @@ class FieldFinder final : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>,
 };
 // NOLINTEND(readability-identifier-naming)
 
-std::string describe_syntax_fault(const rapidjson::ParseResult& result) {
+std::string describe_syntax_fault(std::string_view line, const rapidjson::ParseResult& result) {
+  const size_t at = result.Offset();
   if (result.Code() == rapidjson::kParseErrorStringUnicodeSurrogateInvalid)
     return std::string(kLoneSurrogate);
+  if (result.Code() == rapidjson::kParseErrorDocumentRootNotSingular && line[at - 1] == '\r')
+    return "the line ends in a CR alone, where JSON Lines need LF or CRLF";
+  if (at >= line.size())
+    return "the line ends before its JSON does: it is cut short, or one of several for an object";
   std::string cause = rapidjson::GetParseError_En(result.Code());
   cause.front() = static_cast<char>(std::tolower(cause.front()));
   if (cause.back() == '.') cause.pop_back();
-  return fmt::format("the line is not JSON, at its byte {}: {}", result.Offset() + 1, cause);
+  return fmt::format("the line is not JSON at its byte {}, {:?}: {}", at + 1, line.substr(at, 20), cause);
 }
 
 }  // namespace
@@ -116,7 +121,7 @@ JsonLine read_json_line(std::string_view line, const std::string& field) {
   if (const size_t at = std::min(find_invalid_utf8(line), line.find('\0')); at != std::string_view::npos) {
     json.fault = fmt::format("byte {:#04x} is not UTF-8 text", static_cast<uint8_t>(line[at]));
   } else if (result.IsError()) {
-    if (result.Code() != rapidjson::kParseErrorTermination) json.fault = describe_syntax_fault(result);
+    if (result.Code() != rapidjson::kParseErrorTermination) json.fault = describe_syntax_fault(line, result);
   } else if (!json.has_field) {
     json.fault =
         fmt::format("the line has no field {:?} (it has {}); name the right one with --field (data.field)",

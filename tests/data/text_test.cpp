@@ -163,7 +163,9 @@ TEST(JsonLines, ThatAreBadAreNamedOrSkipped) {
   };
   EXPECT_THAT(documents_in("deep.jsonl", nested(kDeepestJsonLine)), ElementsAre("a"));
   for (const auto& [line, cause] :
-       {std::pair{R"({"text": "a")"s, "the line is not JSON, at its byte 13"},
+       {std::pair{R"({"text": "a")"s, "the line ends before its JSON does"},
+        {"```json", R"(the line is not JSON at its byte 1, "```json")"},
+        {"{\"text\": \"a\"}\r{}", "the line ends in a CR alone"},
         {R"({"text": "a"} {"text": "b"})", "the line is not JSON"},
         {R"(["a"])", "the line is not a JSON object"},
         {R"("a")", "the line is not a JSON object"},
