@@ -1,6 +1,5 @@
 #include "data/text/megatron_writer.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,7 +11,7 @@
 namespace kerf {
 namespace {
 
-constexpr int64_t kIndexHeaderBytes = 34;
+constexpr int64_t kFirstLengthAt = 34;  // after the header
 constexpr int64_t kEntriesAtOnce = 1 << 16;
 
 template <class Contiguous>
@@ -28,7 +27,7 @@ MegatronWriter::MegatronWriter(const fs::path& bin, const fs::path& idx, int32_t
       idx_(idx, File::Mode::replace),
       is_narrow_(vocab < 65'500),
       longest_sequence_(longest_sequence) {
-  idx_.write(std::string(kIndexHeaderBytes, '\0'));
+  idx_.write(std::string(kFirstLengthAt, '\0'));
 }
 
 void MegatronWriter::write(std::span<const int32_t> ids, std::span<const size_t> document_ends) {
@@ -72,7 +71,7 @@ void MegatronWriter::write_offsets() const {
   int64_t offset = 0;
   for (int64_t first = 0; first < sequences_; first += kEntriesAtOnce) {
     std::vector<int32_t> lengths(std::min(kEntriesAtOnce, sequences_ - first));
-    written.read_at(kIndexHeaderBytes + 4 * first, std::as_writable_bytes(std::span(lengths)));
+    written.read_at(kFirstLengthAt + 4 * first, std::as_writable_bytes(std::span(lengths)));
     std::vector<int64_t> offsets;
     for (const int64_t length : lengths) {
       offsets.push_back(offset);
