@@ -42,7 +42,7 @@ double seconds_for(Device& device, const Program& program) {
   const auto transport = make_mpi_transport();
   const ParameterStore store(device, {}, DType::float32);
   LoadedProgram loaded(program, {device, *transport, transport->join({0}), store, {}});
-  Batch batch(device, 1, kSeqLen, 0);
+  Batch batch(device, kSeqLen);
   const int64_t bytes = program.memory.all_bytes();
   const DeviceMemory arena = device.allocate(bytes);
   const Tensor floats = Tensor::dense(arena.get(), DType::float32, bytes / 4, 1);

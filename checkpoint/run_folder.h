@@ -27,6 +27,7 @@ class RunFolder {
   fs::path reading() const { return root_ / "reading.jsonl"; }
   fs::path rewinds() const { return root_ / "rewinds.json"; }
   fs::path accounts() const { return root_ / "accounts.json"; }
+  fs::path prepared() const { return root_ / "prepared"; }
   fs::path checkpoints() const { return root_ / "checkpoints"; }
   fs::path checkpoint(int step) const;
   // Inside checkpoints(), which may be a link to another file system.

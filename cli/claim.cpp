@@ -7,7 +7,7 @@
 #include <set>
 #include <sstream>
 
-#include "data/corpus.h"
+#include "data/data_files.h"
 
 namespace kerf {
 namespace {
@@ -15,9 +15,12 @@ namespace {
 // A line for each file that reading the data will open.
 std::string list_data(const proto::DataConfig& data) {
   std::string lines;
-  for (const DataSources* sources : {&data.train(), &data.validation()}) {
-    for (const fs::path& path : files_of(*sources))
-      lines += fmt::format("{} of {} bytes\n", path.string(), File(path, File::Mode::read).size());
+  const auto add = [&](const fs::path& path) {
+    lines += fmt::format("{} of {} bytes\n", path.string(), File(path, File::Mode::read).size());
+  };
+  for (const DataFile& file : list_files(data)) {
+    add(file.path);
+    if (file.format == proto::DATA_FORMAT_MEGATRON) add(partner_of(file.path, ".idx"));
   }
   return lines;
 }

@@ -18,8 +18,9 @@ class EvalCommand final : public Command {
             {model_argument(model_),
              {"OVERRIDES", &overrides_,
               "As section.key=value: parallel.*, train.device, train.dtype, train.threads, train.batch, "
-              "data.tokenizer or run.hang_timeout"},
-             {"--data", &data_, "Text, a token file, or a folder of either", Flag::Need::required},
+              "run.hang_timeout, or data.tokenizer, eod, format, field, skip_bad_lines, mask_documents or "
+              "prepared_dir"},
+             {"--data", &data_, "Text, JSON Lines, a token file, or a folder of these", Flag::Need::required},
              {"--seq-len", &seq_len_, "The tokens in a sample", Flag::Need::required},
              {"--json", &json_, "Print one JSON object, and nothing else"}},
             "mpirun -np 2 kerf eval runs/tiny --data held-out.txt --seq-len 512 parallel.tensor=2"};

@@ -66,7 +66,7 @@ class PlanCommand final : public Command {
       cluster_notes.push_back(
           fmt::format("train.device=cpu is ignored, as {} describes GPUs", cluster.name()));
     }
-    RunSetup setup = set_up_run(choose_backend(config, cluster).config, config_, DataUse::names_at_most);
+    RunSetup setup = set_up_plan(choose_backend(config, cluster).config, config_);
     if (!ratios.empty()) {
       const ShapeComparison shapes(setup, cluster, ratios);
       print(json_ ? Lines{shapes.json()} : shapes.table(), cluster_notes);

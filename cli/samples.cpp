@@ -65,6 +65,19 @@ std::string text_of_sample(const Tokenizer& tokenizer, std::span<const int64_t> 
   return text;
 }
 
+// From the run's prepared tokens while they last, since encoding a corpus again may take hours.
+Mixture open_training_data(const proto::Job& reading, const Tokenizer* tokenizer, bool has_moved) {
+  const proto::DataConfig& data = reading.config().data();
+  const auto is_there = [](const std::string& prefix) { return fs::exists(prefix + ".idx"); };
+  if (!has_moved && !reading.prepared().empty() && std::ranges::all_of(reading.prepared(), is_there))
+    return open_dataset(data, text_prepared_as(reading.prepared())).training;
+  const ByteTokenizer stand_in;
+  const Tokenizer& reader = tokenizer != nullptr ? *tokenizer : stand_in;
+  const int32_t end =
+      reading.has_end_of_document() ? reading.end_of_document() : reader.end_of_document().value_or(0);
+  return open_dataset(data, text_in_memory({reader, end, data.skip_bad_lines()})).training;
+}
+
 class SamplesCommand final : public Command {
  public:
   Usage usage() override {
@@ -74,7 +87,8 @@ class SamplesCommand final : public Command {
              {"OVERRIDES", &overrides_, "data.train=PATH, if the data has moved"},
              {"--step", &step_, "The step, counted from 1", Flag::Need::required},
              {"--ids", &ids_, "Print ids, even if the run's tokenizer could give text"},
-             {"--json", &json_, "Print an object a sample: step, sample, epoch, offset, ids and text"}},
+             {"--json", &json_,
+              "Print an object a sample: step, sample, epoch, offset, a blend's source, ids and text"}},
             "kerf samples runs/tiny --step 1203"};
   }
 
@@ -90,41 +104,47 @@ class SamplesCommand final : public Command {
  private:
   void print_step() const {
     const RunFolder folder(run_);
-    const proto::Job reading = reading_of_step(folder, step_);
-    proto::DataConfig data = reading.config().data();
-    if (const auto moved = read_overrides("samples", overrides_, {"data.train"}).data().train();
-        !moved.empty())
-      *data.mutable_train() = moved;
+    proto::Job reading = reading_of_step(folder, step_);
+    proto::DataConfig& data = *reading.mutable_config()->mutable_data();
+    const DataSources moved = read_overrides("samples", overrides_, {"data.train"}).data().train();
+    if (!moved.empty()) *data.mutable_train() = moved;
 
     const std::unique_ptr<Tokenizer> tokenizer = find_tokenizer(folder, reading);
-    const Tokenizer& stand_in = ByteTokenizer();
-    Samples samples(data.train(), data.seq_len(), std::numeric_limits<int64_t>::max(),
-                    shuffle_seed(reading.config()), tokenizer ? *tokenizer : stand_in);
-    const Corpus& corpus = samples.corpus();
-    if (corpus.size() != reading.train_tokens() ||
-        (reading.has_train_fingerprint() &&
-         corpus.fingerprint(corpus.size()) != reading.train_fingerprint())) {
+    SampleRules rules = training_rules(reading);
+    rules.vocab = std::numeric_limits<int64_t>::max();
+    const Mixture mixture = open_training_data(reading, tokenizer.get(), !moved.empty());
+    if (mixture.tokens() != reading.train_tokens() ||
+        (reading.has_train_fingerprint() && identify(mixture).fingerprint != reading.train_fingerprint())) {
       throw InputError(
           "{} no longer holds the data of step {}; if that is elsewhere now, add data.train=PATH",
           data.train().empty() ? "data.train" : data.train(0).path(), step_);
     }
+    const Samples samples(mixture, rules);
     const Range numbers = samples_of(reading);
     for (int64_t number = numbers.begin; number < numbers.end; ++number)
-      print_sample(samples, number, ids_ ? nullptr : tokenizer.get());
+      print_sample(samples, number, data.train(), ids_ ? nullptr : tokenizer.get());
   }
 
-  void print_sample(Samples& samples, int64_t number, const Tokenizer* tokenizer) const {
-    const std::span<const int64_t> ids = samples.read(number);
-    const int64_t epoch = number / samples.per_epoch() + 1;
-    const int64_t offset = samples.offset_of(number);
+  void print_sample(const Samples& samples, int64_t number, const DataSources& sources,
+                    const Tokenizer* tokenizer) const {
+    Sample sample;
+    samples.read(number, sample);
+    const std::vector<int64_t>& ids = sample.ids;
+    const Samples::Place place = samples.place_of(number);
+    const int64_t epoch = place.epoch + 1;
+    const bool is_blend = samples.mixture().is_blend();
+    const std::string& source = sources[static_cast<int>(place.source)].path();
     if (!json_) {
-      fmt::print("== sample {}, of epoch {}, at token {} ==\n{}\n", number, epoch, offset,
+      fmt::print("== sample {}, of epoch {}, at token {}{} ==\n{}\n", number, epoch, place.offset,
+                 is_blend ? " of " + harmless(source) : "",
                  tokenizer != nullptr ? harmless(text_of_sample(*tokenizer, ids))
                                       : fmt::format("{}", fmt::join(ids, ",")));
       return;
     }
-    nlohmann::ordered_json row{{"step", step_}, {"sample", number}, {"epoch", epoch}, {"offset", offset}};
-    row["ids"] = std::vector(ids.begin(), ids.end());
+    nlohmann::ordered_json row{
+        {"step", step_}, {"sample", number}, {"epoch", epoch}, {"offset", place.offset}};
+    if (is_blend) row["source"] = source;
+    row["ids"] = ids;
     if (tokenizer != nullptr) row["text"] = text_of_sample(*tokenizer, ids);
     fmt::print("{}\n", row.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace));
   }

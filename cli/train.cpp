@@ -13,9 +13,24 @@
 #include "coordinator/coordinator.h"
 #include "coordinator/reading.h"
 #include "coordinator/rewinds.h"
+#include "core/stopwatch.h"
+#include "worker/stop_requests.h"
 
 namespace kerf {
 namespace {
+
+// A signal during start-up is answered with a step and a save, unless preparing the data would delay that for
+// long.
+std::function<void()> give_up_on_a_signal() {
+  constexpr double kSecondsOfGrace = 2;
+  return [since_signal = Stopwatch()]() mutable {
+    if (!has_stop_signal()) since_signal = {};
+    if (since_signal.seconds() < kSecondsOfGrace) return;
+    throw Error(
+        "a signal stopped the job while its raw text was being prepared; `kerf prepare` does that "
+        "beforehand");
+  };
+}
 
 class TrainCommand final : public Command {
  public:
@@ -65,7 +80,7 @@ void TrainCommand::launch(const World& world, const proto::Config& asked, const 
     if (world.rank() != 0) return;
     backend = choose_backend(asked, cluster);
     const std::vector<std::string> rewound = finish_rewind(folder);
-    setup = set_up_run(backend.config, config_);
+    setup = set_up_run(backend.config, config_, {threads_of_coordinator(cluster), give_up_on_a_signal()});
     setup.notes.insert(setup.notes.begin(), rewound.begin(), rewound.end());
     if (const auto& note = lock->note()) setup.notes.push_back(*note);
   });

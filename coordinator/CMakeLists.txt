@@ -9,17 +9,17 @@ kerf_folder(coordinator
           committer.cpp
           config_reader.cpp config_value.cpp config_writer.cpp
           coordinator.cpp
-          cores.cpp damaged_checkpoints.cpp
+          cores.cpp damaged_checkpoints.cpp data_checks.cpp
           eval_setup.cpp
           log.cpp
           metrics_file.cpp
           overview.cpp plan_report.cpp prediction_check.cpp rank_map.cpp table.cpp
           progress_bar.cpp
-          rate_keys.cpp reading.cpp resume_rules.cpp rewinds.cpp run_lock.cpp
+          rate_keys.cpp reading.cpp reading_place.cpp resume_rules.cpp rewinds.cpp run_lock.cpp
           run_setup.cpp
           shape_comparison.cpp
           slow_ranks.cpp spikes.cpp
-          tokenizer_choice.cpp
+          text_store.cpp tokenizer_choice.cpp
           ${planner}
   USES core proto parallel model data checkpoint
   LIBRARIES yaml-cpp spdlog::spdlog nlohmann_json::nlohmann_json)

@@ -16,6 +16,7 @@ void Committer::commit(const proto::SaveReport& save) const {
   *manifest.mutable_config() = job_.config();
   manifest.set_train_tokens(job_.train_tokens());
   manifest.set_train_fingerprint(job_.train_fingerprint());
+  *manifest.mutable_train_sources() = job_.train_sources();
   *manifest.mutable_tensors() = save.tensors();
   record_plan(job_, manifest);
 

@@ -16,6 +16,7 @@ namespace {
 
 RunSetup planned(RunSetup setup, const proto::Config& config, const proto::Cluster& cluster) {
   plan_run(setup, cluster);
+  setup.text->keep();
   if (const auto note = idle_cores_note(cluster);
       note && !config.train().has_threads() && config.train().device() == proto::DEVICE_CPU)
     setup.notes.push_back(*note);

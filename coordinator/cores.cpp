@@ -33,6 +33,12 @@ std::vector<int> share_cores(const proto::Cluster& cluster) {
   return threads;
 }
 
+int threads_of_coordinator(const proto::Cluster& cluster) {
+  proto::Cluster alone;
+  *alone.add_ranks() = cluster.ranks(0);
+  return share_cores(alone).front();
+}
+
 std::optional<std::string> idle_cores_note(const proto::Cluster& cluster) {
   auto users = count_users(cluster);
   for (const proto::RankResources& rank : cluster.ranks()) {

@@ -5,10 +5,13 @@
 #include "checkpoint/stored_model.h"
 #include "coordinator/backend_choice.h"
 #include "coordinator/config_reader.h"
+#include "coordinator/cores.h"
+#include "coordinator/data_checks.h"
 #include "coordinator/planner/planner.h"
+#include "coordinator/table.h"
+#include "coordinator/text_store.h"
 #include "coordinator/tokenizer_choice.h"
 #include "core/units.h"
-#include "data/corpus.h"
 #include "proto/fields.h"
 
 namespace kerf {
@@ -23,13 +26,29 @@ int default_batch(const proto::Config& config, int64_t samples, int64_t ranks) {
   return static_cast<int>(std::max(ranks, std::min({samples, ranks * each, kLargestBatch})));
 }
 
+// There is no run folder to keep raw text's tokens in.
+Dataset open_eval_data(const TokenizerChoice& tokenizer, int threads, EvalSetup& setup) {
+  const proto::DataConfig& data = setup.job.config().data();
+  if (!data.has_prepared_dir()) {
+    const Encoding encoding{tokenizer.for_text(), setup.job.end_of_document(), data.skip_bad_lines(),
+                            threads};
+    return open_dataset(data, text_in_memory(encoding, &setup.notes));
+  }
+  TextStore store(setup.job.config(), {threads});
+  Dataset dataset = store.open(tokenizer, setup.job);
+  append(setup.notes, store.notes());
+  return dataset;
+}
+
 }  // namespace
 
 proto::Config eval_config(const std::string& model, const std::string& data, int seq_len,
                           std::span<const std::string> overrides) {
-  proto::Config config = read_overrides("eval", overrides,
-                                        {"parallel.*", "train.device", "train.dtype", "train.threads",
-                                         "train.batch", "data.tokenizer", "run.hang_timeout"});
+  proto::Config config =
+      read_overrides("eval", overrides,
+                     {"parallel.*", "train.device", "train.dtype", "train.threads", "train.batch",
+                      "data.tokenizer", "data.eod", "data.format", "data.field", "data.skip_bad_lines",
+                      "data.mask_documents", "data.prepared_dir", "run.hang_timeout"});
   if (seq_len < 1) throw InputError("--seq-len {} must be at least 1", seq_len);
   config.mutable_model()->set_from(model);
   config.mutable_data()->add_validation()->set_path(data);
@@ -45,26 +64,29 @@ EvalSetup set_up_eval(const proto::Config& asked, const proto::Cluster& cluster)
     throw InputError("--seq-len {} is more than the {} positions of {}", seq_len,
                      source->model().max_positions(), source->folder().string());
   }
-  const TokenizerChoice tokenizer(asked.data(), TokenizerOrigin{source->folder(), source->tokenizer()});
+  const TokenizerChoice tokenizer(asked, TokenizerOrigin{source->folder(), source->tokenizer()});
   EvalSetup setup{.device = backend.explanation, .notes = tokenizer.notes()};
   proto::Job& job = setup.job;
   *job.mutable_model() = source->model();
   job.mutable_model()->set_vocab(tokenizer.fit_vocab(source->model()));
   job.set_weights_from(source->folder().string());
 
-  const Corpus corpus(asked.data().validation(), tokenizer.for_text());
+  proto::Config& config = *job.mutable_config() = backend.config;
+  tokenizer.describe_in(job);
+  append(setup.notes, check_document_marks(job));
+
+  const Corpus corpus =
+      open_eval_data(tokenizer, threads_of_coordinator(cluster), setup).validation.sources.front();
   if (corpus.samples(seq_len) == 0) {
     throw InputError("{} has {}, but one sample of --seq-len {} takes {}", asked.data().validation(0).path(),
                      counted(corpus.size(), "token"), seq_len, int64_t{seq_len} + 1);
   }
   job.set_validation_tokens(corpus.size());
 
-  proto::Config& config = *job.mutable_config() = backend.config;
   if (!config.train().has_batch()) {
     config.mutable_train()->set_batch(default_batch(config, corpus.samples(seq_len), cluster.ranks_size()));
   }
   proto::fill_defaults(config);
-  tokenizer.describe_in(job);
   plan_job(job, cluster, Purpose::evaluate);
   return setup;
 }

@@ -6,6 +6,7 @@
 
 #include "coordinator/rank_map.h"
 #include "core/units.h"
+#include "data/samples.h"
 #include "model/stage.h"
 
 namespace kerf {
@@ -41,6 +42,26 @@ std::string describe_settings(const proto::Plan& plan) {
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
+// What each source will have given by the end of train.steps.
+Lines describe_blend(const proto::Job& job) {
+  if (job.train_sources().empty()) return {};
+  const proto::DataConfig& data = job.config().data();
+  const proto::TrainConfig& train = job.config().train();
+  const Blend blend(weights_of(data.train()));
+  const int64_t end = job.start().samples() + int64_t{train.batch()} * (train.steps() - job.start().step());
+  const std::vector<int64_t> consumed = consumed_before(end, blend, job.start().blend_start());
+  std::vector<Row> rows{{"share", "tokens", "to read", "epochs", "source"}};
+  for (int i = 0; i < job.train_sources_size(); ++i) {
+    const int64_t tokens = job.train_sources(i).tokens();
+    const int64_t per_epoch = std::max<int64_t>(1, (tokens - 1) / data.seq_len());
+    rows.push_back({fmt::format("{:.3g}%", 100 * blend.share_of(i)), format_count(tokens),
+                    format_count(consumed[i] * data.seq_len()),
+                    fmt::format("{:.2f}", static_cast<double>(consumed[i]) / static_cast<double>(per_epoch)),
+                    data.train(i).path()});
+  }
+  return tabulate("blend", ">>>><", rows);
+}
+
 }  // namespace
 
 std::string describe_layout(const proto::Plan& plan) {
@@ -67,12 +88,14 @@ Lines describe_job(const proto::Job& job, const proto::Cluster& cluster) {
   const int64_t step_tokens = int64_t{config.train().batch()} * config.data().seq_len();
   Lines lines = describe_model(job);
   lines.push_back(fmt::format(
-      "data    {} tokens{}; {} of {} x {} make {:.2f} epochs", format_count(job.train_tokens()),
+      "data    {} tokens{}; {} of {} x {} make {:.2f} epochs{}", format_count(job.train_tokens()),
       job.validation_tokens() > 0
           ? fmt::format(", and {} for validation", format_count(job.validation_tokens()))
           : "",
       counted(config.train().steps(), "step"), config.train().batch(), config.data().seq_len(),
-      static_cast<double>(step_tokens) * config.train().steps() / static_cast<double>(job.train_tokens())));
+      static_cast<double>(step_tokens) * config.train().steps() / static_cast<double>(job.train_tokens()),
+      config.data().mask_documents() ? "; documents are masked" : ""));
+  append(lines, describe_blend(job));
   lines.push_back(describe_layout(job.plan()));
   append(lines, map_ranks(job, cluster));
 

@@ -8,7 +8,9 @@
 #include <sstream>
 
 #include "checkpoint/manifest.h"
+#include "core/checksum.h"
 #include "core/error.h"
+#include "data/dataset.h"
 #include "data/next_samples.h"
 #include "proto/json.h"
 
@@ -29,18 +31,9 @@ proto::Job reading_in(const proto::Job& job) {
   if (job.has_train_fingerprint()) reading.set_train_fingerprint(job.train_fingerprint());
   *reading.mutable_tokenizer() = job.tokenizer();
   if (job.has_tokenizer_path()) reading.set_tokenizer_path(job.tokenizer_path());
+  if (job.has_end_of_document()) reading.set_end_of_document(job.end_of_document());
+  *reading.mutable_prepared() = job.prepared();
   return reading;
-}
-
-proto::Job reading_at_checkpoint(const fs::path& checkpoint) {
-  const proto::Manifest manifest = read_manifest(checkpoint);
-  proto::Job job;
-  *job.mutable_config() = manifest.config();
-  *job.mutable_start() = manifest.progress();
-  *job.mutable_tokenizer() = manifest.tokenizer();
-  job.set_train_tokens(manifest.train_tokens());
-  if (manifest.has_train_fingerprint()) job.set_train_fingerprint(manifest.train_fingerprint());
-  return reading_in(job);
 }
 
 // Oldest first. Training does not depend on them, so a damaged line only loses itself.
@@ -87,10 +80,27 @@ proto::Job reading_from_metrics(const RunFolder& run, int step, proto::Job later
 
 }  // namespace
 
-std::string sample_order(const proto::Config& config, int64_t train_tokens) {
-  return fmt::format(
-      "{} tokens in samples of {}, {}", train_tokens, config.data().seq_len(),
+proto::Job reading_at(const proto::Manifest& manifest) {
+  proto::Job job;
+  *job.mutable_config() = manifest.config();
+  *job.mutable_start() = manifest.progress();
+  *job.mutable_tokenizer() = manifest.tokenizer();
+  job.set_train_tokens(manifest.train_tokens());
+  if (manifest.has_train_fingerprint()) job.set_train_fingerprint(manifest.train_fingerprint());
+  return reading_in(job);
+}
+
+std::string sample_order(const proto::Job& reading) {
+  const proto::Config& config = reading.config();
+  std::string order = fmt::format(
+      "{} tokens in samples of {}, {}", reading.train_tokens(), config.data().seq_len(),
       config.data().shuffle() ? fmt::format("shuffled by seed {}", config.train().seed()) : "in order");
+  const bool has_start = reading.start().has_blend_start();
+  if (has_start || weights_of(config.data().train()).size() > 1)
+    order += ", blend " + reading.train_fingerprint();
+  if (has_start)
+    order += " from " + to_hexadecimal(checksum_of(proto::to_json(reading.start().blend_start())));
+  return order;
 }
 
 void leave_out(proto::Progress& progress, Range samples) {
@@ -120,7 +130,7 @@ void record_reading(const RunFolder& run, const proto::Job& job) {
 proto::Job reading_of_step(const RunFolder& run, int step) {
   std::vector<proto::Job> readings = read_readings(run);
   if (const auto newest = run.newest_checkpoint(); newest && readings.empty())
-    readings.push_back(reading_at_checkpoint(*newest));
+    readings.push_back(reading_at(read_manifest(*newest)));
   if (readings.empty())
     throw InputError("{} is not the folder of a run that has started", run.root().string());
 
@@ -129,8 +139,9 @@ proto::Job reading_of_step(const RunFolder& run, int step) {
   proto::Job reading =
       after == readings.begin() ? reading_from_metrics(run, step, *after) : advanced(*(after - 1), step - 1);
   for (auto later = after; later != readings.end(); ++later) {
-    if (later->train_fingerprint() == reading.train_fingerprint())
-      *reading.mutable_config()->mutable_data()->mutable_train() = later->config().data().train();
+    if (later->train_fingerprint() != reading.train_fingerprint()) continue;
+    *reading.mutable_config()->mutable_data()->mutable_train() = later->config().data().train();
+    *reading.mutable_prepared() = later->prepared();
   }
   return reading;
 }

@@ -15,7 +15,10 @@ namespace kerf {
 inline constexpr int kMostSteps = 99999999;
 
 // In words, all that decides which tokens a sample's number stands for. Rewinds store it.
-std::string sample_order(const proto::Config& config, int64_t train_tokens);
+std::string sample_order(const proto::Job& reading);
+
+// That of the steps after a checkpoint, had the run gone on.
+proto::Job reading_at(const proto::Manifest& manifest);
 
 // Adds to the samples that are to be passed over.
 void leave_out(proto::Progress& progress, Range samples);

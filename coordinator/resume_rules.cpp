@@ -9,7 +9,6 @@
 #include "coordinator/rate_keys.h"
 #include "coordinator/reading.h"
 #include "core/error.h"
-#include "core/range.h"
 #include "model/spec.h"
 #include "proto/fields.h"
 
@@ -22,6 +21,9 @@ struct FoundChange {
 };
 
 std::string describe_change(const proto::Difference& difference) {
+  constexpr size_t kLongestShown = 1000;  // a blend's list may fill pages
+  if (difference.before.size() + difference.after.size() > kLongestShown)
+    return difference.key + " has changed since the checkpoint";
   return fmt::format("{} was {} at the checkpoint, and is now {}", difference.key, difference.before,
                      difference.after);
 }
@@ -64,6 +66,9 @@ std::vector<FoundChange> find_changes(const proto::Manifest& stored, const Resum
   if (!request.has_data) return changes;
 
   const auto add = [&](const std::string& text) { changes.push_back({text, proto::CHANGE_DATA}); };
+  // In token files it changes no id, but where documents are masked.
+  if (job.config().data().mask_documents() && stored.config().data().eod() != job.config().data().eod())
+    add("data.eod has changed, and with it what is masked");
   if (request.has_other_tokenizer)
     add(fmt::format("data.tokenizer={} differs from the tokenizer of the checkpoint",
                     job.config().data().tokenizer()));
@@ -71,7 +76,8 @@ std::vector<FoundChange> find_changes(const proto::Manifest& stored, const Resum
     add(fmt::format("the training data had {} tokens at the checkpoint, and now has {}",
                     stored.train_tokens(), job.train_tokens()));
   } else if (stored.has_train_fingerprint() && stored.train_fingerprint() != job.train_fingerprint()) {
-    add("the training data is as long as at the checkpoint, but has other tokens");
+    add(fmt::format("the training data is as long as at the checkpoint, but has other tokens{}",
+                    stored.train_sources().empty() && job.train_sources().empty() ? "" : " or weights"));
   }
   return changes;
 }
@@ -96,31 +102,6 @@ void refuse_unasked(const std::vector<FoundChange>& changes, bool is_branch, con
                    job.resume_from(), lines, fmt::join(words, ","));
 }
 
-// Samples have other numbers in another order. Moves the job's start to the nearest thing to the checkpoint's
-// place, and says what that is.
-std::string find_place(const proto::Manifest& stored, bool has_grown, proto::Job& job) {
-  const proto::DataConfig& before = stored.config().data();
-  const proto::DataConfig& now = job.config().data();
-  proto::Progress& start = *job.mutable_start();
-  const bool keeps_its_place =
-      stored.train_tokens() == job.train_tokens() || (has_grown && !before.shuffle() && !now.shuffle());
-  if (!keeps_its_place) {
-    start.set_samples(0);
-    return "reading starts at the first sample of the new data";
-  }
-  const int64_t epoch_before = std::max<int64_t>(1, (stored.train_tokens() - 1) / before.seq_len());
-  const int64_t epoch_now = (job.train_tokens() - 1) / now.seq_len();
-  const int64_t epochs = start.samples() / epoch_before;
-  const int64_t within =
-      std::min(epoch_now, ceil_div(start.samples() % epoch_before * before.seq_len(), now.seq_len()));
-  start.set_samples(epochs * epoch_now + within);
-  return fmt::format("reading goes on at sample {}, as many tokens into epoch {} as at the checkpoint{}",
-                     start.samples(), epochs + 1,
-                     before.shuffle() || now.shuffle()
-                         ? "; the order is new, so this epoch will repeat some text and miss some"
-                         : "");
-}
-
 }  // namespace
 
 std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const ResumeRequest& request,
@@ -137,14 +118,13 @@ std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const
   if (!request.has_data) return notes;
   refuse_unasked(changes, request.is_branch, job);
 
-  if (sample_order(stored.config(), stored.train_tokens()) ==
-      sample_order(job.config(), job.train_tokens())) {
+  if (sample_order(reading_at(stored)) == sample_order(job)) {
     if (std::ranges::any_of(changes,
                             [](const FoundChange& change) { return change.needs == proto::CHANGE_DATA; }))
       notes.push_back(fmt::format("reading goes on at sample {}, in the same order", job.start().samples()));
     return notes;
   }
-  notes.push_back(find_place(stored, request.has_grown, job));
+  notes.push_back(find_place(stored, request.kinship, job));
   for (const proto::SkippedSamples& skipped : stored.progress().skipped_samples()) {
     if (skipped.end() <= stored.progress().samples()) continue;
     notes.push_back(fmt::format("samples {} to {} of the old order are no longer left out", skipped.begin(),

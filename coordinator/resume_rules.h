@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/reading_place.h"
 #include "proto/plan.pb.h"
 
 namespace kerf {
@@ -12,9 +13,8 @@ struct ResumeRequest {
   proto::OptimizerConfig asked_optimizer;
   bool is_branch = false;
   bool has_other_tokenizer = false;
-  // If the data has been read: whether it starts with all of the checkpoint's.
   bool has_data = false;
-  bool has_grown = false;
+  Kinship kinship;  // if it has
 };
 
 // Holds a job against the checkpoint that it goes on from, and sets job.start. Returns the differences, for

@@ -74,9 +74,9 @@ void find_skipped_samples(const RunFolder& run, Rewind& rewind) {
   }
   const proto::Job first = reading_of_step(run, static_cast<int>(steps.begin));
   const proto::Job last = reading_of_step(run, static_cast<int>(steps.end - 1));
-  rewind.order = sample_order(first.config(), first.train_tokens());
+  rewind.order = sample_order(first);
   rewind.skipped_samples = {samples_of(first).begin, samples_of(last).end};
-  if (rewind.order != sample_order(last.config(), last.train_tokens()) || rewind.skipped_samples.empty())
+  if (rewind.order != sample_order(last) || rewind.skipped_samples.empty())
     throw InputError("the data changed between steps {} and {}; skip steps on one side of that", steps.begin,
                      steps.end - 1);
 }
@@ -145,8 +145,7 @@ std::vector<std::string> finish_rewind(const RunFolder& run) {
 
 void apply_skips(const RunFolder& run, proto::Job& job) {
   for (const Rewind& rewind : read_rewinds(run)) {
-    if (rewind.order == sample_order(job.config(), job.train_tokens()))
-      leave_out(*job.mutable_start(), rewind.skipped_samples);
+    if (rewind.order == sample_order(job)) leave_out(*job.mutable_start(), rewind.skipped_samples);
   }
 }
 

@@ -7,14 +7,14 @@
 #include "checkpoint/run_folder.h"
 #include "checkpoint/stored_model.h"
 #include "coordinator/branch_point.h"
+#include "coordinator/data_checks.h"
 #include "coordinator/planner/planner.h"
 #include "coordinator/rate_keys.h"
 #include "coordinator/resume_rules.h"
 #include "coordinator/rewinds.h"
+#include "coordinator/table.h"
 #include "coordinator/tokenizer_choice.h"
 #include "core/error.h"
-#include "core/units.h"
-#include "data/corpus.h"
 #include "model/huggingface/config.h"
 #include "model/sizing.h"
 #include "model/sizing_notes.h"
@@ -27,9 +27,9 @@ namespace {
 constexpr int kUsualSeqLen = 512;
 
 // Otherwise the run would go on to read its own logs and checkpoints as data.
-void refuse_run_inside_data(const proto::Config& config) {
+void refuse_inside_data(const proto::Config& config, std::string_view key, const std::string& folder) {
   std::error_code unreadable;  // is reported when the path is used
-  const fs::path run = fs::weakly_canonical(fs::absolute(config.run().dir()), unreadable);
+  const fs::path run = fs::weakly_canonical(fs::absolute(folder), unreadable);
   for (const DataSources* sources : {&config.data().train(), &config.data().validation()}) {
     for (const proto::DataSource& source : *sources) {
       if (!fs::is_directory(source.path(), unreadable)) continue;
@@ -37,26 +37,27 @@ void refuse_run_inside_data(const proto::Config& config) {
       // A part that starts with a dot either leads out of the folder, or is hidden from the reader.
       const auto escapes = [](const fs::path& part) { return part != "." && part.string().starts_with('.'); };
       if (within.empty() || std::any_of(within.begin(), within.end(), escapes)) continue;
-      throw InputError("run.dir={} lies in the data folder {}; put it elsewhere", config.run().dir(),
-                       source.path());
+      throw InputError("{}={} lies in the data folder {}; put it elsewhere", key, folder, source.path());
     }
   }
 }
 
 class Setup {
  public:
-  Setup(const proto::Config& config, DataUse data_use)
+  // With no `work`, it does not read the data.
+  Setup(const proto::Config& config, const std::optional<TextWork>& work)
       : config_(config),
-        reads_data_(data_use == DataUse::read),
+        reads_data_(work.has_value()),
         request_{.asked_optimizer = config.optimizer(), .has_data = reads_data_} {
     if (reads_data_ && config.data().train().empty())
       throw InputError("there is no data; set data.train to a file or a folder");
+    check_sources(config.data());
     find_checkpoint();
     if (config.model().has_from()) open_source();
     choose_tokenizer();
     choose_model();
     fill_config();
-    if (reads_data_) check_data();
+    if (work) open_data(*work);
     if (resumed_) go_on_from(*resumed_);
     find_skips();
   }
@@ -102,7 +103,7 @@ class Setup {
     }
     try {
       if (config_.data().train().empty()) throw InputError("there is no data");
-      kinds_of(config_.data());
+      list_files(config_.data());
       return config_.data();
     } catch (const InputError& fault) {
       throw InputError("the vocabulary is unknown, as {}; set model.vocab or data.tokenizer", fault.what());
@@ -114,7 +115,9 @@ class Setup {
       tokenizer_origin_ = TokenizerOrigin{result_.job.resume_from(), resumed_->tokenizer(),
                                           resumed_->config().data().tokenizer()};
     }
-    tokenizer_ = TokenizerChoice(reads_data_ ? config_.data() : data_for_vocab(), tokenizer_origin_);
+    proto::Config config = config_;
+    if (!reads_data_) *config.mutable_data() = data_for_vocab();
+    tokenizer_ = TokenizerChoice(config, tokenizer_origin_);
     result_.tokenizer_files = tokenizer_.files();
     result_.notes.insert(result_.notes.end(), tokenizer_.notes().begin(), tokenizer_.notes().end());
   }
@@ -170,20 +173,20 @@ class Setup {
     tokenizer_.describe_in(result_.job);
   }
 
-  void check_data() {
-    const int seq_len = config_.data().seq_len();
-    const auto open = [&](const DataSources& sources, const char* key) {
-      Corpus corpus(sources, tokenizer_.for_text());
-      if (sources.empty() || corpus.samples(seq_len) > 0) return corpus;
-      throw InputError("data.{} has {}, but one sample of data.seq_len={} takes {}", key,
-                       counted(corpus.size(), "token"), seq_len, seq_len + 1);
-    };
-    const Corpus training = open(config_.data().train(), "train");
-    result_.job.set_train_tokens(training.size());
-    result_.job.set_train_fingerprint(training.fingerprint(training.size()));
-    result_.job.set_validation_tokens(open(config_.data().validation(), "validation").size());
-    request_.has_grown = resumed_ && resumed_->train_tokens() < training.size() &&
-                         training.fingerprint(resumed_->train_tokens()) == resumed_->train_fingerprint();
+  void open_data(const TextWork& work) {
+    proto::Job& job = result_.job;
+    append(result_.notes, check_document_marks(job));
+    result_.text = std::make_shared<TextStore>(config_, work);
+    const Dataset dataset = result_.text->open(tokenizer_, job);
+    append(result_.notes, result_.text->notes());
+    append(result_.notes, check_dataset(dataset, job));
+
+    const DataIdentity identity = identify(dataset.training);
+    job.set_train_tokens(dataset.training.tokens());
+    job.set_train_fingerprint(identity.fingerprint);
+    job.mutable_train_sources()->Add(identity.sources.begin(), identity.sources.end());
+    job.set_validation_tokens(dataset.validation.tokens());
+    if (resumed_) request_.kinship = find_kinship(*resumed_, dataset.training, job);
   }
 
   void go_on_from(const proto::Manifest& manifest) {
@@ -228,12 +231,19 @@ class Setup {
 
 void choose_run_folder(proto::Config& config, const fs::path& config_path) {
   if (!config.run().has_dir()) config.mutable_run()->set_dir(("runs" / config_path.stem()).string());
-  refuse_run_inside_data(config);
+  refuse_inside_data(config, "run.dir", config.run().dir());
+  if (config.data().has_prepared_dir())
+    refuse_inside_data(config, "data.prepared_dir", config.data().prepared_dir());
 }
 
-RunSetup set_up_run(proto::Config config, const fs::path& config_path, DataUse data_use) {
+RunSetup set_up_run(proto::Config config, const fs::path& config_path, TextWork work) {
   choose_run_folder(config, config_path);
-  return Setup(config, data_use).result();
+  return Setup(config, std::move(work)).result();
+}
+
+RunSetup set_up_plan(proto::Config config, const fs::path& config_path) {
+  choose_run_folder(config, config_path);
+  return Setup(config, std::nullopt).result();
 }
 
 void plan_run(RunSetup& setup, const proto::Cluster& cluster) {

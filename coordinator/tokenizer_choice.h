@@ -8,6 +8,7 @@
 #include "checkpoint/tokenizer_files.h"
 #include "data/tokenizer/tokenizer.h"
 #include "proto/plan.pb.h"
+#include "proto/prepared.pb.h"
 
 namespace kerf {
 
@@ -19,15 +20,17 @@ struct TokenizerOrigin {
   std::optional<std::string> resumed_key;
 };
 
-// Which tokenizer a job's ids belong to: data.tokenizer, else its model's own, else bytes for raw text.
+// Which tokenizer a job's ids belong to: data.tokenizer, else its model's own, else the one that its token
+// files were prepared with, else bytes for raw text.
 class TokenizerChoice {
  public:
   TokenizerChoice() = default;
-  // Throws an InputError if there is text that it cannot read.
-  TokenizerChoice(const proto::DataConfig& data, const std::optional<TokenizerOrigin>& origin);
+  // Throws an InputError if there is text that it cannot read, or data that another tokenizer prepared.
+  TokenizerChoice(const proto::Config& config, const std::optional<TokenizerOrigin>& origin);
 
   // For the job's text files, if it has any.
   const Tokenizer& for_text() const { return *tokenizer_; }
+  std::string name() const;
   // What to store beside each checkpoint.
   const TokenizerFiles& files() const { return files_; }
   const std::vector<std::string>& notes() const { return notes_; }
@@ -36,7 +39,7 @@ class TokenizerChoice {
 
   // The model's vocabulary, which must hold the tokenizer's and by default is just that.
   int32_t fit_vocab(const proto::ModelConfig& model) const;
-  // Tells the workers, and fills in data.tokenizer of the job's config.
+  // Once the job has its model: tells the workers, and fills in data.tokenizer of the job's config.
   void describe_in(proto::Job& job) const;
 
  private:
@@ -45,12 +48,17 @@ class TokenizerChoice {
   void choose_named(const fs::path& path, bool has_text);
   void choose_bytes();
   void apply();
-  void require_end_of_document() const;
+  bool apply_if_supported();
+  void adopt(const proto::Prepared& record, const proto::ModelConfig& model);
+  void hold_against(const proto::Prepared& record, const fs::path& file);
+  void choose_end_of_document(const proto::DataConfig& data, bool has_text);
   void compare_with(const TokenizerOrigin& origin, const std::string& key);
 
   proto::TokenizerInfo info_;
   fs::path path_;  // of an external one
   TokenizerFiles files_;
+  std::optional<int32_t> recorded_vocab_;  // by prepared data
+  std::optional<int32_t> end_of_document_;
   bool has_changed_ = false;
   bool is_applied_ = false;  // if not, `tokenizer_` is only a stand-in, and there is no text
   std::unique_ptr<Tokenizer> tokenizer_ = std::make_unique<ByteTokenizer>();

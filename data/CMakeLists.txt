@@ -1,9 +1,9 @@
 kerf_folder(data
-  SOURCES corpus.cpp data_files.cpp megatron_file.cpp samples.cpp
+  SOURCES blend.cpp corpus.cpp data_files.cpp dataset.cpp megatron_index.cpp samples.cpp steady_file.cpp token_file.cpp
 
           text/archives.cpp text/batch_reader.cpp text/encode_documents.cpp text/json_line.cpp
           text/megatron_writer.cpp text/output_lock.cpp text/prepare.cpp text/text_stream.cpp
-          text/utf8.cpp text_file.cpp
+          text/utf8.cpp
 
           tokenizer/added_tokens.cpp tokenizer/byte_level_bpe.cpp tokenizer/merges.cpp tokenizer/text_splitter.cpp
           tokenizer/tokenizer.cpp tokenizer/tokenizer_json.cpp

@@ -5,30 +5,17 @@
 #include <string>
 #include <vector>
 
-#include "core/file.h"
-#include "data/data_files.h"
 #include "data/token_source.h"
-#include "data/tokenizer/tokenizer.h"
-#include "proto/config.pb.h"
 
 namespace kerf {
 
-// Which kinds of file the training and validation data have, by their names alone.
-struct DataKinds {
-  bool text = false;
-  bool tokens = false;
-};
-DataKinds kinds_of(const proto::DataConfig& data);
-
-// Every file that is opened to read the sources, in order.
-std::vector<fs::path> files_of(const DataSources& sources);
-
-// The files that a config names, end to end as one stream. A folder gives its files in the order of their
-// paths, but for hidden ones.
+// Files, or parts of them, end to end as one stream of ids. Copies share the files.
 class Corpus {
  public:
-  // The tokenizer is for text files, and is not kept.
-  explicit Corpus(const DataSources& sources, const Tokenizer& tokenizer = ByteTokenizer());
+  static constexpr int64_t kFingerprintWindows = 256;
+
+  void add(const std::shared_ptr<const TokenSource>& file) { add({file, 0}, file->size()); }
+  void add(const Corpus& other, Range tokens);
 
   int64_t size() const { return starts_.back(); }
   // Sample i is tokens i * seq_len to (i + 1) * seq_len inclusive.
@@ -36,18 +23,28 @@ class Corpus {
 
   // An id that is not below `vocab` is an InputError that names its file and offset.
   void read(int64_t first, std::span<int64_t> ids, int64_t vocab) const;
-  // Of the first `tokens` ids: of them all up to about a million, else of as many in evenly spaced windows.
+  // Given the ids from `first` on, appends the places among them where a document starts. The first place,
+  // and each where a file begins, is one. They come in no order, and may repeat.
+  void find_starts(int64_t first, std::span<const int64_t> ids, DocumentMark mark,
+                   std::vector<int64_t>& places) const;
+  // Of the first `tokens` ids: of them all up to 4,096 a window, else of as many in evenly spaced windows.
   // It does not depend on how they are cut into files. Checkpoints store it.
-  std::string fingerprint(int64_t tokens) const;
+  std::string fingerprint(int64_t tokens, int64_t windows = kFingerprintWindows) const;
 
  private:
-  size_t file_at(int64_t token) const;
-  // Reads no further than the end of the file that `first` is in, and returns the part that it filled.
-  std::span<int64_t> read_in_one_file(int64_t first, std::span<int64_t> ids) const;
-  void add(std::unique_ptr<TokenSource> file);
+  struct Piece {
+    std::shared_ptr<const TokenSource> file;
+    int64_t first = 0;  // in the file
+  };
 
-  std::vector<std::unique_ptr<TokenSource>> files_;
-  std::vector<int64_t> starts_{0};  // of each file, then the end
+  void add(Piece piece, int64_t tokens);
+  // Calls visit(the piece's file, tokens of that file, how many of `tokens` come before them) for each piece
+  // in turn.
+  template <class Visit>
+  void for_each_piece(Range tokens, Visit visit) const;
+
+  std::vector<Piece> pieces_;
+  std::vector<int64_t> starts_{0};  // of each piece, then the end
 };
 
 }  // namespace kerf

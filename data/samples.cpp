@@ -1,26 +1,79 @@
 #include "data/samples.h"
 
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
 #include "core/random.h"
 
 namespace kerf {
+namespace {
 
-Samples::Samples(const DataSources& sources, int64_t seq_len, int64_t vocab,
-                 std::optional<uint64_t> shuffle_seed, const Tokenizer& tokenizer)
-    : corpus_(sources, tokenizer),
-      seq_len_(seq_len),
-      vocab_(vocab),
-      shuffle_seed_(shuffle_seed),
-      ids_(seq_len + 1) {}
-
-int64_t Samples::offset_of(int64_t n) const {
-  int64_t index = n % per_epoch();
-  if (shuffle_seed_) index = Random(*shuffle_seed_, "samples", n / per_epoch()).permute(index, per_epoch());
-  return index * seq_len_;
+int64_t consumed_at(const proto::BlendStart& start, size_t source) {
+  return std::cmp_less(source, start.consumed_size()) ? start.consumed(static_cast<int>(source)) : 0;
 }
 
-std::span<const int64_t> Samples::read(int64_t n) {
-  corpus_.read(offset_of(n), ids_, vocab_);
-  return ids_;
+}  // namespace
+
+SampleRules validation_rules(const proto::Job& job) {
+  const proto::DataConfig& data = job.config().data();
+  SampleRules rules{.seq_len = data.seq_len(), .vocab = job.model().vocab()};
+  if (!data.mask_documents()) return rules;
+  rules.masks_by = DocumentMark{
+      job.has_end_of_document() ? std::optional(job.end_of_document()) : std::nullopt, data.has_eod()};
+  return rules;
+}
+
+SampleRules training_rules(const proto::Job& job) {
+  SampleRules rules = validation_rules(job);
+  if (job.config().data().shuffle()) rules.shuffle_seed = job.config().train().seed();
+  rules.start = job.start().blend_start();
+  return rules;
+}
+
+Samples::Samples(Mixture mixture, SampleRules rules)
+    : mixture_(std::move(mixture)), rules_(std::move(rules)), blend_(mixture_.weights) {}
+
+int64_t Samples::count() const {
+  int64_t count = 0;
+  for (size_t i = 0; i < blend_.sources(); ++i) {
+    if (mixture_.weights[i] > 0) count += mixture_.sources[i].samples(rules_.seq_len);
+  }
+  return count;
+}
+
+Samples::Place Samples::place_of(int64_t n) const {
+  // The samples from before the present blend are gone, and its first stands in for them.
+  const Blend::Turn turn = blend_.turn(std::max<int64_t>(0, n - rules_.start.sample()));
+  const int64_t own = turn.earlier + consumed_at(rules_.start, turn.source);
+  const int64_t per_epoch = mixture_.sources[turn.source].samples(rules_.seq_len);
+  const int64_t epoch = own / per_epoch;
+  int64_t index = own % per_epoch;
+  if (rules_.shuffle_seed) index = Random(*rules_.shuffle_seed, "samples", epoch).permute(index, per_epoch);
+  return {turn.source, epoch, index * rules_.seq_len};
+}
+
+void Samples::read(int64_t n, Sample& sample) const {
+  const Place place = place_of(n);
+  const Corpus& corpus = mixture_.sources[place.source];
+  sample.ids.resize(rules_.seq_len + 1);
+  corpus.read(place.offset, sample.ids, rules_.vocab);
+
+  sample.positions.assign(rules_.seq_len, 1);
+  sample.starts.assign({0});
+  if (rules_.masks_by)
+    corpus.find_starts(place.offset, std::span(sample.ids).first(rules_.seq_len), *rules_.masks_by,
+                       sample.starts);
+  for (const int64_t start : sample.starts) sample.positions[start] = 0;
+  std::partial_sum(sample.positions.begin(), sample.positions.end(), sample.positions.begin(),
+                   [](int32_t before, int32_t goes_on) { return goes_on * (before + 1); });
+}
+
+std::vector<int64_t> consumed_before(int64_t n, const Blend& blend, const proto::BlendStart& start) {
+  std::vector<int64_t> consumed(blend.sources());
+  for (size_t i = 0; i < consumed.size(); ++i)
+    consumed[i] = consumed_at(start, i) + blend.count(i, std::max<int64_t>(0, n - start.sample()));
+  return consumed;
 }
 
 }  // namespace kerf

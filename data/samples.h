@@ -4,38 +4,55 @@
 #include <optional>
 #include <span>
 
-#include "data/corpus.h"
+#include "data/dataset.h"
 
 namespace kerf {
 
-// What a run's training samples are shuffled with, if they are.
-inline std::optional<uint64_t> shuffle_seed(const proto::Config& config) {
-  return config.data().shuffle() ? std::optional<uint64_t>(config.train().seed()) : std::nullopt;
-}
+struct SampleRules {
+  int64_t seq_len = 1;
+  int64_t vocab = 0;
+  std::optional<uint64_t> shuffle_seed;  // with one, each epoch of each source has its own permutation
+  std::optional<DocumentMark> masks_by;  // with one, positions restart at each document
+  proto::BlendStart start;
+};
 
-// An endless sequence of samples, epoch after epoch. Sample n is a function of the data, the seed and n, so a
-// count of samples is all that a run needs to remember, on any layout.
+// Those of a job's training data, and of its validation data, which is read in order.
+SampleRules training_rules(const proto::Job& job);
+SampleRules validation_rules(const proto::Job& job);
+
+// One sample. Reading into the same one again reuses its memory.
+struct Sample {
+  std::vector<int64_t> ids;        // [seq_len + 1]
+  std::vector<int32_t> positions;  // [seq_len]: how many tokens before it each one sees
+  std::vector<int64_t> starts;     // scratch
+};
+
+// An endless sequence of samples, in which each source goes through its own epochs. Sample n is a function of
+// the data, the rules and n, so a count of samples is all that a run needs to remember, on any layout.
 class Samples {
  public:
-  // With a seed, each epoch has its own permutation. The corpus must hold at least one sample to be read
-  // from.
-  Samples(const DataSources& sources, int64_t seq_len, int64_t vocab, std::optional<uint64_t> shuffle_seed,
-          const Tokenizer& tokenizer = ByteTokenizer());
+  struct Place {
+    size_t source = 0;
+    int64_t epoch = 0;   // from 0
+    int64_t offset = 0;  // in the source's tokens
+  };
 
-  const Corpus& corpus() const { return corpus_; }
-  int64_t per_epoch() const { return corpus_.samples(seq_len_); }
+  // Each source that has a weight must hold a sample, if any is to be read.
+  Samples(Mixture mixture, SampleRules rules);
 
-  // Where in the corpus sample n starts.
-  int64_t offset_of(int64_t n) const;
-  // The seq_len + 1 ids of sample n, valid until the next read.
-  std::span<const int64_t> read(int64_t n);
+  const Mixture& mixture() const { return mixture_; }
+  // Of all sources that have a weight.
+  int64_t count() const;
+  Place place_of(int64_t n) const;
+  void read(int64_t n, Sample& sample) const;
 
  private:
-  Corpus corpus_;
-  int64_t seq_len_;
-  int64_t vocab_;
-  std::optional<uint64_t> shuffle_seed_;
-  std::vector<int64_t> ids_;
+  Mixture mixture_;
+  SampleRules rules_;
+  Blend blend_;
 };
+
+// How many of each source's samples come before sample n, over all its epochs.
+std::vector<int64_t> consumed_before(int64_t n, const Blend& blend, const proto::BlendStart& start);
 
 }  // namespace kerf

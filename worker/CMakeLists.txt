@@ -7,7 +7,8 @@ list(TRANSFORM probes PREPEND probe/)
 
 kerf_folder(worker
   SOURCES accountant.cpp backend.cpp batch.cpp decoder.cpp evaluate.cpp executor.cpp floats.cpp gpu_plugin.cpp gradient_sums.cpp staged_transport.cpp
-          learning_rate.cpp loaded_program.cpp optimizer.cpp parameter_store.cpp probe.cpp rank_model.cpp sampler.cpp state_files.cpp
+          learning_rate.cpp loaded_program.cpp optimizer.cpp parameter_store.cpp probe.cpp rank_model.cpp
+          job_data.cpp read_ahead.cpp sampler.cpp state_files.cpp
           saver.cpp stop_requests.cpp train.cpp trainer.cpp watched_gpu.cpp ${cpu_kernels} ${probes}
   USES core proto parallel model data checkpoint
   LIBRARIES hwy::hwy dnnl::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

@@ -4,46 +4,34 @@
 
 namespace kerf {
 
-Batch::Batch(Device& device, int64_t most_samples, int64_t seq_len, uint64_t seed)
-    : device_(device),
-      noise_(seed, "dropout"),
-      host_(most_samples * seq_len * BatchColumns::kCount),
-      memory_(device.allocate(std::ssize(host_) * size_of(DType::int32))) {}
-
-int32_t* Batch::fill_row(int64_t index, int64_t id, int32_t position) {
-  ensure(index < most_tokens(), "a batch outgrows its buffer");
-  int32_t* row = &host_[index * BatchColumns::kCount];
+void describe_token(std::span<int32_t> row, int64_t id, int32_t place, int32_t position) {
   row[BatchColumns::kToken.begin] = static_cast<int32_t>(id);
   row[BatchColumns::kPosition.begin] = position;
-  row[BatchColumns::kVisibleKeys.begin] = 0;
-  row[BatchColumns::kVisibleKeys.begin + 1] = position + 1;
-  return row;
+  row[BatchColumns::kVisibleKeys.begin] = place - position;
+  row[BatchColumns::kVisibleKeys.begin + 1] = place + 1;
 }
 
-Tensor Batch::upload(int64_t tokens) {
+Batch::Batch(Device& device, int64_t most_tokens)
+    : device_(device),
+      most_tokens_(most_tokens),
+      memory_(device.allocate(most_tokens * BatchColumns::kCount * size_of(DType::int32))) {}
+
+Tensor Batch::load_rows(std::span<const int32_t> rows) {
+  const int64_t tokens = std::ssize(rows) / BatchColumns::kCount;
+  ensure(tokens <= most_tokens_, "a batch outgrows its buffer");
   const Tensor batch = Tensor::dense(memory_.get(), DType::int32, tokens, BatchColumns::kCount);
-  device_.upload(host_.data(), batch);
+  device_.upload(rows.data(), batch);
   return batch;
 }
 
-Tensor Batch::load(Samples& samples, Range numbers) {
-  int64_t tokens = 0;
-  for (int64_t number = numbers.begin; number < numbers.end; ++number) {
-    const std::span<const int64_t> ids = samples.read(number);
-    const int64_t seq_len = std::ssize(ids) - 1;
-    for (int32_t position = 0; position < seq_len; ++position) {
-      int32_t* row = fill_row(tokens++, ids[position], position);
-      row[BatchColumns::kTarget.begin] = static_cast<int32_t>(ids[position + 1]);
-      row[BatchColumns::kNoise.begin] = static_cast<int32_t>(noise_.bits(number * seq_len + position));
-    }
-  }
-  return upload(tokens);
-}
-
 Tensor Batch::load(std::span<const int32_t> ids, int32_t first_position) {
-  for (int32_t index = 0; index < std::ssize(ids); ++index)
-    fill_row(index, ids[index], first_position + index);
-  return upload(std::ssize(ids));
+  generated_rows_.resize(ids.size() * BatchColumns::kCount);
+  for (int32_t index = 0; index < std::ssize(ids); ++index) {
+    const int32_t position = first_position + index;
+    describe_token(std::span(generated_rows_).subspan(index * BatchColumns::kCount), ids[index], position,
+                   position);
+  }
+  return load_rows(generated_rows_);
 }
 
 }  // namespace kerf

@@ -24,7 +24,7 @@ Decoder::Decoder(Program program, Device& device, int64_t positions, double logi
       transport_(make_mpi_transport()),
       store_(device, program.graph.parameters(), program.graph.compute(),
              ParameterStore::Contents::weights_only),
-      batch_(device, 1, program.graph.tokens(), 0),
+      batch_(device, program.graph.tokens()),
       arena_(device.allocate(program.memory.all_bytes())),
       loaded_(std::move(program), {device, *transport_, transport_->join({0}), store_, {}}) {}
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "worker/job_data.h"
 #include "worker/rank_model.h"
 #include "worker/state_files.h"
 
@@ -19,8 +20,8 @@ proto::EvalReport evaluate(const proto::Job& job, const World& world) {
       const Pulse::Task task(world.pulse(), "loading its weights");
       load_state(job, backend.device(), model->runtime().store);
     });
-    report.set_loss(model->mean_loss(*samples, {0, samples->per_epoch()}));
-    report.set_tokens(samples->per_epoch() * job.config().data().seq_len());
+    report.set_loss(model->mean_loss(*samples, {0, samples->count()}));
+    report.set_tokens(samples->count() * job.config().data().seq_len());
   });
   if (!std::isfinite(report.loss())) {
     throw JobError(1, fmt::format("the loss is {}; the weights of {} are damaged, or its training diverged",

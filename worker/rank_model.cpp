@@ -18,28 +18,6 @@ std::string memory_advice(const proto::Plan& plan, int index) {
 
 }  // namespace
 
-JobData open_data(const proto::Job& job) {
-  const proto::DataConfig& data = job.config().data();
-  const std::unique_ptr<Tokenizer> tokenizer = job.has_tokenizer_path()
-                                                   ? open_tokenizer(job.tokenizer_path(), job.tokenizer())
-                                                   : std::make_unique<ByteTokenizer>();
-  const auto open = [&](const DataSources& sources, int64_t expected_tokens, std::optional<uint64_t> seed) {
-    Samples samples(sources, data.seq_len(), job.model().vocab(), seed, *tokenizer);
-    if (samples.corpus().size() != expected_tokens) {
-      throw InputError("the data has {} tokens here, but {} on rank 0; all ranks must see the same files",
-                       samples.corpus().size(), expected_tokens);
-    }
-    return samples;
-  };
-  JobData opened{open(data.train(), job.train_tokens(), shuffle_seed(job.config())),
-                 open(data.validation(), job.validation_tokens(), std::nullopt)};
-  if (job.has_train_fingerprint() &&
-      opened.training.corpus().fingerprint(job.train_tokens()) != job.train_fingerprint())
-    throw InputError(
-        "the training data has other tokens here than on rank 0; all ranks must see the same files");
-  return opened;
-}
-
 RankModel::RankModel(const proto::Job& job, const World& world, const Backend& backend, const Role& role,
                      ParameterStore::Contents contents)
     : job_(job),
@@ -52,8 +30,9 @@ RankModel::RankModel(const proto::Job& job, const World& world, const Backend& b
       totals_memory_(device_.allocate(sizeof(Totals))),
       totals_(Tensor::dense(totals_memory_.get(), DType::float64, 1, 2)),
       runtime_{device_, backend.transport(), role.groups.tensor, store_, totals_.col_slice({0, 1})},
-      batch_(device_, role.share_of({0, job.config().train().batch()}).size(), job.config().data().seq_len(),
-             job.config().train().seed()),
+      batch_(device_,
+             role.share_of({0, job.config().train().batch()}).size() * job.config().data().seq_len()),
+      reader_(batch_.most_tokens(), job.config().train().seed(), world.pulse()),
       training_(contents == ParameterStore::Contents::training_state ? std::optional(make_executor(true))
                                                                      : std::nullopt),
       evaluation_(make_executor(false)),
@@ -76,37 +55,44 @@ Executor RankModel::make_executor(bool training) const {
            overlap_of(config.parallel())}};
 }
 
-void RankModel::run(Executor& executor, Samples& samples, Range numbers, const Executor::Progress& progress) {
+void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next, const Executor::Progress& progress) {
+  for (BatchOrder* order : {&now, &next}) order->numbers = role_.share_of(order->numbers);
   Tensor batch;
   accountant_.turn_to(Activity::data);
   world_.together([&] {
     const Pulse::Task task(world_.pulse(), "reading its batch");
-    batch = batch_.load(samples, role_.share_of(numbers));
+    batch = batch_.load_rows(reader_.take(now, next));
   });
   accountant_.turn_to(Activity::compute);
   device_.zero(totals_);
   executor.run(batch, arena_.get(), progress);
 }
 
-double RankModel::mean_loss(Samples& samples, Range numbers) {
+double RankModel::mean_loss(const Samples& samples, Range numbers) {
   const Pulse::Task task(world_.pulse(), "evaluating");
   const int64_t count = numbers.size();
   const int64_t batch = job_.config().train().batch();
   double loss = 0;
-  for (int64_t round = 0; round < ceil_div(count, batch); ++round) {
-    run(evaluation_, samples, block(count, batch, round).shifted(numbers.begin));
+  const int64_t rounds = ceil_div(count, batch);
+  const auto order_of = [&](int64_t round) {
+    return round < rounds ? BatchOrder{&samples, block(count, batch, round).shifted(numbers.begin)}
+                          : next_step_;
+  };
+  for (int64_t round = 0; round < rounds; ++round) {
+    run(evaluation_, order_of(round), order_of(round + 1));
     sum_totals();
     loss += read_totals().loss;
   }
   return loss / static_cast<double>(count * job_.config().data().seq_len());
 }
 
-void RankModel::find_gradients(Samples& samples, Range numbers) {
+void RankModel::find_gradients(const Samples& samples, Range numbers, Range next) {
   if (!training_ || !sums_) throw Error("internal error: a model that holds weights alone has no gradients");
   GradientSums& sums = *sums_;
   const Executor::Progress start_ready = [&](int chunk, int64_t node) { sums.start_ready(chunk, node); };
   const bool overlaps = job_.config().parallel().overlap() && role_.mesh.data > 1;
-  run(*training_, samples, numbers, overlaps ? start_ready : Executor::Progress{});
+  next_step_ = {&samples, next};
+  run(*training_, {&samples, numbers}, next_step_, overlaps ? start_ready : Executor::Progress{});
   sums.finish();
 }
 

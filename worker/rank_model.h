@@ -6,21 +6,14 @@
 #include "worker/backend.h"
 #include "worker/batch.h"
 #include "worker/gradient_sums.h"
+#include "worker/read_ahead.h"
 #include "worker/role.h"
 
 // What training and evaluation share.
 namespace kerf {
 
-struct JobData {
-  Samples training;
-  Samples validation;
-};
-
-// Throws an InputError if this rank does not see the data that the coordinator saw.
-JobData open_data(const proto::Job& job);
-
 // One rank's part of the model, which load_state must fill, and the passes over it. Making one waits for
-// no other rank; all ranks call its methods together.
+// no other rank; all ranks call its methods together. Samples that it is given must outlive it.
 class RankModel {
  public:
   // The two numbers that a step sums over all ranks.
@@ -36,10 +29,10 @@ class RankModel {
 
   // In rounds of train.batch. Every rank takes part in every round, though
   // its share may be empty.
-  double mean_loss(Samples& samples, Range numbers);
+  double mean_loss(const Samples& samples, Range numbers);
   // Clears the totals, runs this replica's share of the samples forward and backward, and completes the
-  // gradients. Not for weights alone.
-  void find_gradients(Samples& samples, Range numbers);
+  // gradients. Not for weights alone. The samples of the `next` call are read meanwhile.
+  void find_gradients(const Samples& samples, Range numbers, Range next);
 
   // Where that total is on the device.
   Tensor gradient_squares() const { return totals_.col_slice({1, 2}); }
@@ -48,7 +41,7 @@ class RankModel {
 
  private:
   Executor make_executor(bool training) const;
-  void run(Executor& executor, Samples& samples, Range numbers, const Executor::Progress& progress = {});
+  void run(Executor& executor, BatchOrder now, BatchOrder next, const Executor::Progress& progress = {});
 
   const proto::Job& job_;
   const World& world_;
@@ -60,6 +53,8 @@ class RankModel {
   Tensor totals_;
   Runtime runtime_;
   Batch batch_;
+  ReadAhead reader_;
+  BatchOrder next_step_;
   std::optional<Executor> training_;
   Executor evaluation_;
   std::optional<GradientSums> sums_;

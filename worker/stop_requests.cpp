@@ -40,6 +40,10 @@ void listen_for_stop_signals() {
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes is then a failed save, and no death
 }
 
+bool has_stop_signal() {
+  return signalled() != Cause::none;
+}
+
 StopRequests::StopRequests(const proto::RunConfig& config, int rank)
     : config_(config),
       rank_(rank),

@@ -9,6 +9,7 @@ namespace kerf {
 
 // From here on SIGUSR1 and SIGTERM ask the run to save and stop. run.time_limit counts from this call too.
 void listen_for_stop_signals();
+bool has_stop_signal();
 
 // What one rank knows of reasons to stop early. A request is a number, and 0 is none, so that the ranks can
 // agree on the greatest of theirs.

@@ -29,11 +29,12 @@ proto::StepReport Trainer::step() {
   const Stopwatch stopwatch;
   const int step = progress_.step() + 1;
   const Range samples = next_samples(progress_, config_.train().batch());
+  progress_.set_samples(samples.end);
   const double lr = learning_rate(config_.optimizer(), step, config_.train().steps());
   const Tensor squares = model_.gradient_squares();
 
   accountant_.begin_step();
-  model_.find_gradients(data_.training, samples);
+  model_.find_gradients(data_.training, samples, next_samples(progress_, config_.train().batch()));
   optimizer_.add_squares(squares);
   model_.sum_totals();
   optimizer_.update(step - progress_.skipped_steps(), lr, squares);
@@ -43,7 +44,6 @@ proto::StepReport Trainer::step() {
 
   proto::StepReport report;
   progress_.set_step(step);
-  progress_.set_samples(samples.end);
   if (std::isfinite(totals.gradient_squares)) {
     sound_samples_ = samples;
     progress_.clear_skipped_in_a_row();
@@ -63,7 +63,7 @@ proto::StepReport Trainer::step() {
 }
 
 double Trainer::validation_loss() {
-  int64_t count = data_.validation.per_epoch();
+  int64_t count = data_.validation.count();
   if (config_.train().eval_samples() > 0) count = std::min(count, config_.train().eval_samples());
   return model_.mean_loss(data_.validation, {0, count});
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "worker/job_data.h"
 #include "worker/optimizer.h"
 #include "worker/rank_model.h"
 

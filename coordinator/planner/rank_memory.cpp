@@ -62,7 +62,7 @@ Belongings belongings_of(const proto::Config& config, const ModelSpec& model, co
   memory.set_snapshot_bytes(snapshot_bytes(cut) + dealt);
 
   const int64_t tokens = ceil_div(config.train().batch(), partition.mesh.data) * config.data().seq_len();
-  const int64_t batch_copies = is_on_gpus(config) ? 1 : 2;  // one is made on the host
+  const int64_t batch_copies = is_on_gpus(config) ? 1 : 3;  // two take turns on the host
   int64_t other =
       process_bytes(config) + batch_copies * tokens * BatchColumns::kCount * size_of(DType::int32);
   for (const Range units : partition.chunks_of(rank)) {

@@ -33,7 +33,7 @@ std::vector<double> logits_of_one_pass(const ModelSpec& model, const std::vector
   const ParameterStore store(*device, program.graph.parameters(), DType::float32);
   draw_weights(*device, store);
   LoadedProgram loaded(program, {*device, *transport, transport->join({0}), store, {}});
-  Batch batch(*device, 1, kTokens, 0);
+  Batch batch(*device, kTokens);
   const DeviceMemory arena = device->allocate(program.memory.all_bytes());
   const MicroBatch micro = MicroBatch::alone(batch.load(ids, 0), program.memory, arena.get());
 

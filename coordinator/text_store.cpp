@@ -1,0 +1,89 @@
+#include "coordinator/text_store.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cstdio>
+
+#include "checkpoint/run_folder.h"
+#include "coordinator/progress_bar.h"
+#include "core/checksum.h"
+#include "core/units.h"
+
+namespace kerf {
+
+TextStore::TextStore(const proto::Config& config, TextWork work)
+    : data_(config.data()),
+      folder_(data_.has_prepared_dir() ? fs::path(data_.prepared_dir())
+                                       : RunFolder(config.run().dir()).prepared()),
+      work_(std::move(work)) {}
+
+TextStore::~TextStore() {
+  std::error_code left;
+  for (const std::string& prefix : disposable_) {
+    for (const std::string_view suffix :
+         {std::string_view(".idx"), std::string_view(".bin"), kPreparedSuffix})
+      fs::remove(prefix + std::string(suffix), left);
+  }
+  if (!data_.has_prepared_dir() && fs::is_directory(fs::symlink_status(folder_, left)))
+    fs::remove(folder_, left);  // if empty
+}
+
+// The same for the same source and settings, so that a changed text replaces its old tokens.
+std::string TextStore::prefix_for(const RawText& text, const Encoding& encoding) const {
+  constexpr size_t kMostLetters = 40;
+  const fs::path source = fs::weakly_canonical(fs::absolute(text.source.path()));
+  const DataFile& first = text.files.front();
+  const std::string settings = fmt::format(
+      "{}\n{}\n{}\n{}\n{}\n{}\n{}", source.string(), text.number, static_cast<int>(first.format), first.field,
+      encoding.tokenizer.fingerprint(), encoding.end_of_document, encoding.skips_bad_lines);
+  std::string name = source.filename().string().substr(0, kMostLetters);
+  std::ranges::replace_if(name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+  return (folder_ / fmt::format("{}-{}", name, to_hexadecimal(checksum_of(settings)))).string();
+}
+
+std::string TextStore::store(const RawText& text, const TokenizerChoice& tokenizer, int32_t end_of_document) {
+  constexpr int64_t kMostDisposableTokens = 1 << 22;
+  ProgressBar bar("prepare " + text.source.path(),
+                  [](const std::string& line) { fmt::print(stderr, "{}\n", line); });
+  const Encoding encoding{tokenizer.for_text(), end_of_document, data_.skip_bad_lines(), work_.threads,
+                          [&](int64_t done, int64_t total) {
+                            work_.check_stop();
+                            bar.update(done, total);
+                          }};
+  std::string prefix = prefix_for(text, encoding);
+  make_folder(folder_);
+  const Preparation& made =
+      preparations_.emplace_back(prepare_unless_fresh(text.files, encoding, tokenizer.name(), prefix));
+  if (!made.is_reused && !data_.has_prepared_dir() && made.record.tokens() <= kMostDisposableTokens)
+    disposable_.push_back(prefix);
+  return prefix;
+}
+
+Dataset TextStore::open(const TokenizerChoice& tokenizer, proto::Job& job) {
+  return open_dataset(data_, [&](const RawText& text) {
+    return *job.add_prepared() = store(text, tokenizer, job.end_of_document());
+  });
+}
+
+std::vector<std::string> TextStore::notes() const {
+  std::vector<std::string> notes;
+  for (const bool is_reused : {true, false}) {
+    int64_t documents = 0;
+    int64_t tokens = 0;
+    int64_t skipped = 0;
+    for (const Preparation& each : preparations_) {
+      if (each.is_reused != is_reused) continue;
+      documents += each.record.documents();
+      tokens += each.record.tokens();
+      skipped += each.record.skipped_lines();
+      notes.insert(notes.end(), each.notes.begin(), each.notes.end());
+    }
+    if (documents == 0) continue;
+    notes.push_back(fmt::format("{} {} of raw text, as {} tokens in {}{}", is_reused ? "reused" : "prepared",
+                                counted(documents, "document"), format_count(tokens), folder_.string(),
+                                skipped > 0 ? ", without " + counted(skipped, "bad line") : ""));
+  }
+  return notes;
+}
+
+}  // namespace kerf

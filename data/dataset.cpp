@@ -1,0 +1,181 @@
+#include "data/dataset.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/checksum.h"
+#include "core/error.h"
+#include "data/token_file.h"
+
+namespace kerf {
+namespace {
+
+class EncodedText final : public TokenSource {
+ public:
+  EncodedText(const RawText& text, const Encoding& encoding) : path_(text.source.path()) {
+    notes_ = encode_documents(text.files, encoding,
+                              [&](std::span<const int32_t> ids, std::span<const size_t> ends) {
+                                for (const size_t end : ends)
+                                  starts_.push_back(static_cast<int64_t>(ids_.size() + end));
+                                ids_.insert(ids_.end(), ids.begin(), ids.end());
+                              })
+                 .notes;
+    ids_.shrink_to_fit();
+  }
+
+  const std::vector<std::string>& notes() const { return notes_; }
+  std::string path() const override { return path_; }
+  int64_t size() const override { return std::ssize(ids_); }
+  void read(int64_t first, std::span<int64_t> ids) const override {
+    std::copy_n(ids_.begin() + first, ids.size(), ids.begin());
+  }
+  void find_starts(Range tokens, std::vector<int64_t>& starts) const override {
+    starts.insert(starts.end(), std::ranges::lower_bound(starts_, tokens.begin),
+                  std::ranges::lower_bound(starts_, tokens.end));
+  }
+
+ private:
+  std::string path_;
+  std::vector<int32_t> ids_;
+  std::vector<int64_t> starts_;
+  std::vector<std::string> notes_;
+};
+
+class SourceOpener {
+ public:
+  SourceOpener(const proto::DataConfig& data, const OpenText& open_text)
+      : data_(data), open_text_(open_text) {}
+
+  Corpus open(const proto::DataSource& source) {
+    const std::vector<DataFile> files = list_files(source, data_);
+    Corpus corpus;
+    int texts = 0;
+    for (auto file = files.begin(); file != files.end();) {
+      const auto tokens = std::find_if(file, files.end(), std::mem_fn(&DataFile::holds_tokens));
+      if (tokens == file) {
+        corpus.add(open_tokens(*file++));
+        continue;
+      }
+      const auto text = open_text_({source, texts++, {file, tokens}});
+      const auto* prefix = std::get_if<std::string>(&text);
+      corpus.add(prefix != nullptr ? open_tokens({*prefix + ".bin", proto::DATA_FORMAT_MEGATRON})
+                                   : std::get<1>(text));
+      file = tokens;
+    }
+    return corpus;
+  }
+
+ private:
+  std::shared_ptr<const TokenSource> open_tokens(const DataFile& file) {
+    constexpr int kMostKeptOpen = 128;  // of the usual 1,024 descriptors, MPI needs many
+    return open_token_file(file, opened_++ < kMostKeptOpen);
+  }
+
+  const proto::DataConfig& data_;
+  const OpenText& open_text_;
+  int opened_ = 0;
+};
+
+Mixture empty_mixture(const DataSources& sources) {
+  const std::vector<double> weights = weights_of(sources);
+  return {std::vector<Corpus>(weights.size()), weights};
+}
+
+Corpus& corpus_for(Mixture& mixture, int source) {
+  return mixture.sources[mixture.is_blend() ? source : 0];
+}
+
+void check_weights(const DataSources& sources, std::string_view key) {
+  const auto weighted = std::ranges::find_if(sources, &proto::DataSource::has_weight);
+  if (weighted == sources.end()) return;
+  std::set<std::pair<fs::path, std::string>> seen;
+  for (const proto::DataSource& source : sources) {
+    if (!source.has_weight()) {
+      throw InputError("data.{} gives {} a weight, but not {}; give one to every source, or to none", key,
+                       weighted->path(), source.path());
+    }
+    if (!seen.emplace(fs::path(source.path()).lexically_normal(), source.field()).second)
+      throw InputError("data.{} blends {} twice, which would pair its samples; add the weights up", key,
+                       source.path());
+  }
+  if (std::ranges::none_of(sources, [](const proto::DataSource& source) { return source.weight() > 0; }))
+    throw InputError("every weight of data.{} is 0", key);
+}
+
+}  // namespace
+
+int64_t Mixture::tokens() const {
+  int64_t tokens = 0;
+  for (const Corpus& source : sources) tokens += source.size();
+  return tokens;
+}
+
+DataIdentity identify(const Mixture& mixture) {
+  if (!mixture.is_blend()) return {mixture.sources.front().fingerprint(mixture.tokens())};
+  DataIdentity identity;
+  std::string all = to_hexadecimal(Blend(mixture.weights).checksum());
+  for (const Corpus& corpus : mixture.sources) {
+    proto::SourceInfo& source = identity.sources.emplace_back();
+    source.set_tokens(corpus.size());
+    source.set_fingerprint(corpus.fingerprint(corpus.size(), Mixture::kWindowsOfASource));
+    all += source.fingerprint();
+  }
+  identity.fingerprint = to_hexadecimal(checksum_of(all));
+  return identity;
+}
+
+std::vector<double> weights_of(const DataSources& sources) {
+  if (sources.empty() || !sources[0].has_weight()) return {1};
+  std::vector<double> weights(sources.size());
+  std::ranges::transform(sources, weights.begin(), &proto::DataSource::weight);
+  return weights;
+}
+
+OpenText text_in_memory(const Encoding& encoding, std::vector<std::string>* notes) {
+  return [encoding, notes](const RawText& text) {
+    auto encoded = std::make_shared<const EncodedText>(text, encoding);
+    if (notes != nullptr) notes->insert(notes->end(), encoded->notes().begin(), encoded->notes().end());
+    return encoded;
+  };
+}
+
+OpenText text_prepared_as(const google::protobuf::RepeatedPtrField<std::string>& prefixes) {
+  return [prefixes, next = 0](const RawText& text) mutable {
+    if (next == prefixes.size())
+      throw InputError("{} has text that was not there at the launch", text.source.path());
+    return prefixes[next++];
+  };
+}
+
+void check_sources(const proto::DataConfig& data) {
+  check_weights(data.train(), "train");
+  check_weights(data.validation(), "validation");
+  if (data.validation_split() > 0 && !data.validation().empty())
+    throw InputError("data.validation and data.validation_split both give validation data; leave one out");
+}
+
+Dataset open_dataset(const proto::DataConfig& data, const OpenText& open_text) {
+  check_sources(data);
+  const bool is_split = data.validation_split() > 0;
+  Dataset dataset{empty_mixture(data.train()), empty_mixture(is_split ? data.train() : data.validation())};
+  SourceOpener opener(data, open_text);
+  for (int i = 0; i < data.train_size(); ++i) {
+    const Corpus whole = opener.open(data.train(i));
+    const int64_t cut =
+        whole.size() - std::llround(data.validation_split() * static_cast<double>(whole.size()));
+    corpus_for(dataset.training, i).add(whole, {0, cut});
+    if (!is_split) continue;
+    Corpus& held_out = corpus_for(dataset.validation, i);
+    held_out.add(whole, {cut, whole.size()});
+    if (dataset.validation.is_blend() && held_out.samples(data.seq_len()) == 0)
+      dataset.validation.weights[i] = 0;
+  }
+  for (int i = 0; i < data.validation_size(); ++i) {
+    const Corpus whole = opener.open(data.validation(i));
+    corpus_for(dataset.validation, i).add(whole, {0, whole.size()});
+  }
+  return dataset;
+}
+
+}  // namespace kerf
