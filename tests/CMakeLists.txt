@@ -21,7 +21,7 @@ target_compile_definitions(kerf_test_support PUBLIC
 
 add_executable(kerf_tests
   checkpoint/checkpoint_test.cpp checkpoint/huggingface_test.cpp checkpoint/shard_file_test.cpp
-  cli/damage_test.cpp cli/stored_runs_test.cpp
+  cli/damage_test.cpp cli/documents_test.cpp cli/sources_test.cpp cli/stored_runs_test.cpp
   cli/errors_test.cpp cli/eval_test.cpp cli/layouts_test.cpp cli/resume_test.cpp cli/transformers_test.cpp
   cli/changes_test.cpp cli/lock_test.cpp cli/rewind_test.cpp
   cli/failures_test.cpp cli/formulas_test.cpp cli/hang_test.cpp cli/pairwise_test.cpp cli/plan_test.cpp
@@ -30,10 +30,12 @@ add_executable(kerf_tests
   coordinator/published_test.cpp coordinator/resources_test.cpp coordinator/spikes_test.cpp
   core/core_test.cpp
   cli/prepare_test.cpp data/text_prepare_test.cpp data/text_test.cpp
-  data/data_test.cpp data/tokenizer_test.cpp
+  data/corpus_test.cpp data/samples_test.cpp
+  data/tokenizer_test.cpp
   model/graph_test.cpp model/model_test.cpp model/sizing_test.cpp
   parallel/hang_report_test.cpp parallel/schedule_test.cpp parallel/transport_test.cpp
-  worker/generate_test.cpp worker/kernels_test.cpp worker/optimizer_test.cpp worker/probe_test.cpp)
+  worker/generate_test.cpp worker/kernels_test.cpp worker/optimizer_test.cpp worker/probe_test.cpp
+  worker/read_ahead_test.cpp)
 target_link_libraries(kerf_tests PRIVATE kerf_test_support GTest::gmock_main rapidcheck hwy::hwy ZLIB::ZLIB zstd::zstd)
 kerf_batch(kerf_test_support)
 kerf_batch(kerf_tests)

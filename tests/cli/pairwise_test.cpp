@@ -83,6 +83,8 @@ std::vector<Factor> factors() {
       {both("model.embedding_norm")},
       {each("model.shrink_logits", {"false", "true model.logit_scale=3"})},
       {each("model.logit_cap", {"0", "2"})},
+
+      {each("data.mask_documents", {"false", "true data.eod=7"})},
   };
 }
 

@@ -257,6 +257,15 @@ TEST_F(OnDoubles, TheLogSaysWhichAttentionRunsAndWhy) {
               HasSubstr("cuDNN refuses the case"));
 }
 
+TEST_F(OnDoubles, MasksDocumentsAsTheCpuDoesAndNeverLeavesThatToCudnn) {
+  const Words keys{"data.mask_documents=true", "data.eod=7", "model.head_dim=8", "train.steps=2"};
+  bench.train("cpu", {}, keys);
+  bench.train("gpu", {2, 1, 1}, keys + float32);
+  EXPECT_TRUE(bench.agree("gpu", "cpu"));
+  EXPECT_THAT(bench.train("bf16", {}, keys + bfloat16),
+              HasSubstr("own attention (the mask is not the plain causal one"));
+}
+
 // The double does our own kernels' arithmetic, so any difference is in what it was told.
 TEST_F(OnDoubles, CudnnIsToldOfWindowsCapsAndTensorsThatLieApart) {
   const Words small =
