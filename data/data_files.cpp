@@ -66,6 +66,18 @@ proto::DataFormat format_by_name(const fs::path& path) {
   return extension == ".json" ? proto::DATA_FORMAT_AUTO : proto::DATA_FORMAT_TEXT;
 }
 
+// Text would pass for bare ids, two letters at a time.
+void refuse_text_as_tokens(const DataFile& file) {
+  const std::string extension = lower_extension(file.path);
+  const bool is_text = is_among(extension, {".txt", ".md", ".json", ".jsonl", ".ndjson", ".gz", ".zst"});
+  if (!file.holds_tokens() || extension == ".bin" || (file.is_named && !is_text)) return;
+  throw InputError(
+      "{} is declared as token ids, but its name is not that of a .bin file; name the token files alone, and "
+      "give "
+      "a format only to their entries, as in {{path: train.bin, format: nanogpt}}",
+      file.path.string());
+}
+
 }  // namespace
 
 fs::path partner_of(const fs::path& path, std::string extension) {
@@ -89,6 +101,7 @@ std::vector<DataFile> list_files(const proto::DataSource& source, const proto::D
         throw InputError("the data file {} is not a regular file", path.string());
       files.push_back(
           {std::move(path), format, source.has_field() ? source.field() : data.field(), is_named});
+      refuse_text_as_tokens(files.back());
     }
   } catch (const fs::filesystem_error& failure) {
     throw InputError("cannot read {}: {}", failure.path1().string(), failure.code().message());
