@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/stopwatch.h"
-#include "data/corpus.h"
+#include "tests/support/datasets.h"
 #include "tests/support/files.h"
 
 // The expected ids are the `tokenizers` library's; fixtures/make_tokenizer.py made the files.
@@ -142,12 +142,10 @@ TEST_F(Bpe, EndsDocumentsAsTheNearestSettingSays) {
 }
 
 TEST_F(Bpe, ReadsEachTextFileAsADocument) {
-  DataSources sources;
-  sources.Add()->set_path(scratch.write("windows", "\xef\xbb\xbfthe\r\n\r\nother"));
-  sources.Add()->set_path(scratch.write("empty", ""));
-  const Corpus corpus(sources, *tokenizer);
-  std::vector<int64_t> ids(corpus.size());
-  corpus.read(0, ids, 400);
+  const proto::DataConfig data =
+      data_of({scratch.write("windows", "\xef\xbb\xbfthe\r\n\r\nother"), scratch.write("empty", "")});
+  const std::vector<int64_t> ids =
+      ids_in(open_dataset(data, text_in_memory({*tokenizer, 0})).training.sources.at(0));
   EXPECT_THAT(ids, testing::ElementsAreArray(tokenizer->encode("the\n\nother<|endoftext|><|endoftext|>")));
 }
 
