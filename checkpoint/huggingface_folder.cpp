@@ -8,6 +8,7 @@
 
 #include "checkpoint/safetensors.h"
 #include "core/error.h"
+#include "core/input_limits.h"
 #include "model/huggingface/config.h"
 #include "model/huggingface/tensors.h"
 
@@ -16,9 +17,12 @@ namespace {
 
 using huggingface::FileTensor;
 
+constexpr int64_t kDescriptionLimit = int64_t{16} << 20;
+constexpr int64_t kShardIndexLimit = int64_t{128} << 20;
+
 huggingface::Description read_description(const fs::path& folder) {
   const fs::path path = folder / "config.json";
-  const std::string text = read_file(path);
+  const std::string text = read_file_under(path, kDescriptionLimit, "a model's config");
   try {
     huggingface::Description description = huggingface::parse_config(text);
     for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
@@ -37,12 +41,23 @@ std::set<fs::path> weight_files(const fs::path& folder) {
     throw InputError("{} has neither model.safetensors nor an index of shards; kerf reads no other weights",
                      folder.string());
   }
+  const std::string text = read_file_under(index_path, kShardIndexLimit, "an index of shards");
+  const auto refuse = [&](const std::exception& fault) {
+    throw InputError("cannot use {}: {}", index_path.string(), printable(fault.what()));
+  };
   std::set<fs::path> files;
   try {
-    const auto index = nlohmann::json::parse(read_file(index_path));
-    for (const auto& name : index.at("weight_map")) files.insert(folder / name.get<std::string>());
+    check_json_nesting(text);
+    const auto index = nlohmann::json::parse(text);
+    for (const auto& entry : index.at("weight_map")) {
+      const auto name = entry.get<std::string>();
+      if (printable(name) != name) throw InputError("{} is no file's name", printable(name, 100));
+      files.insert(folder / name);
+    }
   } catch (const nlohmann::json::exception& failure) {
-    throw InputError("cannot use {}: {}", index_path.string(), failure.what());
+    refuse(failure);
+  } catch (const InputError& fault) {
+    refuse(fault);
   }
   return files;
 }
@@ -112,7 +127,7 @@ class HuggingFaceFolder final : public StoredModel {
         check_is_copy(name, *tied);
       } else if (!huggingface::is_derived_buffer(name)) {
         throw InputError("{} has the tensor {}, which its config.json has no use for", file->path().string(),
-                         name);
+                         printable(name));
       }
     }
   }

@@ -11,6 +11,7 @@
 #include "checkpoint/tensor_index.h"
 #include "checkpoint/tokenizer_files.h"
 #include "core/checksum.h"
+#include "core/input_limits.h"
 #include "model/sizing.h"
 #include "model/stage.h"
 #include "proto/fields.h"
@@ -18,6 +19,8 @@
 
 namespace kerf {
 namespace {
+
+constexpr int64_t kManifestLimit = int64_t{2} << 30;  // protobuf parses no more
 
 bool is_well_formed(const proto::Shard& shard, const LogicalTensor& tensor) {
   if (shard.rank() < 0 || shard.offset_size() != std::ssize(tensor.shape) ||
@@ -75,8 +78,17 @@ bool matches_its_checksum(const std::string& text) {
 
 // It comes first: a newer format may have fields, or a checksum, that would otherwise look like damage.
 int64_t readable_version(const fs::path& path, const std::string& text) {
-  const auto top_level_only = [](int depth, auto, auto&) { return depth <= 1; };
-  const auto json = nlohmann::json::parse(text, top_level_only, false);
+  try {
+    check_json_nesting(text);
+  } catch (const InputError& fault) {
+    throw DamagedFile(path, fault.what());
+  }
+  using Event = nlohmann::json::parse_event_t;
+  const auto version_only = [](int depth, Event event, const nlohmann::json& parsed) {
+    if (event == Event::key) return depth == 1 && parsed == "format_version";
+    return event != Event::array_start && depth <= 1;
+  };
+  const auto json = nlohmann::json::parse(text, version_only, false);
   if (json.is_discarded()) throw DamagedFile(path, "it is cut short, or is not JSON");
   const auto version = json.find("format_version");
   if (version == json.end() || !version->is_number_integer() || *version < 1)
@@ -86,10 +98,32 @@ int64_t readable_version(const fs::path& path, const std::string& text) {
                    path.string(), version->dump(), kCheckpointFormat);
 }
 
+void check_progress(const proto::Progress& progress) {
+  if (progress.step() < 1 || progress.samples() < 1) throw InputError("it has no progress");
+  const auto is_count = [](int64_t count) { return count >= 0; };
+  const auto is_range = [](const proto::SkippedSamples& skipped) {
+    return skipped.begin() >= 0 && skipped.begin() <= skipped.end();
+  };
+  if (progress.skipped_steps() < 0 || progress.skipped_steps() > progress.step() ||
+      progress.skipped_in_a_row() < 0 || !std::ranges::all_of(progress.skipped_samples(), is_range) ||
+      progress.blend_start().sample() < 0 ||
+      !std::ranges::all_of(progress.blend_start().consumed(), is_count)) {
+    throw InputError("its progress has counts that no run can have");
+  }
+}
+
+void check_file_names(const proto::Manifest& manifest) {
+  for (const proto::StoredFile& listed : manifest.files()) {
+    const std::string& name = listed.name();
+    if (name.empty() || name.find('/') != std::string::npos || printable(name) != name)
+      throw InputError("it lists \"{}\", which is not the name of a file beside it", printable(name));
+  }
+}
+
 proto::Manifest parse_manifest(const std::string& text) {
   proto::Manifest manifest;
   if (const auto status = google::protobuf::util::JsonStringToMessage(text, &manifest); !status.ok()) {
-    throw InputError("{}", status.message().ToString());
+    throw InputError("{}", printable(status.message().ToString()));
   }
   const ModelSpec& model = manifest.model();
   if (const auto broken = proto::find_broken_rule(model)) throw InputError("model.{}", *broken);
@@ -97,8 +131,8 @@ proto::Manifest parse_manifest(const std::string& text) {
       !proto::differences(model, size_model(model)).empty()) {
     throw InputError("its model lacks sizes");
   }
-  if (manifest.progress().step() < 1 || manifest.progress().samples() < 1)
-    throw InputError("it has no progress");
+  check_progress(manifest.progress());
+  check_file_names(manifest);
   check_tensors(manifest);
   return manifest;
 }
@@ -162,7 +196,7 @@ void commit_manifest(const fs::path& checkpoint, proto::Manifest manifest) {
 proto::Manifest read_manifest_alone(const fs::path& checkpoint) {
   const fs::path path = manifest_path(checkpoint);
   if (fs::exists(path)) require_file(path);  // with none at all, it is no checkpoint
-  const std::string text = read_file(path);
+  const std::string text = read_file_under(path, kManifestLimit, "a manifest");
   const bool has_checksum =
       readable_version(path, text) > 1 || find_checksum_digits(text) != std::string::npos;
   if (has_checksum && !matches_its_checksum(text)) throw DamagedFile(path, "it does not match its checksum");

@@ -5,9 +5,12 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <numeric>
+#include <utility>
 
 #include "core/error.h"
+#include "core/input_limits.h"
 
 // The format: a little-endian u64, that many bytes of JSON, then the tensors at the offsets that the JSON
 // gives.
@@ -18,6 +21,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr uint64_t kMostHeaderBytes = 100'000'000;  // the format's own limit
+constexpr size_t kMostAxes = 64;
 
 struct Spelling {
   DType dtype;
@@ -35,6 +39,49 @@ std::string_view as_text(std::span<const T> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
+// The library would take -1, 1.5 and true for sizes too.
+std::vector<int64_t> read_sizes(const Json& entry, const std::string& name, const char* key) {
+  const auto is_size = [](const Json& value) {
+    return value.is_number_unsigned() && std::in_range<int64_t>(value.get<uint64_t>());
+  };
+  const auto list = entry.find(key);
+  if (list == entry.end() || !list->is_array() || list->size() > kMostAxes ||
+      !std::all_of(list->begin(), list->end(), is_size)) {
+    throw InputError("{} has no list of at most {} whole numbers for its {}", name, kMostAxes, key);
+  }
+  return *list;
+}
+
+// Its bytes are counted from the start of the data.
+SafetensorsReader::Entry read_header_entry(const Json& entry, const std::string& name) {
+  const std::vector<int64_t> offsets = read_sizes(entry, name, "data_offsets");
+  if (offsets.size() != 2 || offsets[1] < offsets[0])
+    throw InputError("the data_offsets of {} are not a start and an end", name);
+  std::vector<int64_t> shape = read_sizes(entry, name, "shape");
+  int64_t room = std::numeric_limits<int64_t>::max() / size_of(DType::float32);
+  for (const int64_t size : shape) room /= std::max<int64_t>(size, 1);
+  if (room == 0) throw InputError("the shape of {} is too large for any file", name);
+  const auto dtype = entry.find("dtype");
+  if (dtype == entry.end() || !dtype->is_string()) throw InputError("{} has no dtype", name);
+  return {*dtype, std::move(shape), {offsets[0], offsets[1]}};
+}
+
+std::map<std::string, SafetensorsReader::Entry> read_header_entries(const std::string& text) {
+  check_json_nesting(text);
+  Json header;
+  try {
+    header = Json::parse(text);
+  } catch (const Json::exception& failure) {
+    throw InputError("{}", printable(failure.what()));
+  }
+  if (!header.is_object()) throw InputError("it is not a JSON object");
+  std::map<std::string, SafetensorsReader::Entry> entries;
+  for (const auto& [name, entry] : header.items()) {
+    if (name != "__metadata__") entries[name] = read_header_entry(entry, printable(name));
+  }
+  return entries;
+}
+
 }  // namespace
 
 SafetensorsReader::SafetensorsReader(const fs::path& path) : file_(path, File::Mode::read) {
@@ -48,17 +95,14 @@ SafetensorsReader::SafetensorsReader(const fs::path& path) : file_(path, File::M
   file_.read_at(sizeof(length), std::as_writable_bytes(std::span(text)));
   const auto data_start = static_cast<int64_t>(sizeof(length) + length);
   try {
-    const Json header = Json::parse(text);
-    for (const auto& [name, entry] : header.items()) {
-      if (name == "__metadata__") continue;
-      const Range bytes{entry.at("data_offsets").at(0), entry.at("data_offsets").at(1)};
-      if (bytes.end < bytes.begin || !Range{0, size - data_start}.contains(bytes)) {
-        throw InputError("{} is cut short: {} lies past its end", path.string(), name);
-      }
-      entries_[name] = {entry.at("dtype"), entry.at("shape"), bytes.shifted(data_start)};
-    }
-  } catch (const Json::exception& failure) {
-    throw InputError("{} has a broken header: {}", path.string(), failure.what());
+    entries_ = read_header_entries(text);
+  } catch (const InputError& fault) {
+    throw InputError("{} has a broken header: {}", path.string(), fault.what());
+  }
+  for (auto& [name, entry] : entries_) {
+    if (entry.bytes.end > size - data_start)
+      throw InputError("{} is cut short: {} lies past its end", path.string(), printable(name));
+    entry.bytes = entry.bytes.shifted(data_start);
   }
 }
 
@@ -66,7 +110,8 @@ DType SafetensorsReader::dtype_of(const std::string& name) const {
   const std::string& text = entries_.at(name).dtype;
   const auto* spelling = std::ranges::find(kSpellings, text, &Spelling::text);
   if (spelling != kSpellings.end()) return spelling->dtype;
-  throw InputError("{}: {} is {}, and kerf reads F32, F16 and BF16", path().string(), name, text);
+  throw InputError("{}: {} is {}, and kerf reads F32, F16 and BF16", path().string(), printable(name),
+                   printable(text));
 }
 
 void SafetensorsReader::check(const std::string& name, const std::vector<int64_t>& shape) const {
@@ -76,7 +121,7 @@ void SafetensorsReader::check(const std::string& name, const std::vector<int64_t
                      fmt::join(entry.shape, ", "), fmt::join(shape, ", "));
   }
   if (entry.bytes.size() != count_of(shape) * size_of(dtype_of(name))) {
-    throw InputError("{}: the bytes of {} do not match its shape", path().string(), name);
+    throw InputError("{}: the bytes of {} do not match its shape", path().string(), printable(name));
   }
 }
 

@@ -10,6 +10,7 @@
 #include "checkpoint/run_folder.h"
 #include "coordinator/planner/known_clusters.h"
 #include "core/error.h"
+#include "core/input_limits.h"
 #include "proto/json.h"
 
 namespace kerf {
@@ -17,6 +18,8 @@ namespace {
 
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
+
+constexpr int64_t kClusterFileLimit = int64_t{256} << 20;
 
 // Far wider than any hardware, and narrow enough that no prediction overflows.
 std::pair<double, double> plausible_range(const std::string& field) {
@@ -77,11 +80,12 @@ proto::Cluster parse_cluster(std::string_view text) {
   if (constexpr std::string_view kMark = "\xef\xbb\xbf"; text.starts_with(kMark))
     text.remove_prefix(kMark.size());
   if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) throw InputError("it is empty");
+  check_json_nesting(text);
   proto::Cluster cluster;
   if (const auto status = google::protobuf::util::JsonStringToMessage(std::string(text), &cluster);
       !status.ok()) {
     const std::string fault = status.message().ToString();
-    throw InputError("it is not a cluster in JSON: {}", fault.substr(0, fault.find('\n')));
+    throw InputError("it is not a cluster in JSON: {}", printable(fault.substr(0, fault.find('\n'))));
   }
   if (cluster.ranks().empty()) throw InputError("it has no ranks");
   check_numbers(cluster, "");
@@ -122,7 +126,7 @@ proto::Cluster open_cluster(const std::string& name, proto::Precision dtype) {
     throw InputError("--cluster {} is no file, run folder or built-in cluster; those are {}", name,
                      kBuiltInClusters);
   }
-  const std::string text = read_file(path);
+  const std::string text = read_file_under(path, kClusterFileLimit, "a cluster file");
   try {
     proto::Cluster cluster = parse_cluster(text);
     cluster.set_name(path.string());

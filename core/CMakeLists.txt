@@ -1,4 +1,6 @@
-kerf_folder(core SOURCES box.cpp checksum.cpp dtype.cpp file.cpp random.cpp units.cpp LIBRARIES xxhash::xxhash)
+kerf_folder(core
+  SOURCES box.cpp checksum.cpp dtype.cpp file.cpp input_limits.cpp random.cpp units.cpp
+  LIBRARIES xxhash::xxhash)
 target_link_libraries(kerf_core PUBLIC fmt::fmt)
 
 include(CheckLibraryExists)

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <utility>
 
+#include "core/input_limits.h"
 #include "model/huggingface/families.h"
 #include "model/huggingface/settings.h"
 #include "model/presets.h"
@@ -166,7 +168,9 @@ proto::TokenizerInfo read_special_ids(const Settings& config) {
   proto::TokenizerInfo tokenizer;
   if (config["bos_token_id"].is_number_unsigned()) tokenizer.set_bos_id(config.count("bos_token_id"));
   for (const Json& id : config["eos_token_id"]) {  // one id iterates as a list of itself
-    if (id.is_number_unsigned()) tokenizer.add_eos_ids(id.get<int>());
+    if (!id.is_number_unsigned()) continue;
+    if (!std::in_range<int>(id.get<uint64_t>())) config.refuse("eos_token_id", "no id is so large");
+    tokenizer.add_eos_ids(id.get<int>());
   }
   return tokenizer;
 }
@@ -197,9 +201,8 @@ std::optional<Misfit> try_family(const Family& family, const ModelSpec& model) {
   return Misfit{reason, proto::differences(model, held).size()};
 }
 
-}  // namespace
-
-Description parse_config(std::string_view json) {
+Description describe_config(std::string_view json) {
+  check_json_nesting(json);
   Json given;
   try {
     given = Json::parse(json);
@@ -210,6 +213,16 @@ Description parse_config(std::string_view json) {
   const Settings config(given);
   const Family& family = family_named_in(config);
   return {&family, read_model(family, given), read_special_ids(config)};
+}
+
+}  // namespace
+
+Description parse_config(std::string_view json) {
+  try {
+    return describe_config(json);
+  } catch (const InputError& fault) {  // which may quote any of the file
+    throw InputError("{}", printable(fault.what()));
+  }
 }
 
 const Family& family_for(const ModelSpec& model) {

@@ -73,7 +73,8 @@ Windowed write_windows(const ModelSpec& model, Json& config) {
 }
 
 void read_mistral(const Settings& config, ModelConfig& model) {
-  read_windows_without_idle_pattern(config, model, [&](int) { return config.has("sliding_window"); });
+  const bool has_window = config.has("sliding_window");
+  read_windows_without_idle_pattern(config, model, [&](int) { return has_window; });
 }
 
 void read_qwen(const Settings& config, ModelConfig& model) {

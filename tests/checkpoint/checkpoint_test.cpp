@@ -159,6 +159,7 @@ TEST_F(Checkpoint, RefusesAManifestThatIsBrokenOrNewer) {
   };
   EXPECT_THAT(with(sealed.substr(0, sealed.size() / 2)), RefusedWith("is damaged: it is cut short"));
   EXPECT_THAT(with("[2]"), RefusedWith("not a kerf manifest"));
+  EXPECT_THAT(with(std::string(100'000, '[')), RefusedWith("is damaged: on line 1, it nests more than 64"));
   EXPECT_THAT(with(replaced(sealed, R"("format_version": 2)", R"("format_version": 3, "more": 1)")),
               RefusedWith("has format version 3"));
   const std::string older = replaced(sealed, R"("format_version": 2)", R"("format_version": 1)");
@@ -172,6 +173,12 @@ TEST_F(Checkpoint, RefusesAManifestThatIsBrokenOrNewer) {
   EXPECT_THAT(with(replaced(text, R"("head_dim": 2,)", "")), RefusedWith("is damaged"));
   EXPECT_THAT(with(replaced(text, R"("rank": 1,)", R"("rank": -1,)")),
               RefusedWith("each of its elements once"));
+  EXPECT_THAT(with(replaced(text, R"("step": 1,)", R"("step": 1, "skipped_steps": 2,)")),
+              RefusedWith("counts that no run can have"));
+  EXPECT_THAT(with(R"({"files": [{"name": "../x"}],)" + text.substr(1)),
+              RefusedWith("not the name of a file beside it"));
+  fs::resize_file(manifest_path(folder), int64_t{2} << 30);
+  EXPECT_THAT(reading_embedding(), RefusedWith("too large for a manifest"));
 }
 
 TEST_F(Checkpoint, IsNotCommittedWithAShardMissingOrTwice) {

@@ -197,6 +197,23 @@ TEST(HuggingFaceFolder, MustMatchItsConfig) {
   EXPECT_THAT(with("vocab_size", 31), RefusedWith("not a safetensors file"));
 }
 
+TEST(HuggingFaceFolder, RefusesFilesThatAreTooDeepOrTooLarge) {
+  const Scratch scratch;
+  export_to_huggingface(*open_model(published()), scratch.path(), DType::float32, 1900);
+  const auto opening = [&] { open_model(scratch.path()); };
+  const std::string deep = R"({"a":)" + std::string(100'000, '[') + std::string(100'000, ']') + "}";
+  const std::array length{uint64_t{deep.size()}};
+  scratch.write("model.safetensors", std::string(reinterpret_cast<const char*>(length.data()), 8) + deep);
+  EXPECT_THAT(opening, RefusedWith("has a broken header: on line 1, it nests more than 64"));
+  fs::remove(scratch / "model.safetensors");
+  for (const std::string name : {"model.safetensors.index.json", "config.json"}) {
+    fs::resize_file(scratch.write(name, deep), 128 << 20);
+    EXPECT_THAT(opening, RefusedWith(name + " is too large"));
+    scratch.write(name, deep);
+    EXPECT_THAT(opening, RefusedWith(name + ": on line 1, it nests more than 64"));
+  }
+}
+
 TEST(HuggingFaceFolder, IsCutIntoShardsWhenLarge) {
   const Scratch scratch;
   export_to_huggingface(*open_model(published()), scratch.path(), DType::float32, 1900);

@@ -37,6 +37,7 @@ TEST(ClusterFile, IsRefusedWithTheReason) {
            {" \n", "it is empty"},
            {start, "not a cluster in JSON"},
            {start + R"(, "hots": 1}]})", "hots"},
+           {R"({"ranks": )" + std::string(100'000, '['), "nests more than 64 levels"},
            {"{}", "no ranks"},
            {R"({"ranks": [{}]})", "ranks[0] has no host"},
            {R"({"ranks": [{"host": "a"}]})", "no host_memory_bytes"},
@@ -47,8 +48,10 @@ TEST(ClusterFile, IsRefusedWithTheReason) {
            {start + R"(}], "inside_hosts": {"latency_seconds": "NaN"}})", "latency_seconds is nan"},
            {start + R"(}], "device": "DEVICE_CUDA"})", "no gpu.memory_bytes"},
            {start + R"(, "gpu": {"memory_bytes": 1, "free_bytes": 2}}]})", "more free_bytes"}}) {
-    EXPECT_THAT(opening(scratch.write("bad.json", text)), RefusedWith(words)) << text;
+    EXPECT_THAT(opening(scratch.write("bad.json", text)), RefusedWith(words)) << words;
   }
+  fs::resize_file(scratch / "bad.json", 256 << 20);
+  EXPECT_THAT(opening(scratch / "bad.json"), RefusedWith("too large for a cluster file"));
 }
 
 TEST(ClusterFile, GrowsAndShrinksHostByHost) {

@@ -1,0 +1,89 @@
+#include "core/input_limits.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "core/error.h"
+#include "core/units.h"
+
+namespace kerf {
+namespace {
+
+bool continues_character(char byte) {
+  return (byte & 0xc0) == 0x80;
+}
+
+// Of the character that the text starts with. 0 for a control character, and for anything but UTF-8.
+size_t printable_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  if (lead < 0x80) return lead >= ' ' && lead != 0x7f ? 1 : 0;
+  const size_t length = lead >= 0xf0 ? 4 : (lead >= 0xe0 ? 3 : 2);
+  const std::string_view bytes = text.substr(0, length);
+  if (bytes.size() < length || !std::ranges::all_of(bytes.substr(1), continues_character)) return 0;
+  // Characters sort as their bytes do. The gaps are controls, overlong forms and surrogates.
+  const auto lies_in = [&](std::string_view first, std::string_view last) {
+    return first <= bytes && bytes <= last;
+  };
+  const bool is_character = lies_in("\u00a0", "\u07ff") || lies_in("\u0800", "\ud7ff") ||
+                            lies_in("\ue000", "\uffff") || lies_in("\U00010000", "\U0010ffff");
+  return is_character ? length : 0;
+}
+
+}  // namespace
+
+std::string read_file_under(const fs::path& path, int64_t limit, std::string_view kind) {
+  const File file(path, File::Mode::read);
+  std::string bytes;
+  std::array<char, 1 << 16> buffer{};
+  for (int64_t size = file.size(); size < limit; size = std::ssize(bytes)) {
+    const ssize_t count = ::read(file.descriptor(), buffer.data(), buffer.size());
+    if (count == 0) return bytes;
+    if (count > 0) bytes.append(buffer.data(), count);
+    if (count < 0 && errno != EINTR)
+      throw InputError("cannot read {}: {}", path.string(), std::generic_category().message(errno));
+  }
+  throw InputError("{} is too large for {}, which must be under {}; is it the right file?", path.string(),
+                   kind, format_bytes(limit));
+}
+
+void check_json_nesting(std::string_view json) {
+  int depth = 0;
+  bool is_in_string = false;
+  for (size_t at = 0; at < json.size(); ++at) {
+    const char letter = json[at];
+    if (letter == '"') {
+      is_in_string = !is_in_string;
+    } else if (is_in_string) {
+      if (letter == '\\') ++at;
+    } else if (letter == ']' || letter == '}') {
+      depth = std::max(0, depth - 1);
+    } else if ((letter == '[' || letter == '{') && ++depth > kMostNesting) {
+      throw InputError("on line {}, it nests more than {} levels deep",
+                       1 + std::ranges::count(json.substr(0, at), '\n'), kMostNesting);
+    }
+  }
+}
+
+std::string printable(std::string_view text, size_t most) {
+  if (text.size() > most) {
+    size_t head = most / 2;
+    size_t tail = text.size() - most / 2;
+    for (int i = 0; i < 3 && head > 0 && continues_character(text[head]); ++i) --head;
+    for (int i = 0; i < 3 && tail < text.size() && continues_character(text[tail]); ++i) ++tail;
+    return printable(text.substr(0, head), most) + " ... " + printable(text.substr(tail), most);
+  }
+  std::string shown;
+  while (!text.empty()) {
+    const size_t length = printable_length(text);
+    shown += length > 0 ? std::string(text.substr(0, length))
+                        : fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return shown;
+}
+
+}  // namespace kerf
