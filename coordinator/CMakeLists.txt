@@ -7,7 +7,7 @@ kerf_folder(coordinator
           backend_choice.cpp branch_point.cpp
           cluster_file.cpp
           committer.cpp
-          config_reader.cpp config_value.cpp config_writer.cpp
+          config_reader.cpp config_text.cpp config_tree.cpp config_value.cpp config_writer.cpp
           coordinator.cpp
           cores.cpp damaged_checkpoints.cpp data_checks.cpp
           eval_setup.cpp

@@ -1,14 +1,16 @@
 #include "coordinator/config_reader.h"
 
 #include <fmt/format.h>
-#include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <utility>
 
+#include "coordinator/config_tree.h"
 #include "coordinator/config_value.h"
 #include "core/error.h"
+#include "core/input_limits.h"
 #include "proto/fields.h"
 
 namespace kerf {
@@ -17,6 +19,9 @@ namespace {
 using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
+using NodeKind = ConfigNode::Kind;
+
+constexpr int64_t kConfigFileLimit = int64_t{8} << 20;
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -32,8 +37,16 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 // What to write in place of an unknown key: the same key in its own section, a near one, or the choices.
-std::string advice(const Descriptor* section, const std::string& prefix, const std::string& name) {
+std::string advice(const Descriptor* section, const std::string& prefix, const std::string& typed) {
+  const std::string name = lower_case(typed);
+  if (section->FindFieldByName(name) != nullptr) return fmt::format("did you mean {}{}?", prefix, name);
   const Descriptor* config = proto::Config::descriptor();
+  for (int i = 0; i < config->field_count(); ++i) {
+    const std::string& home = config->field(i)->name();
+    if (name == home) return fmt::format("{} is a section, and its line must not be indented", home);
+    if (name.starts_with(home + "."))
+      return fmt::format("in a file, write {} indented under `{}:`", name.substr(home.size() + 1), home);
+  }
   for (int i = 0; i < config->field_count(); ++i) {
     if (config->field(i)->message_type()->FindFieldByName(name) == nullptr) continue;
     return fmt::format("did you mean {}.{}?", config->field(i)->name(), name);
@@ -46,73 +59,55 @@ std::string advice(const Descriptor* section, const std::string& prefix, const s
   return fmt::format("the keys here are {}", fmt::join(names, ", "));
 }
 
-// The parser's own message never mentions these.
-std::string invisible_cause(const std::string& text) {
-  if (text.find("\n\t") != std::string::npos) return "; indent with spaces, not tabs";
-  if (text.find("\xc2\xa0") != std::string::npos)
-    return "; it has a no-break space where a plain one may be meant";
-  return "";
-}
-
-// YAML lets a lone CR end a line, and the parser does not. Text with zero bytes is UTF-16, and is left alone.
-std::string with_plain_line_ends(std::string text) {
-  if (text.find_first_of(std::string_view("\n\0", 2)) == std::string::npos)
-    std::ranges::replace(text, '\r', '\n');
-  return text;
-}
-
 // Reads YAML nodes into the schema's messages. A prefix is a section's key and a dot, or empty at the top.
 class Reader {
  public:
-  Reader(std::string origin, bool has_lines) : origin_(std::move(origin)), has_lines_(has_lines) {}
+  explicit Reader(ConfigOrigin origin) : origin_(std::move(origin)) {}
 
-  YAML::Node parse(const std::string& text) const {
-    try {
-      const std::vector<YAML::Node> documents = YAML::LoadAll(text);
-      for (size_t i = 1; i < documents.size(); ++i) {
-        if (!documents[i].IsNull()) fail(documents[i].Mark(), "a second YAML document starts here");
-      }
-      return documents.empty() ? YAML::Node() : documents.front();
-    } catch (const YAML::Exception& failure) {
-      fail(failure.mark, "this is not valid YAML: " + failure.msg + invisible_cause(text));
-    }
-  }
+  ConfigNode::Pointer parse(const std::string& text) const { return parse_config_tree(text, origin_); }
 
-  const FieldDescriptor* find_field(const Message& section, const std::string& prefix,
-                                    const YAML::Node& key) const {
+  const FieldDescriptor* find_field(const Message& section, const std::string& prefix, const ConfigNode& key,
+                                    std::string_view more_advice = "") const {
     const Descriptor* type = section.GetDescriptor();
-    if (const FieldDescriptor* field = type->FindFieldByName(key.Scalar())) return field;
-    fail(key.Mark(),
-         fmt::format("unknown key {}{}; {}", prefix, key.Scalar(), advice(type, prefix, key.Scalar())));
+    if (const FieldDescriptor* field = type->FindFieldByName(key.text)) return field;
+    const std::string name = printable(key.text, 100);
+    fail(key.line,
+         fmt::format("unknown key {}{}; {}{}", prefix, name, advice(type, prefix, name), more_advice));
   }
 
-  void read_section(Message& section, const std::string& prefix, const YAML::Node& node) const {
-    if (node.IsNull()) return;
-    if (!node.IsMap()) {
+  void read_section(Message& section, const std::string& prefix, const ConfigNode& node) const {
+    if (node.kind == NodeKind::null) return;
+    const auto refuse_form = [&](int line) {
       const std::string name = prefix.empty() ? "a config" : prefix.substr(0, prefix.size() - 1);
-      fail(node.Mark(), name + " must hold lines of the form `key: value`");
-    }
+      fail(line, name + " must hold lines of the form `key: value`");
+    };
+    if (node.kind != NodeKind::map) refuse_form(node.line);
     std::set<const FieldDescriptor*> seen;
-    for (const auto& entry : node) {
-      const FieldDescriptor* field = find_field(section, prefix, entry.first);
-      if (!seen.insert(field).second) fail(entry.first.Mark(), prefix + field->name() + " is given twice");
-      read_field(section, field, prefix, entry.second);
+    for (const auto& [key, value] : node.entries) {
+      if (key->kind != NodeKind::scalar) refuse_form(key->line);
+      if (prefix.empty() && (key->text.starts_with("x-") || key->text.starts_with('.'))) continue;
+      const FieldDescriptor* field = find_field(
+          section, prefix, *key,
+          prefix.empty() && value->has_anchor ? " (a key that only holds anchors starts with x-)" : "");
+      if (!seen.insert(field).second) fail(key->line, prefix + field->name() + " is given twice");
+      read_field(section, field, prefix, *value);
     }
   }
 
   void read_field(Message& section, const FieldDescriptor* field, const std::string& prefix,
-                  const YAML::Node& node) const {
+                  const ConfigNode& node) const {
     const auto& access = *section.GetReflection();
     const std::string key = prefix + field->name();
     access.ClearField(&section, field);
-    if (node.IsNull()) return;
-    if (field->is_repeated() && field->message_type() == nullptr && node.IsSequence()) {
-      for (const YAML::Node& entry : node) read_value(section, field, prefix, entry);
+    if (node.kind == NodeKind::null) return;
+    if (field->is_repeated() && field->message_type() == nullptr && node.kind == NodeKind::list) {
+      for (const auto& item : node.items) read_value(section, field, prefix, *item);
     } else if (field->is_repeated() && field->message_type() != nullptr) {
-      if (!node.IsSequence()) return read_entry(*access.AddMessage(&section, field), key, node);
+      if (node.kind != NodeKind::list) return read_entry(*access.AddMessage(&section, field), key, node);
       // An empty pattern must still replace the preset's.
-      if (node.size() == 0 && !is_named_by_a_value(field->message_type())) access.AddMessage(&section, field);
-      for (const YAML::Node& entry : node) read_entry(*access.AddMessage(&section, field), key, entry);
+      if (node.items.empty() && !is_named_by_a_value(field->message_type()))
+        access.AddMessage(&section, field);
+      for (const auto& item : node.items) read_entry(*access.AddMessage(&section, field), key, *item);
     } else if (field->message_type() != nullptr) {
       read_section(*access.MutableMessage(&section, field), key + ".", node);
     } else {
@@ -120,19 +115,20 @@ class Reader {
     }
   }
 
-  [[noreturn]] void fail(const YAML::Mark& mark, const std::string& fault) const {
-    throw InputError("{}{}: {}", origin_,
-                     has_lines_ && !mark.is_null() ? fmt::format(":{}", mark.line + 1) : "", fault);
-  }
+  [[noreturn]] void fail(int line, const std::string& fault) const { origin_.fail(line, fault); }
 
  private:
   void read_value(Message& section, const FieldDescriptor* field, const std::string& prefix,
-                  const YAML::Node& node) const {
-    if (!node.IsScalar()) fail(node.Mark(), prefix + field->name() + " must be a single value");
+                  const ConfigNode& node) const {
+    if (node.kind != NodeKind::scalar) {
+      const bool is_text = field->cpp_type() == FieldDescriptor::CPPTYPE_STRING;
+      fail(node.line, fmt::format("{}{} must be a single value{}", prefix, field->name(),
+                                  is_text ? "; a text with brackets or a colon needs quotes" : ""));
+    }
     try {
-      set_from_text(section, field, node.Scalar());
+      set_from_text(section, field, node.text);
     } catch (const InputError& fault) {
-      fail(node.Mark(), prefix + fault.what());
+      fail(node.line, prefix + fault.what());
     }
   }
 
@@ -141,21 +137,20 @@ class Reader {
     return entry->field(0)->cpp_type() == FieldDescriptor::CPPTYPE_STRING;
   }
 
-  void read_entry(Message& entry, const std::string& key, const YAML::Node& node) const {
+  void read_entry(Message& entry, const std::string& key, const ConfigNode& node) const {
     if (!is_named_by_a_value(entry.GetDescriptor())) return read_section(entry, key + ".", node);
     const FieldDescriptor* first = entry.GetDescriptor()->field(0);
-    if (node.IsMap()) {
+    if (node.kind == NodeKind::map) {
       read_section(entry, key + ".", node);
     } else {
       read_field(entry, first, key + ".", node);
     }
     if (!entry.GetReflection()->HasField(entry, first)) {
-      fail(node.Mark(), fmt::format("an entry of {} has no {}", key, first->name()));
+      fail(node.line, fmt::format("an entry of {} has no {}", key, first->name()));
     }
   }
 
-  std::string origin_;
-  bool has_lines_;
+  ConfigOrigin origin_;
 };
 
 // A command-line argument of the form section.key=value, where a section may lie within another.
@@ -163,13 +158,15 @@ class Override {
  public:
   Override(proto::Config& config, const std::string& text) : section_(&config) {
     const size_t equals = text.find('=');
-    const auto refuse_form = [&] { reader_.fail({}, text + " is not of the form section.key=value"); };
+    const auto refuse_form = [&] {
+      reader_.fail(0, printable(text) + " is not of the form section.key=value");
+    };
     if (equals == std::string::npos) refuse_form();
     value_ = text.substr(equals + 1);
     for (;;) {
       const size_t end = std::min(text.find('.', prefix_.size()), equals);
-      field_ = reader_.find_field(*section_, prefix_,
-                                  YAML::Node(text.substr(prefix_.size(), end - prefix_.size())));
+      field_ =
+          reader_.find_field(*section_, prefix_, scalar(text.substr(prefix_.size(), end - prefix_.size())));
       const bool is_section = field_->message_type() != nullptr && !field_->is_repeated();
       if (end == equals && (!is_section || (!prefix_.empty() && is_unset()))) return;
       if (end == equals || !is_section) refuse_form();
@@ -184,13 +181,14 @@ class Override {
   void apply() const {
     const bool is_yaml =
         is_unset() || (field_->is_repeated() && value_.starts_with('[') && value_.ends_with(']'));
-    reader_.read_field(*section_, field_, prefix_, is_yaml ? reader_.parse(value_) : YAML::Node(value_));
+    reader_.read_field(*section_, field_, prefix_, is_yaml ? *reader_.parse(value_) : scalar(value_));
   }
 
  private:
+  static ConfigNode scalar(std::string text) { return {.kind = NodeKind::scalar, .text = std::move(text)}; }
   bool is_unset() const { return value_ == "~" || value_ == "null"; }
 
-  Reader reader_{"on the command line", false};
+  Reader reader_{{"on the command line", false}};
   Message* section_;
   std::string prefix_;
   const FieldDescriptor* field_ = nullptr;
@@ -201,8 +199,8 @@ class Override {
 
 proto::Config read_config(const fs::path& path, std::span<const std::string> overrides) {
   proto::Config config;
-  const Reader reader(path.string(), true);
-  reader.read_section(config, "", reader.parse(with_plain_line_ends(read_file(path))));
+  const Reader reader({path.string()});
+  reader.read_section(config, "", *reader.parse(read_file_under(path, kConfigFileLimit, "a config")));
   // model.bias=false beats the file's ffn_bias, but not one that is beside it on the command line.
   for (const std::string& text : overrides) Override(config, text).clear_followers();
   for (const std::string& text : overrides) Override(config, text).apply();

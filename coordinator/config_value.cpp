@@ -6,11 +6,14 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <optional>
 #include <sstream>
 #include <utility>
 
 #include "core/error.h"
+#include "core/file.h"
+#include "core/input_limits.h"
 #include "proto/config.pb.h"
 #include "proto/fields.h"
 
@@ -19,9 +22,15 @@ namespace {
 
 using google::protobuf::FieldDescriptor;
 
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
+std::string trimmed(const std::string& text) {
+  constexpr std::string_view kSpaces = " \t\n";
+  const size_t first = text.find_first_not_of(kSpaces);
+  return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
+}
+
+[[noreturn]] void refuse_value(const FieldDescriptor* field, const std::string& text,
+                               std::string_view fault) {
+  throw InputError("{}={} {}", field->name(), printable(text, 100), fault);
 }
 
 template <class Number>
@@ -33,7 +42,7 @@ std::optional<Number> parse_all(std::string_view text) {
 
 std::string bare_digits(std::string word) {
   std::erase(word, '_');
-  return word.starts_with('+') ? word.substr(1) : word;
+  return word.starts_with('+') && !word.starts_with("+-") ? word.substr(1) : word;
 }
 
 std::optional<double> parse_real(const std::string& word) {
@@ -41,14 +50,16 @@ std::optional<double> parse_real(const std::string& word) {
   return number && std::isfinite(*number) ? number : std::nullopt;
 }
 
+// With k, M, B or T after it. That is read as an exponent, so that 1.3B is rounded once and comes out whole.
+std::optional<double> parse_count(std::string word) {
+  if (const size_t unit = std::string_view("kmbt").find(word.empty() ? ' ' : word.back()); unit < 4)
+    word.replace(word.size() - 1, 1, fmt::format("e{}", 3 * (unit + 1)));
+  return parse_real(word);
+}
+
 std::optional<int64_t> parse_whole(const std::string& word) {
-  std::string digits = bare_digits(word);
-  if (const auto exact = parse_all<int64_t>(digits)) return exact;
-  // As an exponent, so that 1.3B is rounded once and comes out whole.
-  if (const size_t unit = std::string_view("kmbt").find(digits.empty() ? ' ' : digits.back()); unit < 4) {
-    digits.replace(digits.size() - 1, 1, fmt::format("e{}", 3 * (unit + 1)));
-  }
-  const auto real = parse_real(digits);
+  if (const auto exact = parse_all<int64_t>(bare_digits(word))) return exact;
+  const auto real = parse_count(word);
   if (!real || *real != std::round(*real) || std::abs(*real) > 0x1p53) return std::nullopt;
   return static_cast<int64_t>(*real);
 }
@@ -59,18 +70,56 @@ std::optional<bool> parse_switch(const std::string& word) {
   return std::nullopt;
 }
 
+int64_t read_whole(const FieldDescriptor* field, const std::string& word, const std::string& text) {
+  const auto number = parse_whole(word);
+  if (!number) refuse_value(field, text, "is not a whole number");
+  // Much of the world writes ten thousand as 10.000.
+  if (*number > 0 && *number < 1000 && word.ends_with(".000"))
+    refuse_value(field, text, fmt::format("is ambiguous; write {0} or {0}_000", *number));
+  return *number;
+}
+
+// So that llm.c, GPT-2 and zero-bubble are words too.
+std::string bare_word(std::string word) {
+  std::erase_if(word, [](char letter) { return std::string_view("._- ").find(letter) != std::string::npos; });
+  return word;
+}
+
 const google::protobuf::EnumValueDescriptor* parse_choice(const FieldDescriptor* field,
                                                           const std::string& text) {
+  std::string word = bare_word(lower_case(trimmed(text)));
+  if (word == "false") word = "off";  // as a YAML 1.1 tool writes it back
   std::vector<std::string> words;
   for (int i = 0; i < field->enum_type()->value_count(); ++i) {
     const auto* value = field->enum_type()->value(i);
-    if (words.emplace_back(proto::word_for(value)) == lower_case(text)) return value;
+    if (bare_word(words.emplace_back(proto::word_for(value))) == word) return value;
   }
-  throw InputError("{}={} is not among those that this version of kerf has: {}", field->name(), text,
-                   fmt::join(words, ", "));
+  refuse_value(field, text,
+               fmt::format("is not among those that this version of kerf has: {}", fmt::join(words, ", ")));
+}
+
+// No shell has seen a path in a file, and none expands the ~ in section.key=~/path.
+std::string with_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  std::error_code unreadable;
+  const bool means_home = path.starts_with("~/") && !fs::exists("~", unreadable);
+  return means_home && home != nullptr && *home == '/' ? (fs::path(home) / "").string() + path.substr(2)
+                                                       : path;
+}
+
+std::string read_text(const FieldDescriptor* field, const std::string& text) {
+  if (text.empty()) throw InputError("{} is empty", field->name());
+  const bool is_path = field->name() != "eod" && field->name() != "field";
+  if (is_path && text.find('\0') != std::string::npos) refuse_value(field, text, "has a zero byte");
+  return is_path ? with_home(text) : text;
 }
 
 }  // namespace
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
 
 void set_from_text(google::protobuf::Message& section, const FieldDescriptor* field,
                    const std::string& text) {
@@ -81,35 +130,33 @@ void set_from_text(google::protobuf::Message& section, const FieldDescriptor* fi
       set.AddEnum(&section, field, parse_choice(field, word));
     return;
   }
-  const std::string word = lower_case(text);
+  const std::string word = lower_case(trimmed(text));
   if (word == "auto" && field->options().GetExtension(proto::rule).automatic()) {
     set.ClearField(&section, field);
     return;
   }
   const auto parsed = [&](const auto& result, std::string_view kind) {
-    if (!result) throw InputError("{}={} is not {}", field->name(), text, kind);
+    if (!result) refuse_value(field, text, fmt::format("is not {}", kind));
     return *result;
   };
   switch (field->cpp_type()) {
     case FieldDescriptor::CPPTYPE_INT32: {
-      const int64_t number = parsed(parse_whole(word), "a whole number");
-      if (!std::in_range<int32_t>(number)) throw InputError("{}={} is out of range", field->name(), text);
+      const int64_t number = read_whole(field, word, text);
+      if (!std::in_range<int32_t>(number)) refuse_value(field, text, "is out of range");
       set.SetInt32(&section, field, static_cast<int32_t>(number));
       break;
     }
-    case FieldDescriptor::CPPTYPE_INT64:
-      set.SetInt64(&section, field, parsed(parse_whole(word), "a whole number"));
-      break;
+    case FieldDescriptor::CPPTYPE_INT64: set.SetInt64(&section, field, read_whole(field, word, text)); break;
     case FieldDescriptor::CPPTYPE_DOUBLE:
-      set.SetDouble(&section, field, parsed(parse_real(word), "a number"));
+      // A weight is often a count of tokens. Elsewhere, 30m is more likely to mean minutes.
+      set.SetDouble(&section, field,
+                    parsed(field->name() == "weight" ? parse_count(word) : parse_real(word), "a number"));
       break;
     case FieldDescriptor::CPPTYPE_BOOL:
       set.SetBool(&section, field, parsed(parse_switch(word), "true or false"));
       break;
     case FieldDescriptor::CPPTYPE_ENUM: set.SetEnum(&section, field, parse_choice(field, text)); break;
-    default:
-      if (text.empty()) throw InputError("{} is empty", field->name());
-      set.SetString(&section, field, text);
+    default: set.SetString(&section, field, read_text(field, text));
   }
   if (const auto broken = proto::broken_rule(section, field)) throw InputError("{}", *broken);
 }

@@ -2,6 +2,7 @@
 
 #include <yaml-cpp/yaml.h>
 
+#include "data/text/utf8.h"
 #include "proto/fields.h"
 
 namespace kerf {
@@ -11,6 +12,18 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
 void write_section(YAML::Emitter& out, const Message& section);
+
+// A path may hold any bytes, and the emitter puts U+FFFD for those that are no characters.
+void write_text(YAML::Emitter& out, const std::string& text) {
+  YAML::Emitter trial;
+  trial << YAML::DoubleQuoted << text;
+  const bool is_replaced = std::string_view(trial.c_str()).find("\ufffd") != std::string_view::npos;
+  if (is_replaced || find_invalid_utf8(text) != std::string::npos) {
+    out << YAML::Binary(reinterpret_cast<const unsigned char*>(text.data()), text.size());
+  } else {
+    out << YAML::DoubleQuoted << text;
+  }
+}
 
 void write_value(YAML::Emitter& out, const Message& section, const FieldDescriptor* field) {
   const auto& get = *section.GetReflection();
@@ -25,13 +38,15 @@ void write_value(YAML::Emitter& out, const Message& section, const FieldDescript
     write_section(out, get.GetMessage(section, field));
   } else if (!get.HasField(section, field)) {
     out << "auto";
+  } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
+    write_text(out, get.GetString(section, field));
   } else {
     std::string text = proto::text_of(section, field);
     // YAML 1.1 readers, PyYAML among them, take 1e-05 for a string and 1.0e-05 for a number.
     if (field->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE && text.find('.') == std::string::npos) {
       text.insert(std::min(text.size(), text.find('e')), ".0");
     }
-    if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING || text == "off") out << YAML::DoubleQuoted;
+    if (text == "off") out << YAML::DoubleQuoted;
     out << text;
   }
 }

@@ -16,7 +16,7 @@ TEST(Config, TakesValuesAsPeopleWriteThem) {
       "\xef\xbb\xbfmodel:\r\n  params: 1.3B\r\n  width: '2_048'\r\n  tie_embeddings: True\r\n  activation: "
       "SwiGLU\r\n"
       "  heads: ~\r\n"
-      "data: {train: [a.txt, {path: b.bin}], validation: c}\n"
+      "data: {train: [a.txt, {path: b.bin}], validation: c, mask_documents: yes}\n"
       "train: {steps: 1e4, batch: 010, threads: auto, seed: 9007199254740993}\n"
       "optimizer: {lr: &rate 3e-4, min_lr: *rate, eps: +.5E-8}\n"
       "parallel: {schedule: 1F1B}\n"
@@ -24,7 +24,7 @@ TEST(Config, TakesValuesAsPeopleWriteThem) {
   EXPECT_EQ(
       config.ShortDebugString(),
       R"(model { params: 1300000000 width: 2048 tie_embeddings: true activation: ACTIVATION_SWIGLU } )"
-      R"(data { train { path: "a.txt" } train { path: "b.bin" } validation { path: "c" } } )"
+      R"(data { train { path: "a.txt" } train { path: "b.bin" } validation { path: "c" } mask_documents: true } )"
       R"(train { steps: 10000 batch: 10 seed: 9007199254740993 } )"
       R"(optimizer { lr: 0.0003 min_lr: 0.0003 eps: 5e-09 } parallel { schedule: PIPELINE_SCHEDULE_1F1B })");
 }
@@ -54,10 +54,10 @@ TEST(Config, FaultsNameTheLineAndTheKey) {
            {"optimizer: {beta2: 1}", "optimizer.beta2=1 must be below 1"},
            {"data: {shuffle: maybe}", "is not true or false"},
            {"data: {train: [{}]}", "an entry of data.train has no path"},
-           {"data: {train: {path: a, weight: 2}}", "unknown key data.train.weight"},
+           {"data: {train: {path: a, wieght: 2}}", "did you mean data.train.weight?"},
+           {"data: {train: {path: a, weight: -2}}", "data.train.weight=-2 must be at least 0"},
            {"train: {dtype: float16}",
             "train.dtype=float16 is not among those that this version of kerf has: auto, float32"},
-           {"data: {mask_documents: true}", "data.mask_documents=true is not supported"},
            {"train: {steps: [1]}", "train.steps must be a single value"},
            {"train: 5", "train must hold lines"},
            {"train:\n\tsteps: 1\n\tbatch: 2", "not tabs"},
