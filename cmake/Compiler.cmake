@@ -18,6 +18,9 @@ if(KERF_SANITIZE)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
 endif()
+if(KERF_FUZZ)
+  target_compile_options(kerf_options INTERFACE -fsanitize=fuzzer-no-link -gline-tables-only)
+endif()
 
 # Most of a file's time goes on the libraries' headers. Files with flags of their own are still compiled alone.
 function(kerf_batch target)

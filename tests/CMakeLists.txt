@@ -28,7 +28,9 @@ add_executable(kerf_tests
   coordinator/cluster_file_test.cpp coordinator/report_test.cpp
   coordinator/config_test.cpp coordinator/planner_test.cpp coordinator/slow_ranks_test.cpp
   coordinator/published_test.cpp coordinator/resources_test.cpp coordinator/spikes_test.cpp
-  core/core_test.cpp
+  coordinator/config_syntax_test.cpp
+  core/core_test.cpp core/input_limits_test.cpp
+  fuzz/replay_test.cpp
   cli/prepare_test.cpp data/text_prepare_test.cpp data/text_test.cpp
   data/corpus_test.cpp data/samples_test.cpp
   data/tokenizer_test.cpp
@@ -45,6 +47,9 @@ add_dependencies(kerf_tests kerf transport_ranks)
 target_compile_options(kerf_tests PRIVATE -O0)
 
 gtest_discover_tests(kerf_tests DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+add_subdirectory(fuzz)
+target_link_libraries(kerf_tests PRIVATE kerf_fuzz_targets)
 
 function(add_script_test name script)
   add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} $<TARGET_FILE:kerf> ${ARGN})

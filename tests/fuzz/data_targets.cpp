@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <array>
+#include <string>
+#include <vector>
+
+#include "core/error.h"
+#include "data/text/encode_documents.h"
+#include "data/text/utf8.h"
+#include "data/token_file.h"
+#include "data/tokenizer/tokenizer_json.h"
+#include "tests/fuzz/targets.h"
+
+namespace kerf::fuzz {
+namespace {
+
+constexpr std::string_view kUsualText =
+    " It's 12345 o'clock,  cafe\u0301 \u00e9t\u00e9\r\n\n\tthe end<|endoftext|> <s>\u4e16\u754c \U0001f600 "
+    "aaaa \n";
+
+char take_byte(std::string_view& input) {
+  if (input.empty()) throw InputError("the input is too short");
+  const char byte = input.front();
+  input.remove_prefix(1);
+  return byte;
+}
+
+}  // namespace
+
+void try_tokenizer(std::string_view input, const fs::path& folder) {
+  const size_t zero = input.find('\0');
+  const std::string_view text = zero == std::string_view::npos ? kUsualText : input.substr(zero + 1);
+  const auto tokenizer = read_tokenizer_json(put(folder / "tokenizer.json", input.substr(0, zero)), 0);
+  ensure(!tokenizer->fingerprint().empty(), "a tokenizer has no fingerprint");
+  const std::vector<int32_t> ids = tokenizer->encode(text);
+  for (const int32_t id : ids) {
+    ensure(id >= 0 && id < tokenizer->vocab(), "the id {} lies outside the vocabulary", id);
+    tokenizer->decode(id);
+  }
+  ensure(tokenizer->decode(tokenizer->vocab()).empty(), "an id with no token has a text");
+
+  const auto encoder = tokenizer->encoder();
+  for (const size_t length : {text.size() / 3, text.size() / 2, text.size() * 3 / 4, text.size()}) {
+    const size_t cut = tokenizer->last_cut(text.substr(0, length));
+    ensure(cut <= length, "a cut lies past the text");
+    if (cut == 0) continue;
+    std::vector<int32_t> pieces;
+    encoder->encode(text.substr(0, cut), false, pieces);
+    encoder->encode(text.substr(cut), true, pieces);
+    ensure(pieces == ids, "a cut at byte {} changes the ids", cut);
+  }
+}
+
+void try_tokens(std::string_view input, const fs::path& folder) {
+  const char kind = take_byte(input);
+  DataFile file;
+  if (kind == 'L' || kind == 'N') {
+    file = {put(folder / "alone.bin", input),
+            kind == 'L' ? proto::DATA_FORMAT_LLMC : proto::DATA_FORMAT_NANOGPT};
+  } else {
+    const std::string ids(static_cast<unsigned char>(take_byte(input)), '\x81');
+    file = {put(folder / "pair.bin", ids), proto::DATA_FORMAT_MEGATRON};
+    put(folder / "pair.idx", input);
+  }
+  const auto source = open_token_file(file);
+  const int64_t size = source->size();
+  ensure(size >= 0 && size <= static_cast<int64_t>(fs::file_size(file.path)), "{} tokens cannot fit", size);
+  for (const Range tokens : {Range{0, size}, Range{size / 3, size / 2}, Range{size / 2, size}}) {
+    if (tokens.empty()) continue;
+    std::vector<int64_t> ids(tokens.size());
+    source->read(tokens.begin, ids);
+    std::vector<int64_t> starts;
+    source->find_starts(tokens, starts);
+    ensure(std::ranges::is_sorted(starts) &&
+               std::ranges::all_of(starts, [&](int64_t start) { return tokens.contains(start); }),
+           "documents start out of order, or outside the tokens that were asked for");
+  }
+}
+
+void try_text(std::string_view input, const fs::path& folder) {
+  constexpr std::array kFormats{proto::DATA_FORMAT_TEXT, proto::DATA_FORMAT_JSONL, proto::DATA_FORMAT_AUTO};
+  const unsigned choice = static_cast<unsigned char>(take_byte(input)) % 6;
+  const DataFile file{put(folder / "corpus", input), kFormats[choice % 3], "text", true};
+  const ByteTokenizer tokenizer;
+  std::string text;  // with a newline for each end of a document
+  int64_t documents = 0;
+  const TextCounts counts = encode_documents(
+      {&file, 1}, {tokenizer, ByteTokenizer::kEndOfDocument, choice >= 3},
+      [&](std::span<const int32_t> ids, std::span<const size_t> ends) {
+        if (text.size() + ids.size() > 1 << 20) throw InputError("it unpacks to more than is worth the time");
+        for (const size_t end : ends) {
+          ensure(end > 0 && end <= ids.size() && ids[end - 1] == ByteTokenizer::kEndOfDocument,
+                 "a document does not end with its id");
+        }
+        ensure(std::ranges::count(ids, ByteTokenizer::kEndOfDocument) == std::ssize(ends),
+               "an end is not listed");
+        documents += std::ssize(ends);
+        for (const int32_t id : ids)
+          text += id == ByteTokenizer::kEndOfDocument ? '\n' : static_cast<char>(id);
+      });
+  ensure(counts.tokens == std::ssize(text) && counts.documents == documents, "the counts are not of the ids");
+  ensure(find_invalid_utf8(text) == std::string::npos, "invalid UTF-8 was let through");
+}
+
+}  // namespace kerf::fuzz

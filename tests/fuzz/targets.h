@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/file.h"
+
+// Each target gives some bytes to a parser as a file in `folder`, and uses the result as kerf would.
+namespace kerf::fuzz {
+
+// The file, then an override on each line that starts with "#set ".
+void try_config(std::string_view input, const fs::path& folder);
+void try_safetensors(std::string_view input, const fs::path& folder);
+// Its checksum is put right first. The stored runs among the fixtures lend it their shards.
+void try_manifest(std::string_view input, const fs::path& folder);
+// A config.json.
+void try_huggingface(std::string_view input, const fs::path& folder);
+// A tokenizer.json, then perhaps a zero byte and a text to encode.
+void try_tokenizer(std::string_view input, const fs::path& folder);
+// L and an llm.c file; N and a nanoGPT file; or M, a byte for the size of the .bin, and a Megatron index.
+void try_tokens(std::string_view input, const fs::path& folder);
+// A digit, then the file: 0 is text, 1 JSON Lines, 2 either; 3 to 5 are the same, with bad lines skipped.
+void try_text(std::string_view input, const fs::path& folder);
+
+struct Target {
+  std::string_view name;
+  void (*attempt)(std::string_view input, const fs::path& folder);
+
+  // The InputError's message, if there is one. Any other exception is a finding, and so is a message that is
+  // not short, plain text.
+  std::optional<std::string> refusal(std::string_view input, const fs::path& folder) const;
+};
+
+inline constexpr std::array kTargets{Target{"config", try_config},
+                                     Target{"safetensors", try_safetensors},
+                                     Target{"manifest", try_manifest},
+                                     Target{"huggingface", try_huggingface},
+                                     Target{"tokenizer", try_tokenizer},
+                                     Target{"tokens", try_tokens},
+                                     Target{"text", try_text}};
+
+// Returns the path.
+fs::path put(const fs::path& path, std::string_view bytes);
+
+}  // namespace kerf::fuzz
