@@ -8,6 +8,7 @@ option(BUILD_TESTING "Build the tests" ON)
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/SentencePiece.cmake)
 include(cmake/Cuda.cmake)
 
 foreach(folder core proto parallel model data checkpoint coordinator worker cli bench)

@@ -24,7 +24,6 @@ endfunction()
 
 kerf_find_library(dnnl oneapi/dnnl/dnnl.h)
 kerf_find_library(pcre2-8 pcre2.h)
-kerf_find_library(sentencepiece sentencepiece_processor.h)
 kerf_find_library(utf8proc utf8proc.h)
 kerf_find_library(xxhash xxhash.h)
 kerf_find_library(zstd zstd.h)
