@@ -53,6 +53,15 @@ TEST(PrepareCommand, RecordsItsTokenizer) {
   EXPECT_EQ(record.tokenizer_fingerprint(), tokenizer->fingerprint());
 }
 
+TEST(PrepareCommand, TakesTheTokenizerOfARun) {
+  const Scratch scratch;
+  const std::string run = KERF_SOURCE_DIR "/tests/fixtures/stored_runs/version-2";
+  const Outcome outcome =
+      run_kerf(1, {"prepare", scratch.write("a", "a"), "--out", scratch / "set", "--tokenizer", run});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(read_prepared(scratch / "set").value_or(proto::Prepared()).tokenizer(), "bytes");
+}
+
 TEST(PrepareCommand, RefusesWhatItCannotDoAndWritesNothing) {
   const Scratch scratch;
   const Scratch output;
