@@ -9,13 +9,13 @@ namespace {
 
 using namespace std::string_literals;
 
-proto::Config config_of(const std::string& yaml, const std::vector<std::string>& overrides = {}) {
+proto::Config config_from(const std::string& yaml, const std::vector<std::string>& overrides = {}) {
   const Scratch scratch;
   return read_config(scratch.write("mon été.yaml", yaml), overrides);
 }
 
 void expect_same_config(const std::string& written, const std::string& clean) {
-  EXPECT_EQ(config_of(written).DebugString(), config_of(clean).DebugString()) << written;
+  EXPECT_EQ(config_from(written).DebugString(), config_from(clean).DebugString()) << written;
 }
 
 template <class Unit>
@@ -43,8 +43,8 @@ TEST(ConfigSyntax, EveryWayOfSavingGivesTheSameConfig) {
     }
   }
   for (const char* empty : {"", "\ufeff", "# nothing", "---\n", "~", "{}", "model:\ndata: ~"})
-    EXPECT_EQ(config_of(empty).DebugString(), "") << empty;
-  EXPECT_EQ(config_of(R"({"run": {"dir": "\\ud83d\\ude00"}})").run().dir(), R"(\ud83d\ude00)");
+    EXPECT_EQ(config_from(empty).DebugString(), "") << empty;
+  EXPECT_EQ(config_from(R"({"run": {"dir": "\\ud83d\\ude00"}})").run().dir(), R"(\ud83d\ude00)");
 }
 
 TEST(ConfigSyntax, WordsAndNumbersHaveSeveralSpellings) {
@@ -59,7 +59,7 @@ TEST(ConfigSyntax, WordsAndNumbersHaveSeveralSpellings) {
 TEST(ConfigSyntax, APathMayStartAtHome) {
   const char* home = std::getenv("HOME");
   if (home == nullptr) GTEST_SKIP() << "there is no HOME";
-  const proto::Config config = config_of("data: {train: ~/a, eod: ~/b}", {"run.dir=~/c"});
+  const proto::Config config = config_from("data: {train: ~/a, eod: ~/b}", {"run.dir=~/c"});
   EXPECT_EQ(config.data().train(0).path(), fs::path(home) / "a");
   EXPECT_EQ(config.data().eod(), "~/b");
   EXPECT_EQ(config.run().dir(), fs::path(home) / "c");
@@ -97,13 +97,13 @@ data:
 
 TEST(ConfigSyntax, TextStaysAsItIsAndIsWrittenBack) {
   for (const std::string token : {"<|endoftext|>", "123", "</s>", "1_000", "True", "auto", "<<"})
-    EXPECT_EQ(config_of("data:\n  eod: " + token).data().eod(), token);
-  EXPECT_EQ(config_of(R"(data: {eod: "é\_\N\xe9"})").data().eod(), "é\u00a0\u0085é");
+    EXPECT_EQ(config_from("data:\n  eod: " + token).data().eod(), token);
+  EXPECT_EQ(config_from(R"(data: {eod: "é\_\N\xe9"})").data().eod(), "é\u00a0\u0085é");
   for (const std::string& token : {"<|endoftext|>"s, "007"s, "[EOS]"s, "null"s, "~"s, "\n"s, " "s, "\0\x04"s,
                                    "\u00a0\u0085\ufeff\u2028"s, "\ufffe"s, "caf\xe9"s, "\xc0\x80"s}) {
     proto::Config config;
     config.mutable_data()->set_eod(token);
-    EXPECT_EQ(config_of(to_yaml(config)).data().eod(), token);
+    EXPECT_EQ(config_from(to_yaml(config)).data().eod(), token);
   }
 }
 
@@ -135,36 +135,36 @@ TEST(ConfigSyntax, WhatIsBrokenOrAmbiguousGetsItsLineAndCause) {
            {"model: {'<<': {}}", "unknown key model.<<"},
            {"model: {[a]: 1}", "model must hold lines"},
            {"model: &a\n  <<: *a", ":2: this alias lies within the value that it names"}}) {
-    EXPECT_THAT([&] { config_of(yaml); }, RefusedWith(words));
+    EXPECT_THAT([&] { config_from(yaml); }, RefusedWith(words));
   }
 }
 
 TEST(ConfigSyntax, LimitsLieWellAboveRealUse) {
   std::string blend = "x-a: &a {weight: 2}\ndata:\n  train:\n";
   for (int i = 0; i < 3000; ++i) blend += fmt::format("  - {{<<: *a, path: part-{}}}\n", i);
-  EXPECT_EQ(config_of(blend).data().train(2999).ShortDebugString(), R"(path: "part-2999" weight: 2)");
+  EXPECT_EQ(config_from(blend).data().train(2999).ShortDebugString(), R"(path: "part-2999" weight: 2)");
 
   const auto nested = [](int depth) { return std::string(depth, '[') + std::string(depth, ']'); };
-  EXPECT_NO_THROW(config_of("x-a: " + nested(63)));
+  EXPECT_NO_THROW(config_from("x-a: " + nested(63)));
   for (const std::string& deep : {nested(64), nested(5000), "&a " + nested(63) + "\nx-b: [*a]"})
-    EXPECT_THAT([&] { config_of("x-a: " + deep); }, RefusedWith("nests more than 64 levels deep"));
+    EXPECT_THAT([&] { config_from("x-a: " + deep); }, RefusedWith("nests more than 64 levels deep"));
 
-  EXPECT_THAT([] { config_of(std::string(1'000'001, '[')); }, RefusedWith("over 1.00M values"));
+  EXPECT_THAT([] { config_from(std::string(1'000'001, '[')); }, RefusedWith("over 1.00M values"));
 
   const auto laughs = [](const std::string& first, int levels) {
     std::string yaml = "x-0: &0 " + first + "\n";
     for (int i = 0; i < levels; ++i) yaml += fmt::format("x-{0}: &{0} [*{1}, *{1}, *{1}, *{1}]\n", i + 1, i);
-    return [=] { config_of(yaml); };
+    return [=] { config_from(yaml); };
   };
   EXPECT_THAT(laughs("ha", 30),
               RefusedWith(":11: with its aliases written out, the config has over 1.00M values"));
   EXPECT_THAT(laughs(std::string(10'000, 'a'), 6), RefusedWith("32.0 MiB of text"));
 
-  EXPECT_THAT([] { config_of(std::string(8 << 20, '#')); }, RefusedWith("must be under 8.00 MiB"));
+  EXPECT_THAT([] { config_from(std::string(8 << 20, '#')); }, RefusedWith("must be under 8.00 MiB"));
   const std::string long_word(10'000, 'z');
   for (const std::string& yaml :
        {"run: {\"" + long_word.substr(9000) + "\": 1}", "train: {seed: " + long_word + "}"})
-    EXPECT_THAT([&] { config_of(yaml); },
+    EXPECT_THAT([&] { config_from(yaml); },
                 testing::ThrowsMessage<InputError>(testing::ResultOf(
                     [](const std::string& message) { return message.size(); }, testing::Lt(500))));
 }
