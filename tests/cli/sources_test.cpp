@@ -123,15 +123,15 @@ TEST_F(TrainingData, PastFourBillionTokensIsReadFromItsFarEnd) {
 
   // With no rate, the first step changes no weight. Its checkpoint is then moved on to the far end.
   const Words keys{"data.shuffle=false", "data.mask_documents=true", "optimizer.lr=0", "train.steps=4"};
-  bench.train("huge", {}, keys + Words{"data.train=" + scratch / "huge", "run.stop_after=1"});
+  bench.train("huge", {}, keys + Words{"data.train=" + scratch / "huge.bin", "run.stop_after=1"});
   const fs::path checkpoint = RunFolder(scratch / "huge").checkpoint(1);
   proto::Manifest manifest = read_manifest(checkpoint);
   manifest.mutable_progress()->set_samples(4 * kSequence / 20);
   manifest.clear_files();
   fs::remove(manifest_path(checkpoint));
   commit_manifest(checkpoint, manifest);
-  bench.train("huge", {}, keys + Words{"data.train=" + scratch / "huge"});
-  bench.train("end", {}, keys + Words{"data.train=" + scratch / "end"});
+  bench.train("huge", {}, keys + Words{"data.train=" + scratch / "huge.bin"});
+  bench.train("end", {}, keys + Words{"data.train=" + scratch / "end.bin"});
   for (int step = 0; step < 3; ++step)
     EXPECT_EQ(bench.metrics("huge").at(step + 1).at("loss"), bench.metrics("end").at(step).at("loss"));
 }
