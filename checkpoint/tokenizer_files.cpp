@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/file_names.h"
 
 namespace kerf {
 namespace {
@@ -18,9 +19,13 @@ constexpr std::array kVocabularies{"tokenizer.json", "tokenizer.model", "vocab.j
 
 TokenizerFiles::TokenizerFiles(const fs::path& path) {
   const bool is_folder = fs::is_directory(path);
-  if (!is_folder) contents_["tokenizer.json"] = read_file(path);
+  const bool is_sentencepiece = !is_folder && has_extension(path, ".model");
+  if (!is_folder) contents_[is_sentencepiece ? "tokenizer.model" : "tokenizer.json"] = read_file(path);
   const fs::path folder = is_folder ? path : path.parent_path();
   for (const std::string& name : names_in(folder)) {
+    // Beside a named .model, these may be another tokenizer's, and the first would be opened in its place.
+    if (is_sentencepiece && (name == "tokenizer.json" || name == "vocab.json" || name == "merges.txt"))
+      continue;
     if (!contents_.contains(name)) contents_[name] = read_file(folder / name);
   }
 }
@@ -48,9 +53,13 @@ bool TokenizerFiles::has_vocabulary_of(const TokenizerFiles& other) const {
 }
 
 void TokenizerFiles::write_to(const fs::path& folder) const {
-  for (const auto& [name, bytes] : contents_) {
+  const bool is_sentencepiece =
+      contents_.contains("tokenizer.model") && !contents_.contains("tokenizer.json");
+  for (const std::string& name : names_in(folder)) {
     const fs::path file = folder / name;
-    if (fs::exists(file) && read_file(file) != bytes) {
+    const auto own = contents_.find(name);
+    if (own == contents_.end() ? is_sentencepiece && name == "tokenizer.json"
+                               : fs::exists(file) && read_file(file) != own->second) {
       throw InputError("{} already exists, and is not this model's; remove it, or choose another folder",
                        file.string());
     }

@@ -13,7 +13,8 @@ namespace kerf {
 class TokenizerFiles {
  public:
   TokenizerFiles() = default;
-  // Whichever of them a folder has. A file is taken as tokenizer.json, with the others from beside it.
+  // Whichever of them a folder has. A file is taken as tokenizer.model if its name ends in .model, and else
+  // as tokenizer.json, with the others from beside it.
   explicit TokenizerFiles(const fs::path& path);
 
   // Of those that a folder has.
@@ -24,7 +25,8 @@ class TokenizerFiles {
   // Whether those that list the tokens have the same bytes.
   bool has_vocabulary_of(const TokenizerFiles& other) const;
 
-  // As plain files, synced. If the folder has one already with other contents, that is an InputError.
+  // As plain files, synced. If the folder has one already with other contents, or one that would be
+  // opened in place of these, that is an InputError.
   void write_to(const fs::path& folder) const;
 
  private:

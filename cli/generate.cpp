@@ -25,9 +25,11 @@ struct Prompt {
   std::vector<int32_t> ids;
   std::unique_ptr<Tokenizer> tokenizer;  // none for --ids
   std::set<int32_t> stops;
+  bool is_empty = false;  // so the first new token starts a text
 
   std::string show(int32_t id, int64_t index) const {
-    return tokenizer ? tokenizer->decode(id) : fmt::format("{}{}", index > 0 ? "," : "", id);
+    if (!tokenizer) return fmt::format("{}{}", index > 0 ? "," : "", id);
+    return is_empty && index == 0 ? tokenizer->decode_first(id) : tokenizer->decode(id);
   }
 };
 
@@ -65,7 +67,8 @@ Prompt prompt_of_text(const std::string& text, const StoredModel& source, const 
   prompt.stops.insert(info.eos_ids().begin(), info.eos_ids().end());
   const std::optional<int32_t> end = prompt.tokenizer->end_of_document();
   if (end) prompt.stops.insert(*end);
-  if (prompt.ids.empty()) {  // in training, a document starts after the end of another
+  prompt.is_empty = prompt.ids.empty();
+  if (prompt.is_empty) {  // in training, a document starts after the end of another
     if (!end)
       throw InputError("--prompt is empty, and the tokenizer has no token that ends documents to start from");
     prompt.ids.push_back(*end);

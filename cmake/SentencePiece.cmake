@@ -8,6 +8,7 @@ foreach(location IMPORTED_LOCATION IMPORTED_LOCATION_DEBUG IMPORTED_LOCATION_REL
 endforeach()
 set(exports ${PROJECT_BINARY_DIR}/hide-protobuf.map)
 file(CONFIGURE OUTPUT ${exports} CONTENT "{ local: *6google8protobuf*; };\n")
+set(hiding --version-script=${exports},--exclude-libs,libprotobuf.a)  # mold heeds only the second
 set_target_properties(sentencepiece::sentencepiece PROPERTIES
-  INTERFACE_LINK_OPTIONS "LINKER:--whole-archive,${protobuf_ARCHIVE},--no-whole-archive,--version-script=${exports}"
+  INTERFACE_LINK_OPTIONS "LINKER:--whole-archive,${protobuf_ARCHIVE},--no-whole-archive,${hiding}"
   INTERFACE_LINK_LIBRARIES ZLIB::ZLIB)

@@ -5,8 +5,12 @@ kerf_folder(data
           text/megatron_writer.cpp text/output_lock.cpp text/prepare.cpp text/text_stream.cpp
           text/utf8.cpp
 
-          tokenizer/added_tokens.cpp tokenizer/byte_level_bpe.cpp tokenizer/merges.cpp tokenizer/text_splitter.cpp
-          tokenizer/tokenizer.cpp tokenizer/tokenizer_json.cpp
+          tokenizer/added_tokens.cpp tokenizer/bpe_model.cpp tokenizer/bpe_tokenizer.cpp tokenizer/characters.cpp
+          tokenizer/end_of_document.cpp tokenizer/json_component.cpp tokenizer/json_document.cpp
+          tokenizer/json_steps.cpp tokenizer/known_patterns.cpp tokenizer/merges.cpp tokenizer/normal_forms.cpp
+          tokenizer/pattern.cpp tokenizer/regex_syntax.cpp tokenizer/rewriters.cpp tokenizer/seam.cpp
+          tokenizer/sentencepiece_model.cpp tokenizer/splitters.cpp tokenizer/step.cpp tokenizer/token_decoder.cpp
+          tokenizer/tokenizer.cpp tokenizer/tokenizer_json.cpp tokenizer/vocabulary.cpp tokenizer/word_cache.cpp
   USES core proto
   LIBRARIES nlohmann_json::nlohmann_json pcre2-8::pcre2-8 sentencepiece::sentencepiece utf8proc::utf8proc ZLIB::ZLIB
             rapidjson::rapidjson zstd::zstd Threads::Threads)

@@ -1,5 +1,5 @@
 set(generated)
-set(schemas config cluster manifest plan prepared report)
+set(schemas config cluster manifest plan prepared report sentencepiece)
 list(TRANSFORM schemas APPEND .proto OUTPUT_VARIABLE schema_files)
 foreach(schema ${schemas})
   set(stem ${PROJECT_BINARY_DIR}/generated/proto/${schema}.pb)

@@ -33,12 +33,12 @@ add_executable(kerf_tests
   fuzz/replay_test.cpp
   cli/prepare_test.cpp data/text_prepare_test.cpp data/text_test.cpp
   data/corpus_test.cpp data/samples_test.cpp
-  data/tokenizer_test.cpp
+  data/tokenizer_kinds_test.cpp data/tokenizer_test.cpp
   model/graph_test.cpp model/model_test.cpp model/sizing_test.cpp
   parallel/hang_report_test.cpp parallel/schedule_test.cpp parallel/transport_test.cpp
   worker/generate_test.cpp worker/kernels_test.cpp worker/optimizer_test.cpp worker/probe_test.cpp
   worker/read_ahead_test.cpp)
-target_link_libraries(kerf_tests PRIVATE kerf_test_support GTest::gmock_main rapidcheck hwy::hwy ZLIB::ZLIB zstd::zstd)
+target_link_libraries(kerf_tests PRIVATE kerf_test_support GTest::gmock_main rapidcheck hwy::hwy utf8proc::utf8proc ZLIB::ZLIB zstd::zstd)
 kerf_batch(kerf_test_support)
 kerf_batch(kerf_tests)
 add_dependencies(kerf_tests kerf transport_ranks)

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <functional>
+#include <memory>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "data/tokenizer/step.h"
 
 namespace kerf {
 
@@ -16,21 +16,11 @@ struct AddedToken {
   // Whether it swallows the white space on that side.
   bool strips_left = false;
   bool strips_right = false;
+  bool is_whole_word = false;  // not found beside a letter or digit
 };
 
-class AddedTokens {
- public:
-  void add(AddedToken token);
-
-  // Appends the id of each token in the UTF-8 text, taking the leftmost and then the longest. The text around
-  // them goes to `encode_rest`, in its turn.
-  void encode(std::string_view text, std::vector<int32_t>& ids,
-              const std::function<void(std::string_view)>& encode_rest) const;
-
- private:
-  const AddedToken* find_at_start(std::string_view text) const;
-
-  std::array<std::vector<AddedToken>, 256> by_first_byte_;  // longest first
-};
+// Passes on the id of each token in the text, taking the leftmost and then the longest, and the text around
+// them. Their contents differ.
+std::unique_ptr<TextStep> added_tokens_step(std::vector<AddedToken> tokens);
 
 }  // namespace kerf

@@ -2,8 +2,9 @@
 
 #include <cstdint>
 #include <span>
-#include <unordered_map>
 #include <vector>
+
+#include "data/tokenizer/pair_map.h"
 
 namespace kerf {
 
@@ -11,21 +12,24 @@ namespace kerf {
 class Merges {
  public:
   // Each rule ranks after those before it.
-  void add(int32_t left, int32_t right, int32_t joined);
+  void add(int32_t left, int32_t right, int32_t joined) { rules_.set(left, right, {count_++, joined}); }
 
   // Joins neighbours while any rule applies: the best-ranked pair first, and the leftmost among equals.
-  // Appends what is left to `ids`. A word of n symbols takes time n log n.
-  void apply(std::span<const int32_t> word, std::vector<int32_t>& ids) const;
+  // Returns how many ids are left, at the word's front. A word of n ids takes time n log n.
+  size_t apply(std::span<int32_t> word) const;
 
  private:
+  static constexpr int32_t kNoRank = INT32_MAX;
+
   struct Rule {
-    int32_t rank;
-    int32_t joined;
+    int32_t rank = kNoRank;
+    int32_t joined = 0;
   };
 
-  const Rule* find(int32_t left, int32_t right) const;
+  size_t apply_by_scanning(std::span<int32_t> word) const;
+  size_t apply_by_rank(std::span<int32_t> word) const;
 
-  std::unordered_map<uint64_t, Rule> rules_;
+  PairMap<Rule> rules_;
   int32_t count_ = 0;
 };
 

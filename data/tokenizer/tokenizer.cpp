@@ -2,7 +2,10 @@
 
 #include <charconv>
 
+#include "core/file_names.h"
+#include "core/input_limits.h"
 #include "data/text/utf8.h"
+#include "data/tokenizer/sentencepiece_model.h"
 #include "data/tokenizer/tokenizer_json.h"
 
 namespace kerf {
@@ -20,8 +23,10 @@ class ByteEncoder final : public Encoder {
 }  // namespace
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
-  if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos)
-    throw InputError("byte {} of the text is not UTF-8", at);
+  if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
+    throw InputError("the text is not UTF-8: it has the byte {:#04x} at offset {}",
+                     static_cast<unsigned char>(text[at]), at);
+  }
   std::vector<int32_t> ids;
   encoder()->encode(text, false, ids);
   return ids;
@@ -37,7 +42,7 @@ int32_t id_of_token(const Tokenizer& tokenizer, const std::string& token, std::s
   }
   if (const std::optional<int32_t> id = tokenizer.find(token)) return *id;
   throw InputError("{} names '{}', which is not one token of the tokenizer; give its text or its id", key,
-                   token);
+                   printable(token));
 }
 
 std::unique_ptr<Encoder> ByteTokenizer::encoder() const {
@@ -62,11 +67,14 @@ std::string ByteTokenizer::decode(int32_t id) const {
 std::unique_ptr<Tokenizer> open_tokenizer(const fs::path& path, const proto::TokenizerInfo& info) {
   if (info.kind() == ByteTokenizer::kName) return std::make_unique<ByteTokenizer>();
   const std::optional<int32_t> end = info.eos_ids().empty() ? std::nullopt : std::optional(info.eos_ids(0));
-  if (!fs::is_directory(path)) return read_tokenizer_json(path, end);
+  if (!fs::is_directory(path))
+    return has_extension(path, ".model") ? read_sentencepiece_model(path, end)
+                                         : read_tokenizer_json(path, end);
   if (fs::exists(path / "tokenizer.json")) return read_tokenizer_json(path / "tokenizer.json", end);
-  for (const char* other : {"tokenizer.model", "vocab.json"}) {
-    if (!fs::exists(path / other)) continue;
-    throw UnsupportedTokenizer("{} has a {}, but kerf reads only a tokenizer.json", path.string(), other);
+  if (fs::exists(path / "tokenizer.model")) return read_sentencepiece_model(path / "tokenizer.model", end);
+  if (fs::exists(path / "vocab.json")) {
+    throw UnsupportedTokenizer(
+        "{} has a vocab.json, but kerf reads only a tokenizer.json or a tokenizer.model", path.string());
   }
   // This id is all that an exported model keeps of the bytes tokenizer.
   if (!info.has_kind() && end == ByteTokenizer::kEndOfDocument) return std::make_unique<ByteTokenizer>();

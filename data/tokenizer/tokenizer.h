@@ -36,6 +36,8 @@ class Tokenizer {
   virtual size_t last_cut(std::string_view text) const = 0;
   // A token's bytes, which may be part of a character. Empty for an id that has no token.
   virtual std::string decode(int32_t id) const = 0;
+  // The same for a text's first token, less any space that encoding puts before a text.
+  virtual std::string decode_first(int32_t id) const { return decode(id); }
   // The largest id, plus one.
   virtual int32_t vocab() const = 0;
   // The token that its files spell so, such as <|endoftext|>.
@@ -75,8 +77,8 @@ class UnsupportedTokenizer : public InputError {
   using InputError::InputError;
 };
 
-// The tokenizer of a stored model, given its folder() and tokenizer(); `path` may also be a tokenizer.json.
-// If there is none that kerf can apply, an InputError says why.
+// The tokenizer of a stored model, given its folder() and tokenizer(); `path` may also be a tokenizer.json
+// or a SentencePiece .model. If there is none that kerf can apply, an InputError says why.
 std::unique_ptr<Tokenizer> open_tokenizer(const fs::path& path, const proto::TokenizerInfo& info);
 
 }  // namespace kerf

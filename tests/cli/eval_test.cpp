@@ -136,12 +136,12 @@ TEST_F(Tokenizers, TravelFromAFolderThatIsThenRemovedThroughResumeAndLoadingToEx
 }
 
 TEST_F(Tokenizers, TravelEvenIfKerfCannotApplyThem) {
-  const std::string json = replaced(source, R"("normalizer":null)", R"("normalizer":{"type":"NFC"})");
+  const std::string json = replaced(source, R"("normalizer":null)", R"("normalizer":{"type":"Nmt"})");
   const Words key{make_tokenizer("other", json)};
-  expect_one_error(run_kerf(1, bench.arguments("run", on_text + key)), 2, "normalizer NFC");
+  expect_one_error(run_kerf(1, bench.arguments("run", on_text + key)), 2, "normalizer Nmt");
   EXPECT_THAT(bench.train("run", {}, key + Words{"run.stop_after=1"}), HasSubstr("stored with the model"));
   bench.train("run", {}, key);
-  expect_one_error(run_kerf(1, arguments("run", "text")), 2, "normalizer NFC");
+  expect_one_error(run_kerf(1, arguments("run", "text")), 2, "normalizer Nmt");
 
   scratch.write("exported/tokenizer.json", "mine");
   expect_one_error(run_kerf(1, {"export", scratch / "run", "--out", scratch / "exported"}), 2,

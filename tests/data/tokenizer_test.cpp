@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/stopwatch.h"
 #include "tests/support/datasets.h"
 #include "tests/support/files.h"
 
@@ -71,38 +70,22 @@ TEST_F(Bpe, ReadsMergesAsStringsOrPairs) {
   EXPECT_NE(patched({{"model", {{"merges", lines}}}})->fingerprint(), tokenizer->fingerprint());
 }
 
-// Quadratic time would take many minutes.
-TEST_F(Bpe, TakesVeryLongWordsInItsStride) {
-  const Stopwatch stopwatch;
-  for (const std::string unit : {"a", " ", "1", "-", "日", " a"}) {
-    std::string text;
-    while (text.size() < 400'000) text += unit;
-    text += "x";
-    EXPECT_TRUE(decode_all(*tokenizer, tokenizer->encode(text)) == text) << unit;
-  }
-  EXPECT_LT(stopwatch.seconds(), 60);
-}
-
 TEST_F(Bpe, RefusesWhatItLacksByName) {
   for (const auto& [patch, words] : std::vector<std::pair<std::string, std::string>>{
-           {R"({"normalizer": {"type": "NFC"}})", "the normalizer NFC"},
-           {R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits"}]}})",
-            "the pre_tokenizer Sequence of Digits"},
-           {R"({"pre_tokenizer": null})", "no pre_tokenizer"},
-           {R"({"pre_tokenizer": {"use_regex": false}})", "pre_tokenizer.use_regex=false"},
-           {R"({"decoder": {"type": "Metaspace"}})", "the decoder Metaspace"},
+           {R"({"normalizer": {"type": "Precompiled"}})", "the normalizer Precompiled"},
+           {R"({"normalizer": {"type": "NFC", "novelty": 1}})", "the option normalizer.novelty"},
+           {R"({"pre_tokenizer": {"type": "Sequence", "add_prefix_space": null, "trim_offsets": null,
+                "use_regex": null, "pretokenizers": [{"type": "UnicodeScripts"}]}})",
+            "the pre_tokenizer UnicodeScripts"},
+           {R"({"decoder": {"type": "CTC"}})", "the decoder CTC"},
            {R"({"post_processor": {"type": "Sequence", "processors": [{"type": "New"}]}})",
             "post_processor New"},
            {R"({"truncation": {"max_length": 5}})", "the option truncation"},
            {R"({"model": {"type": "Unigram"}})", "the model Unigram"},
            {R"({"model": {"type": null, "merges": null, "vocab": []}})", "the model Unigram"},
            {R"({"model": {"dropout": 0.1}})", "model.dropout=0.1"},
-           {R"({"model": {"byte_fallback": true}})", "model.byte_fallback=true"},
-           {R"({"model": {"ignore_merges": true}})", "model.ignore_merges=true"},
            {R"({"model": {"end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix"},
-           {R"({"model": {"novelty": 1}})", "the option model.novelty"},
-           {R"({"model": {"unk_token": "a", "vocab": {"~": null}}})", "model.unk_token for the byte 0x7e"},
-           {R"({"added_tokens": [{"content": "x", "single_word": true}]})", "single_word=true"}}) {
+           {R"({"model": {"novelty": 1}})", "the option model.novelty"}}) {
     const Json change = Json::parse(patch);
     EXPECT_THAT([&] { patched(change); },
                 testing::ThrowsMessage<UnsupportedTokenizer>(testing::HasSubstr(words)));
@@ -115,6 +98,12 @@ TEST_F(Bpe, NamesTheFaultInABrokenFile) {
            {R"({"model": {"vocab": []}})", "cannot use"},
            {R"({"model": {"vocab": {"new": -1}}})", "`new` has the id -1"},
            {R"({"model": {"vocab": {"~new": 5}}})", "shares the id 5"},
+           {R"({"model": {"vocab": {"new": 9000000}}})", "far beyond the 401 tokens"},
+           {R"({"model": {"vocab": {"\u001b": 1e30}}})", "`\\x1b` has the id"},
+           {R"({"model": {"unk_token": "new", "vocab": {"~": null}}})", "`new` is not in the vocabulary"},
+           {R"({"normalizer": {"type": "Strip", "strip_left": 1, "strip_right": true}})",
+            "strip_left is 1, but must be true or false"},
+           {R"({"model": {"merges": [["a", "b"], ["a", ["b"]]]}})", "merge 2 is not a pair"},
            {R"({"model": {"merges": ["a b c"]}})", "is not a pair"},
            {R"({"model": {"merges": ["~ ~"]}})", "needs `~~`"},
            {R"({"added_tokens": [{"content": "<x>", "id": 7, "lstrip": false, "rstrip": false}]})",
@@ -124,6 +113,51 @@ TEST_F(Bpe, NamesTheFaultInABrokenFile) {
   }
   EXPECT_THAT([&] { open_tokenizer(scratch.write("cut.json", "{"), {}); },
               RefusedWith("cut.json is not JSON"));
+}
+
+Json replacing(const std::string& regex, const std::string& content = "") {
+  return {{"type", "Replace"}, {"pattern", {{"Regex", regex}}}, {"content", content}};
+}
+
+TEST_F(Bpe, RefusesPatternsThatPcre2WouldReadOtherwise) {
+  for (const auto& [regex, words] :
+       std::vector<std::pair<std::string, std::string>>{{R"(\p{Han})", R"(the class \p{Han})"},
+                                                        {R"(\h)", R"(the escape \h)"},
+                                                        {"a{1,3}+", "a repeat of a repeat"},
+                                                        {"[a-z&&[^b]]", "&& in a class"},
+                                                        {"(?m).", "the group (?m)"},
+                                                        {"(?i:ss)", "ligature"},
+                                                        {"(a", "an unclosed ("},
+                                                        {std::string(100, '('), "deep nesting"}}) {
+    const Json change{{"normalizer", replacing(regex)}};
+    EXPECT_THAT([&] { patched(change); },
+                testing::ThrowsMessage<UnsupportedTokenizer>(testing::HasSubstr(words)));
+  }
+}
+
+TEST_F(Bpe, HasLimits) {
+  const auto normalized_by = [&](size_t count, const Json& step) {
+    return patched({{"normalizer", {{"type", "Sequence"}, {"normalizers", std::vector(count, step)}}}});
+  };
+  EXPECT_THAT([&] { normalized_by(33, replacing("a")); }, RefusedWith("more than 32 steps"));
+  EXPECT_THAT([&] { normalized_by(9, replacing("a", "aaaa")); }, RefusedWith("over 4096 times as long"));
+  EXPECT_THAT([&] { normalized_by(1, replacing(std::string(4097, 'a'))); },
+              RefusedWith("at most 4096 bytes"));
+  EXPECT_THAT([&] { normalized_by(1, replacing("(a|aa)+$"))->encode(std::string(99, 'a') + "b"); },
+              RefusedWith("backtracks too much"));
+  EXPECT_EQ(normalized_by(1, replacing("(a|bc)+"))->encode(std::string(100'000, 'a')), TokenIds{});
+  const std::string deep = scratch.write("deep.json", std::string(100'000, '['));
+  EXPECT_THAT([&] { open_tokenizer(deep, {}); }, RefusedWith("nests deeper than 64"));
+  fs::resize_file(deep, 1 << 28);
+  EXPECT_THAT([&] { open_tokenizer(deep, {}); }, RefusedWith("256"));
+}
+
+TEST_F(Bpe, HasAFingerprintOfItsRulesAndNotOfTheirSpelling) {
+  const std::string respelled = scratch.write("respelled.json", "\xef\xbb\xbf" + original.dump(2, ' ', true));
+  EXPECT_EQ(open_tokenizer(respelled, {})->fingerprint(), tokenizer->fingerprint());
+  const Json none{{"type", "Sequence"}, {"normalizers", Json::array()}};
+  EXPECT_EQ(patched({{"normalizer", none}, {"decoder", nullptr}})->fingerprint(), tokenizer->fingerprint());
+  EXPECT_NE(patched({{"added_tokens", nullptr}})->fingerprint(), tokenizer->fingerprint());
 }
 
 TEST_F(Bpe, EndsDocumentsAsTheNearestSettingSays) {
@@ -156,7 +190,7 @@ TEST(Tokenizer, OfAModelIsBytesOnlyOnEvidence) {
   info.add_eos_ids(256);
   EXPECT_EQ(open_tokenizer(scratch.path(), info)->vocab(), 257);
   scratch.write("tokenizer.model", "");
-  EXPECT_THAT([&] { open_tokenizer(scratch.path(), info); }, RefusedWith("has a tokenizer.model"));
+  EXPECT_THAT([&] { open_tokenizer(scratch.path(), info); }, RefusedWith("is not a SentencePiece model"));
 }
 
 }  // namespace

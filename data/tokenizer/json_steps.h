@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "data/tokenizer/json_component.h"
+#include "data/tokenizer/step.h"
+#include "data/tokenizer/token_decoder.h"
+
+namespace kerf {
+
+// The normalizer, pre_tokenizer and decoder of a tokenizer.json.
+struct JsonSteps {
+  TextSteps normalizer;
+  TextSteps pre_tokenizer;
+  bool ends_in_bytes = false;  // the last pre-tokenizer is ByteLevel, and leaves the spelling to the model
+  std::vector<DecoderStep> decoder;
+  bool decodes_bytes = false;  // with ByteLevel
+};
+
+JsonSteps read_steps(const JsonComponent& file);
+
+}  // namespace kerf
