@@ -250,7 +250,7 @@ int32_t TokenizerChoice::fit_vocab(const proto::ModelConfig& model) const {
     if (recorded_vocab_) return *recorded_vocab_;
     throw InputError("token files do not give the vocabulary's size; set model.vocab");
   }
-  if (is_applied_ && model.vocab() < tokenizer_->vocab()) {
+  if (is_applied_ && model.vocab() < std::max(tokenizer_->least_vocab(), end_of_document_.value_or(0) + 1)) {
     throw InputError("the model's vocabulary is {}, but the {} has {} ids", model.vocab(),
                      is_bytes(info_) ? "bytes tokenizer" : "tokenizer " + path_.string(),
                      tokenizer_->vocab());

@@ -36,6 +36,7 @@ class BpeTokenizer final : public Tokenizer {
   std::string decode(int32_t id) const override { return decode_at(id, false); }
   std::string decode_first(int32_t id) const override { return decode_at(id, true); }
   int32_t vocab() const override;
+  int32_t least_vocab() const override { return parts_.model.vocabulary().end_of_ids(); }
   std::optional<int32_t> find(std::string_view token) const override;
   std::optional<int32_t> end_of_document() const override { return end_of_document_; }
   std::string fingerprint() const override { return fingerprint_; }

@@ -40,6 +40,8 @@ class Tokenizer {
   virtual std::string decode_first(int32_t id) const { return decode(id); }
   // The largest id, plus one.
   virtual int32_t vocab() const = 0;
+  // The same without any added tokens at its end, for which a published model may have no rows.
+  virtual int32_t least_vocab() const { return vocab(); }
   // The token that its files spell so, such as <|endoftext|>.
   virtual std::optional<int32_t> find(std::string_view token) const = 0;
   // None if the tokenizer's files name no such token.

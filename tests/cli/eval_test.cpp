@@ -151,6 +151,14 @@ TEST_F(Tokenizers, TravelEvenIfKerfCannotApplyThem) {
   expect_export_to_have("run", json);
 }
 
+TEST_F(Tokenizers, MayHaveAddedTokensThatTheModelLacks) {
+  const std::string added = R"("added_tokens":[{"id":400,"content":"<image>","special":true},)";
+  const Words keys = on_text + Words{make_tokenizer("more", replaced(source, R"("added_tokens":[)", added)),
+                                     "model.vocab=400"};
+  expect_one_error(run_kerf(1, bench.arguments("run", keys + Words{"data.eod=<image>"})), 2, "has 401 ids");
+  EXPECT_THAT(bench.train("run", {}, keys), HasSubstr("vocabulary 400"));
+}
+
 TEST_F(Tokenizers, ThatDoNotFitOrThatChangeAreCaughtBeforeTraining) {
   const auto refuses = [&](const Words& keys, const std::string& words) {
     expect_one_error(run_kerf(1, bench.arguments("run", on_text + keys)), 2, words);
