@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <iterator>
 #include <utility>
 
@@ -53,6 +54,28 @@ bool is_encoded_locally(const PieceModel& model) {
          !rules.remove_extra_whitespaces() && rules.escape_whitespaces() && !has_unused;
 }
 
+// The library follows the offsets of its normalizer's table unchecked. The table is a size, a double-array
+// trie of that many bytes, and the strings that the trie's leaves point into.
+bool stays_in_bounds(const std::string& table) {
+  if (table.empty()) return true;
+  const auto word = [&](size_t index) {
+    uint32_t value = 0;
+    std::memcpy(&value, &table[4 * index], sizeof value);
+    return value;
+  };
+  if (table.size() < 8 || word(0) < 4 || word(0) >= table.size() - 4) return false;
+  const size_t units = word(0) / 4;
+  for (size_t at = 0; at < units; ++at) {
+    const uint32_t unit = word(1 + at);
+    if (at > 0 && unit >> 31 != 0) continue;  // a leaf
+    const size_t children = at ^ (unit >> 10 << ((unit & 0x200) != 0 ? 8 : 0));
+    if ((children | 0xff) >= units) return false;
+    const bool has_leaf = (unit & 0x100) != 0;
+    if (has_leaf && (word(1 + children) & 0x7fffffff) >= table.size() - 4 - word(0)) return false;
+  }
+  return true;
+}
+
 std::string fingerprint_of(const PieceModel& model) {
   const auto& rules = model.normalizer();
   std::string text =
@@ -75,6 +98,8 @@ class SentencePieceTokenizer final : public Tokenizer {
       throw UnsupportedTokenizer(
           "{} is not a SentencePiece model; if it is tiktoken's, use its tokenizer.json", path.string());
     }
+    if (!stays_in_bounds(model.normalizer().precompiled_charsmap()))
+      throw InputError("cannot use {}: its normalizer's table is damaged", path.string());
     model.clear_self_test();  // the library would print its failures
     vocab_ = model.pieces_size();
     fingerprint_ = fingerprint_of(model);
@@ -148,7 +173,12 @@ class SentencePieceTokenizer final : public Tokenizer {
   };
 
   static void load(const fs::path& path, const PieceModel& model, PieceProcessor& processor) {
-    const auto status = processor.LoadFromSerializedProto(model.SerializeAsString());
+    sentencepiece::util::Status status;
+    try {
+      status = processor.LoadFromSerializedProto(model.SerializeAsString());
+    } catch (const std::exception& fault) {  // its trie throws on some pieces, such as one with a zero byte
+      throw InputError("cannot use {}: {}", path.string(), printable(fault.what()));
+    }
     if (!status.ok()) throw InputError("cannot use {}: {}", path.string(), printable(status.message()));
   }
 

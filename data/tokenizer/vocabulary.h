@@ -17,21 +17,23 @@ class Vocabulary {
   // Neither may be there yet.
   void add(std::string token, int32_t id);
 
-  std::optional<int32_t> find(std::string_view token) const {
-    const int32_t id = index_[place_of(token)];
-    return id < 0 ? std::nullopt : std::optional(id);
-  }
+  std::optional<int32_t> find(std::string_view token) const;
   // Null if no token has the id.
   const std::string* token(int32_t id) const;
   int32_t count() const { return count_; }
   int32_t end_of_ids() const { return static_cast<int32_t>(tokens_.size()); }
 
  private:
-  size_t place_of(std::string_view token) const;
+  struct Slot {
+    int32_t id = -1;   // while it is free
+    uint32_t tag = 0;  // the top of its token's hash, which spares most comparisons
+  };
+
+  size_t place_of(std::string_view token, uint64_t hash) const;
 
   std::vector<std::string> tokens_;  // by id
   std::vector<bool> is_taken_;       // by id
-  std::vector<int32_t> index_;       // ids by their tokens' hashes; -1 where free
+  std::vector<Slot> index_;
   int32_t count_ = 0;
 };
 

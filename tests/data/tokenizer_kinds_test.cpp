@@ -9,6 +9,7 @@
 #include "core/checksum.h"
 #include "data/text/utf8.h"
 #include "data/tokenizer/tokenizer.h"
+#include "proto/sentencepiece.pb.h"
 #include "tests/support/files.h"
 
 // What is expected came from the reference libraries; fixtures/make_tokenizer_kinds.py made the files.
@@ -184,6 +185,23 @@ TEST_F(TokenizerKinds, OfSentencePieceAreStoredAndReopenedThoughAJsonLiesBeside)
   scratch.write("used/tokenizer.json", "{}");
   EXPECT_THAT([&] { TokenizerFiles(named).write_to(scratch / "used"); },
               RefusedWith("tokenizer.json already exists"));
+}
+
+TEST_F(TokenizerKinds, OfSentencePieceAreRefusedIfDamaged) {
+  proto::SentencePieceModel model;
+  ASSERT_TRUE(model.ParseFromString(read_file(fixture + "unigram.model")));
+  std::string table(4 + 1024 + 1, '\0');
+  table[1] = 4;  // a trie of 1,024 bytes, which maps nothing
+  const auto reopen = [&] {
+    model.mutable_normalizer()->set_precompiled_charsmap(table);
+    return open_tokenizer(scratch.write("table.model", model.SerializeAsString()), {});
+  };
+  EXPECT_EQ(reopen()->encode("the"), open(kinds.at("sentencepiece unigram"))->encode("the"));
+  table[7] = 0x7f;  // the root's offset
+  EXPECT_THAT(reopen, RefusedWith("table is damaged"));
+  table.clear();
+  model.mutable_pieces(9)->set_text(std::string("a\0b", 3));
+  EXPECT_THAT(reopen, RefusedWith("cannot use"));
 }
 
 TEST_F(TokenizerKinds, FindInvalidUtf8WhereUtf8procDoes) {
