@@ -1,7 +1,6 @@
 #include "core/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -67,18 +66,6 @@ void File::write(std::string_view bytes) const {
 void File::sync() const {
   // EINVAL: some network file systems cannot sync a folder, and need not.
   if (::fsync(descriptor_) != 0 && errno != EINVAL) fail<Error>("sync", path_);
-}
-
-MappedFile::MappedFile(const fs::path& path) {
-  const File file(path, File::Mode::read);
-  size_ = file.size();
-  if (size_ == 0) return;
-  data_ = ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.descriptor(), 0);
-  if (data_ == MAP_FAILED) fail<InputError>("map", path);
-}
-
-MappedFile::~MappedFile() {
-  if (data_ != nullptr) ::munmap(data_, size_);
 }
 
 AtomicFile::AtomicFile(const fs::path& path)

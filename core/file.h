@@ -32,21 +32,6 @@ class File {
   int descriptor_ = -1;
 };
 
-// A whole file, mapped read-only.
-class MappedFile {
- public:
-  explicit MappedFile(const fs::path& path);
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
-  ~MappedFile();
-
-  std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
-
- private:
-  void* data_ = nullptr;
-  size_t size_ = 0;
-};
-
 // Writes beside `path`, and takes its place only on commit: after a crash, the file is either old or whole.
 class AtomicFile {
  public:
