@@ -80,7 +80,8 @@ void TrainCommand::launch(const World& world, const proto::Config& asked, const 
     if (world.rank() != 0) return;
     backend = choose_backend(asked, cluster);
     const std::vector<std::string> rewound = finish_rewind(folder);
-    setup = set_up_run(backend.config, config_, {threads_of_coordinator(cluster), give_up_on_a_signal()});
+    setup = set_up_run(backend.config, config_,
+                       {threads_of_coordinator(cluster), give_up_on_a_signal(), &world.pulse()});
     setup.notes.insert(setup.notes.begin(), rewound.begin(), rewound.end());
     if (const auto& note = lock->note()) setup.notes.push_back(*note);
   });

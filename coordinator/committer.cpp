@@ -17,6 +17,8 @@ void Committer::commit(const proto::SaveReport& save) const {
   manifest.set_train_tokens(job_.train_tokens());
   manifest.set_train_fingerprint(job_.train_fingerprint());
   *manifest.mutable_train_sources() = job_.train_sources();
+  if (job_.config().data().mask_documents() && job_.has_end_of_document())
+    manifest.set_end_of_document(job_.end_of_document());
   *manifest.mutable_tensors() = save.tensors();
   record_plan(job_, manifest);
 

@@ -46,7 +46,9 @@ void ProgressBar::update_at(double seconds, int64_t done, int64_t total) {
   if (seconds - shown_seconds_ < pause) return;
   shown_seconds_ = seconds;
   shown_share_ = share;
-  std::string figures = fmt::format("{}% of {}", static_cast<int>(100 * share), format_bytes(total));
+  std::string figures = total > 0
+                            ? fmt::format("{}% of {}", static_cast<int>(100 * share), format_bytes(total))
+                            : format_bytes(done) + " so far";
   if (share > 0) {
     figures += fmt::format(", {}/s, {} left",
                            format_bytes(static_cast<int64_t>(static_cast<double>(done) / seconds)),

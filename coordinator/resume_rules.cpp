@@ -69,6 +69,11 @@ std::vector<FoundChange> find_changes(const proto::Manifest& stored, const Resum
   // In token files it changes no id, but where documents are masked.
   if (job.config().data().mask_documents() && stored.config().data().eod() != job.config().data().eod())
     add("data.eod has changed, and with it what is masked");
+  if (stored.has_end_of_document() && job.has_end_of_document() &&
+      stored.end_of_document() != job.end_of_document()) {
+    add(fmt::format("documents ended with the id {} at the checkpoint, and now end with {}",
+                    stored.end_of_document(), job.end_of_document()));
+  }
   if (request.has_other_tokenizer)
     add(fmt::format("data.tokenizer={} differs from the tokenizer of the checkpoint",
                     job.config().data().tokenizer()));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdio>
+#include <optional>
 
 #include "checkpoint/run_folder.h"
 #include "coordinator/progress_bar.h"
@@ -45,9 +46,18 @@ std::string TextStore::store(const RawText& text, const TokenizerChoice& tokeniz
   constexpr int64_t kMostDisposableTokens = 1 << 22;
   ProgressBar bar("prepare " + text.source.path(),
                   [](const std::string& line) { fmt::print(stderr, "{}\n", line); });
+  std::optional<Pulse::Task> task;
+  std::optional<Pulse::Overseeing> overseeing;
+  if (work_.pulse != nullptr) {
+    task.emplace(*work_.pulse, "preparing raw text");
+    overseeing.emplace(*work_.pulse);
+  }
+  std::pair<int64_t, int64_t> latest;
   const Encoding encoding{tokenizer.for_text(), end_of_document, data_.skip_bad_lines(), work_.threads,
                           [&](int64_t done, int64_t total) {
                             work_.check_stop();
+                            if (task && latest != std::pair{done, total}) work_.pulse->beat();
+                            latest = {done, total};
                             bar.update(done, total);
                           }};
   std::string prefix = prefix_for(text, encoding);

@@ -7,6 +7,7 @@
 #include "coordinator/tokenizer_choice.h"
 #include "data/dataset.h"
 #include "data/text/prepare.h"
+#include "parallel/pulse.h"
 
 namespace kerf {
 
@@ -15,6 +16,7 @@ struct TextWork {
   int threads = 1;
   // Called often meanwhile. What it throws ends the work.
   std::function<void()> check_stop = [] {};
+  Pulse* pulse = nullptr;  // if a watchdog looks on
 };
 
 // Keeps a job's raw text as token files: in data.prepared_dir, else in the run's own folder.

@@ -66,7 +66,10 @@ TokenizerChoice::TokenizerChoice(const proto::Config& config, const std::optiona
       origin && origin->resumed_key == key && key != ByteTokenizer::kName && !fs::exists(key);
   if (!data.has_tokenizer() || is_gone) {
     if (origin) inherit(*origin);
-    if (!origin && kinds.record) adopt(*kinds.record, config.model());
+    // Other tools' token files are never bytes by default.
+    const bool is_in_doubt = kinds.text && kinds.unrecorded_tokens && kinds.record &&
+                             kinds.record->tokenizer() == ByteTokenizer::kName;
+    if (!origin && kinds.record && !is_in_doubt) adopt(*kinds.record, config.model());
     if (kinds.text && !is_applied_) choose_default(kinds.unrecorded_tokens, origin);
   } else {
     if (key == ByteTokenizer::kName) {
@@ -102,12 +105,19 @@ void TokenizerChoice::adopt(const proto::Prepared& record, const proto::ModelCon
 
 void TokenizerChoice::hold_against(const proto::Prepared& record, const fs::path& file) {
   if (!is_applied_) apply_if_supported();
-  if (info_.has_fingerprint() && info_.fingerprint() != record.tokenizer_fingerprint()) {
+  const bool is_unsupported = !info_.has_fingerprint() && files_.has_vocabulary();
+  if ((info_.has_fingerprint() && info_.fingerprint() != record.tokenizer_fingerprint()) ||
+      (is_unsupported && record.tokenizer() == ByteTokenizer::kName)) {
     throw InputError(
         "{} was prepared with the tokenizer {}, and this model's ids are another's{}; prepare it again with "
-        "the "
-        "model's, or set data.tokenizer to that one if the change is meant",
+        "the model's, or set data.tokenizer to that one if the change is meant",
         file.string(), record.tokenizer(), is_applied_ ? fmt::format(" ({})", name()) : "");
+  }
+  if (is_unsupported) {
+    notes_.push_back(
+        fmt::format("kerf cannot apply the model's tokenizer, so cannot tell whether it is {}, "
+                    "which the data was prepared with",
+                    record.tokenizer()));
   }
   info_.set_fingerprint(record.tokenizer_fingerprint());
   recorded_vocab_ = record.vocab();
@@ -206,13 +216,13 @@ void TokenizerChoice::choose_end_of_document(const proto::DataConfig& data, bool
     if (std::ranges::count(info_.eos_ids(), *end_of_document_) == 0) info_.add_eos_ids(*end_of_document_);
     return;
   }
+  if (data.mask_documents() && !is_applied_) apply_if_supported();  // it may name another id than the model
   if (!info_.eos_ids().empty()) end_of_document_ = info_.eos_ids(0);
   if (is_applied_) end_of_document_ = tokenizer_->end_of_document();
   if (end_of_document_ || !has_text) return;
   throw InputError(
       "the tokenizer {} has no token to end documents with; set data.eod, or name one of its tokens as "
-      "eos_token in a "
-      "tokenizer_config.json beside its tokenizer.json",
+      "eos_token in a tokenizer_config.json beside its tokenizer.json",
       path_.string());
 }
 

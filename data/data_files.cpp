@@ -73,8 +73,7 @@ void refuse_text_as_tokens(const DataFile& file) {
   if (!file.holds_tokens() || extension == ".bin" || (file.is_named && !is_text)) return;
   throw InputError(
       "{} is declared as token ids, but its name is not that of a .bin file; name the token files alone, and "
-      "give "
-      "a format only to their entries, as in {{path: train.bin, format: nanogpt}}",
+      "give a format only to their entries, as in {{path: train.bin, format: nanogpt}}",
       file.path.string());
 }
 
@@ -112,8 +111,13 @@ std::vector<DataFile> list_files(const proto::DataSource& source, const proto::D
 std::vector<DataFile> list_files(const proto::DataConfig& data) {
   std::vector<DataFile> files;
   for (const DataSources* sources : {&data.train(), &data.validation()}) {
-    for (const proto::DataSource& source : *sources)
+    for (const proto::DataSource& source : *sources) {
       std::ranges::move(list_files(source, data), std::back_inserter(files));
+      std::error_code unreadable;
+      if (fs::is_directory(source.path()) &&
+          fs::exists(source.path() + std::string(kPreparedSuffix), unreadable))
+        throw InputError("{0} names both a folder and prepared tokens; write {0}/ or {0}.bin", source.path());
+    }
   }
   return files;
 }

@@ -86,6 +86,15 @@ Corpus& corpus_for(Mixture& mixture, int source) {
   return mixture.sources[mixture.is_blend() ? source : 0];
 }
 
+// The same however a source is spelled. It need not exist.
+fs::path usual_name(const fs::path& source) {
+  std::error_code unreadable;
+  fs::path path = fs::weakly_canonical(fs::absolute(source), unreadable);
+  if (unreadable) return source;
+  if (fs::is_directory(path, unreadable)) return path / "";
+  return path.extension() == ".bin" || path.extension() == ".idx" ? path.replace_extension() : path;
+}
+
 void check_weights(const DataSources& sources, std::string_view key) {
   const auto weighted = std::ranges::find_if(sources, &proto::DataSource::has_weight);
   if (weighted == sources.end()) return;
@@ -95,7 +104,7 @@ void check_weights(const DataSources& sources, std::string_view key) {
       throw InputError("data.{} gives {} a weight, but not {}; give one to every source, or to none", key,
                        weighted->path(), source.path());
     }
-    if (!seen.emplace(fs::path(source.path()).lexically_normal(), source.field()).second)
+    if (!seen.emplace(usual_name(source.path()), source.field()).second)
       throw InputError("data.{} blends {} twice, which would pair its samples; add the weights up", key,
                        source.path());
   }

@@ -54,7 +54,7 @@ Pulse::Pulse() : worker_clock_(own_cpu_clock()) {}
 
 uint64_t Pulse::progress() const {
   uint64_t total = beats_;
-  if (waits_ == Waits::no) total += nanoseconds_on(worker_clock_);
+  if (waits_ == Waits::no && !oversees_) total += nanoseconds_on(worker_clock_);
   const std::lock_guard lock(mutex_);
   for (const clockid_t clock : helper_clocks_) total += nanoseconds_on(clock);
   return total;

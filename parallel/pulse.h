@@ -24,9 +24,9 @@ struct Heartbeat {
 // What a rank is doing, and whether it gets anywhere. The thread that makes this does the rank's work, and
 // the watchdog looks on.
 //
-// Progress is a wait that begins or ends, a beat, or CPU time used outside any wait. The last covers kernels,
-// tokenizing and every byte read or written, and stands still in a blocked system call. So whatever spins or
-// polls must do so inside a Wait. All names are string literals.
+// Progress is a wait that begins or ends, a beat, or CPU time used outside any wait. The last covers kernels
+// and every byte read or written, and stands still in a blocked system call. So whatever spins or
+// polls must do so inside a Wait or an Overseeing. All names are string literals.
 class Pulse {
  public:
   // Names the work while it lasts, as in "saving".
@@ -55,6 +55,18 @@ class Pulse {
    private:
     Pulse* pulse_;
     Waits outer_ = Waits::no;
+  };
+
+  // While it lasts, the rank's own thread only looks on at others of its process, and beats for them.
+  class Overseeing {
+   public:
+    explicit Overseeing(Pulse& pulse) : pulse_(pulse) { pulse_.oversees_ = true; }
+    Overseeing(const Overseeing&) = delete;
+    Overseeing& operator=(const Overseeing&) = delete;
+    ~Overseeing() { pulse_.oversees_ = false; }
+
+   private:
+    Pulse& pulse_;
   };
 
   // While it lasts, the CPU time of the thread that made it is progress too. That thread must never spin.
@@ -86,6 +98,7 @@ class Pulse {
   std::atomic<uint64_t> beats_ = 0;
   std::atomic<int> step_ = 0;
   std::atomic<Waits> waits_ = Waits::no;
+  std::atomic<bool> oversees_ = false;
   std::atomic<const char*> task_ = "starting up";
   std::atomic<const char*> exchange_ = "";
   mutable std::mutex mutex_;  // guards the list that follows

@@ -28,6 +28,10 @@ fs::path hidden_beside(const fs::path& prefix, std::string_view suffix) {
   return prefix.parent_path() / fmt::format(".{}{}", prefix.filename().string(), suffix);
 }
 
+fs::path draft_of(const fs::path& prefix, std::string_view suffix) {
+  return hidden_beside(prefix, fmt::format("{}.partial", suffix));
+}
+
 // The outputs under hidden names. Only the holder of the lock may have them.
 class OutputDrafts {
  public:
@@ -40,9 +44,7 @@ class OutputDrafts {
     for (const fs::path& draft : drafts_) ::unlink(draft.c_str());
   }
 
-  fs::path path(std::string_view suffix) const {
-    return hidden_beside(prefix_, fmt::format("{}.partial", suffix));
-  }
+  fs::path path(std::string_view suffix) const { return draft_of(prefix_, suffix); }
 
   // The old index goes first and the new one comes last, so files that have one are all of the same run.
   void commit() const {
@@ -78,8 +80,11 @@ class Preparer {
     return lock_.try_to_take();
   }
 
+  // The progress is what the holder of the lock has written.
   void wait() const {
-    encoding_.report(0, input_bytes_);
+    std::error_code absent;
+    const uintmax_t written = fs::file_size(draft_of(prefix_, ".bin"), absent);
+    encoding_.report(absent ? 0 : static_cast<int64_t>(written), 0);
     std::this_thread::sleep_for(kProgressPeriod);
   }
 

@@ -87,5 +87,22 @@ TEST_F(MaskedDocuments, OfBareIdsNeedTheirMark) {
   EXPECT_NEAR(loss(bare + Words{"20", "data.mask_documents=true"}), loss(bare + Words{"5"}), 1e-5);
 }
 
+TEST_F(MaskedDocuments, KeepTheirMarkOverAResume) {
+  const std::string tokenizer = KERF_SOURCE_DIR "/tests/fixtures/tokenizer";
+  const Words keys = reading(scratch.write("bare.bin", packed(ids, 2))) +
+                     Words{"data.format=nanogpt", "data.mask_documents=true", "model.vocab=~",
+                           "data.tokenizer=" + tokenizer};
+  bench.train("run", {}, keys + Words{"run.stop_after=1"});
+  const std::string text =
+      scratch.write("text", "to be, or not to be: that is the question, is it not? 1 2 3 4 5 6 7 8");
+  ASSERT_EQ(
+      run_kerf(1, {"prepare", text, "--tokenizer", tokenizer, "--eod", "52", "--out", scratch / "other"})
+          .status,
+      0);
+  const Words other{fmt::format("data.validation=[{{path: '{}', format: megatron}}]", scratch / "other")};
+  expect_one_error(run_kerf(1, bench.arguments("run", keys + other)), 2, "and now end with 52");
+  EXPECT_THAT(bench.train("run", {}, keys), HasSubstr("resuming after step 1"));
+}
+
 }  // namespace
 }  // namespace kerf::test

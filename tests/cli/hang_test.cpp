@@ -1,3 +1,4 @@
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <csignal>
@@ -122,6 +123,22 @@ TEST_F(Hang, NamesAHostWhoseLinkIsCut) {
   const std::string message = report(4);
   EXPECT_THAT(message, ContainsRegex("from ranks 2, 3 on " + host + " for .* a cut link"));
   expect_in_log_once("the job hung");  // from either side
+}
+
+TEST_F(Hang, IsAPreparationThatGetsNowhere) {
+  const Words keys{"data.train=" + bench.scratch().write("text", std::string(500, 'a')), "data.validation=~",
+                   "model.vocab=~", "data.prepared_dir=" + bench.scratch() / "tokens"};
+  bench.train("first", {}, keys);
+  for (const fs::path& file : fs::directory_iterator(bench.scratch() / "tokens")) {
+    if (file.extension() != ".idx") continue;
+    fs::remove(file);
+    const File lock(file.parent_path() / ("." + file.stem().string() + ".lock"), File::Mode::append);
+    ASSERT_EQ(::flock(lock.descriptor(), LOCK_EX), 0);
+    start(launcher(2), keys);
+    EXPECT_THAT(report(2), ContainsRegex("rank 0 .*preparing raw text"));
+    return;
+  }
+  FAIL() << "nothing was prepared";
 }
 
 TEST_F(Hang, IsNeitherALongStepNorASuspendedJob) {

@@ -200,5 +200,21 @@ TEST_F(TrainingData, ThatWasPreparedBringsItsTokenizerAndMeetsNoOther) {
   refuses("new", {words}, "words.kerf.json describes");
 }
 
+TEST_F(TrainingData, ThatCouldMeanTwoThingsIsRefused) {
+  const std::string bytes = prepared("bytes", {});
+  const std::string foreign = source("foreign", 30);
+  refuses("run", any_vocab + Words{fmt::format("data.train=['{0}', '{0}.jsonl', '{1}']", bytes, foreign)},
+          "both text and token files");
+  refuses("run", any_vocab + Words{blend({{bytes, 1}, {bytes + ".idx", 1}})}, "twice");
+  scratch.write("unsupported/tokenizer.json", R"({"model": {"type": "WordPiece", "vocab": {"a": 0}}})");
+  refuses("run", any_vocab + Words{"data.train=" + bytes, "data.tokenizer=" + scratch / "unsupported"},
+          "this model's ids are another's");
+
+  scratch.write("bytes/text", lines_of_text(60));
+  refuses("run", any_vocab + Words{"data.train=" + bytes}, "names both a folder and prepared tokens");
+  EXPECT_THAT(bench.train("run", {}, any_vocab + Words{"data.train=" + bytes + "/"}),
+              HasSubstr("prepared 1 document"));
+}
+
 }  // namespace
 }  // namespace kerf::test
