@@ -1,2 +1,5 @@
 add_executable(kerf_bench_attention attention.cpp)
 target_link_libraries(kerf_bench_attention PRIVATE kerf_worker)
+
+add_executable(kerf_bench_profile profile.cpp)
+target_link_libraries(kerf_bench_profile PRIVATE kerf_coordinator kerf_worker)

@@ -1,4 +1,7 @@
-"""Times kerf beside PyTorch on the same models and hardware, in alternating pairs, and prints a Markdown table."""
+"""Times kerf beside PyTorch on the same models and hardware, in alternating pairs, and prints a Markdown table.
+
+cpu.py builds the fuller report for a CPU on this.
+"""
 
 import argparse
 import json
@@ -37,6 +40,7 @@ class Setup:
     device: str
     threads: int
     micro_batch: int | None
+    cpu_dtype: str = "float32"
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ def write_config(setup: Setup, model: Model, folder: Path, switches: Mapping[str
     """Also writes its random tokens. The run goes to folder/run."""
     ids = random.Random(0).choices(range(model.vocab), k=model.steps * model.step_tokens + 1)
     write_tokens(folder / "tokens.bin", ids, model.vocab)
-    sizes = ("layers", "width", "heads", "kv_heads", "ffn_width", "vocab", "tie_embeddings")
+    sizes = ("layers", "width", "heads", "kv_heads", "ffn_width", "vocab", "tie_embeddings", "preset")
     config = {
         "model": {**{key: getattr(model, key) for key in sizes}, **switches},
         "data": {"train": str(folder / "tokens.bin"), "seq_len": model.seq_len},
@@ -83,7 +87,7 @@ def write_config(setup: Setup, model: Model, folder: Path, switches: Mapping[str
             "batch": model.batch,
             "threads": setup.threads,
             "device": setup.device,
-            "dtype": "bfloat16" if setup.device == "cuda" else "float32",
+            "dtype": "bfloat16" if setup.device == "cuda" else setup.cpu_dtype,
         },
         "parallel": {"micro_batch": model.micro_batch or "auto"},
         "checkpoint": {"every": 0},
@@ -104,18 +108,28 @@ def time_kerf(setup: Setup, name: str, switches: Mapping[str, object] | None = N
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         config = write_config(setup, model, folder, switches or {})
-        log, peak_bytes = run(
+        log, _ = run(
             [setup.kerf, "train", config, *ONE_RANK],
             (lambda: len(read_metrics(folder)) >= model.steps) if model.skips_checkpoint else None,
         )
         if setup.device == "cuda":
             print(log, file=sys.stderr, flush=True)  # it names the card and the kernels that the figure is for
         step_flops = json.loads((folder / "run/plan.json").read_text())["step_flops"]
-        return Timing.of(model, [row["step_seconds"] for row in read_metrics(folder)], peak_bytes, step_flops)
+        rows = read_metrics(folder)  # each is from before any save
+        return Timing.of(model, [row["step_seconds"] for row in rows], rows[-1]["peak_bytes"], step_flops)
 
 
-def time_pytorch(setup: Setup, name: str) -> Timing:
-    command = [sys.executable, HERE / "torch_trainer.py", name, "--threads", setup.threads, "--device", setup.device]
+def time_pytorch(setup: Setup, name: str, flags: Sequence[object] = ()) -> Timing:
+    command = [
+        sys.executable,
+        HERE / "torch_trainer.py",
+        name,
+        "--threads",
+        setup.threads,
+        "--device",
+        setup.device,
+        *flags,
+    ]
     output, peak_bytes = run(command + (["--micro-batch", setup.micro_batch] if setup.micro_batch else []))
     return Timing.of(MODELS[name], json.loads(output.splitlines()[-1]), peak_bytes)
 

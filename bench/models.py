@@ -1,4 +1,4 @@
-"""The benchmark's models: Llama-style, trained with AdamW and clipping."""
+"""The benchmark's models: Llama-style or GPT-2, trained with AdamW and clipping."""
 
 from dataclasses import dataclass, replace
 
@@ -19,6 +19,7 @@ class Model:
     micro_batch: int | None = None  # without it, PyTorch takes the batch whole and kerf chooses
     skips_checkpoint: bool = False  # kerf is ended before it saves its 12 bytes a parameter
     h100_target: int | None = None  # tokens a second
+    preset: str = "llama"  # or gpt2
 
     @property
     def step_tokens(self) -> int:
@@ -26,6 +27,7 @@ class Model:
 
     @property
     def parameters(self) -> int:
+        """With the llama preset."""
         kv_width = self.width // self.heads * self.kv_heads
         layer = 2 * self.width + 2 * kv_width + 3 * self.ffn_width + 2
         return self.width * (self.layers * layer + self.vocab * (1 if self.tie_embeddings else 2) + 1)
@@ -59,6 +61,21 @@ MODELS = {
     "tiny": Model(4, 128, 4, 4, 384, vocab=256, seq_len=128, batch=16, timed_steps=30),
     "small": Model(4, 512, 8, 4, 1408, vocab=8192, seq_len=512, batch=4, timed_steps=4),
     "long": Model(2, 256, 4, 4, 704, vocab=256, seq_len=4096, batch=2, timed_steps=4),
+    "gpt2": Model(
+        12,
+        768,
+        12,
+        12,
+        3072,
+        vocab=50257,
+        seq_len=1024,
+        batch=2,
+        timed_steps=2,
+        warm_up_steps=1,
+        tie_embeddings=True,
+        skips_checkpoint=True,
+        preset="gpt2",
+    ),
     # The micro-batches are sized for PyTorch on a card of 80 GB.
     "0.5B": large(24, 896, 14, 4864, micro_batch=16, h100_target=149_000),
     "1.5B": large(28, 1536, 12, 8960, micro_batch=8, h100_target=59_000),
@@ -66,7 +83,7 @@ MODELS = {
     "rehearsal": replace(large(2, 64, 4, 128, micro_batch=2, h100_target=None), seq_len=32, batch=4),
 }
 
-DEFAULT_MODELS = {"cpu": ["tiny", "small", "long"], "cuda": ["0.5B", "1.5B"]}
+DEFAULT_MODELS = {"cpu": ["tiny", "small", "long", "gpt2"], "cuda": ["0.5B", "1.5B"]}
 
 
 def model_named(name: str, micro_batch: int | None) -> Model:

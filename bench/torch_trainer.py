@@ -1,14 +1,16 @@
 """Trains one benchmark model in PyTorch, with merged projections, SDPA and fused AdamW. Prints each step's seconds.
 
-On a CPU it is eager, in float32. On a GPU it is compiled, with bfloat16 autocast over float32 weights.
+On a CPU it is in float32: eager, compiled, or one of two ranks of DDP. On a GPU it is compiled, with bfloat16 autocast
+over float32 weights.
 """
 
 import argparse
 import json
+import os
 import time
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 from models import MODELS, Model, model_named
@@ -41,12 +43,30 @@ class Block(nn.Module):
         return x + self.down(functional.silu(gate) * up)
 
 
+class Gpt2Block(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.heads = model.heads
+        self.attention_norm = nn.LayerNorm(model.width)
+        self.qkv = nn.Linear(model.width, 3 * model.width)
+        self.attention_out = nn.Linear(model.width, model.width)
+        self.ffn_norm = nn.LayerNorm(model.width)
+        self.up = nn.Linear(model.width, model.ffn_width)
+        self.down = nn.Linear(model.ffn_width, model.width)
+
+    def forward(self, x: Tensor, _cos: Tensor, _sin: Tensor) -> Tensor:
+        q, k, v = self.qkv(self.attention_norm(x)).unflatten(-1, (3 * self.heads, -1)).transpose(1, 2).chunk(3, dim=1)
+        attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
+        return x + self.down(functional.gelu(self.up(self.ffn_norm(x)), approximate="tanh"))
+
+
 class Head(nn.Module):
     """The final norm, the logits and the loss: one module, so that they are compiled together."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.norm = nn.RMSNorm(model.width, eps=1e-5)
+        self.norm = (nn.LayerNorm if model.preset == "gpt2" else nn.RMSNorm)(model.width, eps=1e-5)
         self.out = nn.Linear(model.width, model.vocab, bias=False)
 
     def logits(self, x: Tensor) -> Tensor:
@@ -60,7 +80,9 @@ class Transformer(nn.Module):
     def __init__(self, model: Model, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
         self.embedding = nn.Embedding(model.vocab, model.width)
-        self.blocks = nn.ModuleList(Block(model) for _ in range(model.layers))
+        is_gpt2 = model.preset == "gpt2"
+        self.positions = nn.Parameter(torch.empty(model.seq_len, model.width)) if is_gpt2 else None
+        self.blocks = nn.ModuleList((Gpt2Block if is_gpt2 else Block)(model) for _ in range(model.layers))
         self.head = Head(model)
         if model.tie_embeddings:
             self.head.out.weight = self.embedding.weight
@@ -75,6 +97,8 @@ class Transformer(nn.Module):
 
     def stream(self, inputs: Tensor) -> Tensor:
         x = self.embedding(inputs)
+        if self.positions is not None:
+            x = x + self.positions
         for block in self.blocks:
             x = block(x, self.cos, self.sin)
         return x
@@ -88,23 +112,28 @@ def fused_adamw(groups: list[list[nn.Parameter]]) -> torch.optim.AdamW:
     return torch.optim.AdamW(named, lr=3e-4, betas=(0.9, 0.95), weight_decay=0.1, fused=True)
 
 
-def time_steps(model: Model, device: str) -> list[float]:
+def time_steps(model: Model, device: str, compiles: bool) -> list[float]:
     on_gpu = device == "cuda"
     with torch.device(device):
         network = Transformer(model)
-    if on_gpu:
+    if on_gpu or compiles:
         # The blocks share one compilation. Compiling the whole model would take a large part of the GPU check's time.
         for module in (*network.blocks, network.head):
             module.compile(fullgraph=True, dynamic=False)
     adamw = fused_adamw([list(network.parameters())])
+    replica: nn.Module = network
+    batch = model.batch
+    if distributed.is_initialized():
+        replica = nn.parallel.DistributedDataParallel(network, gradient_as_bucket_view=True)
+        batch //= distributed.get_world_size()
     seconds = []
     for _ in range(model.steps):
-        samples = torch.randint(model.vocab, (model.batch, model.seq_len + 1))
+        samples = torch.randint(model.vocab, (batch, model.seq_len + 1))
         start = time.perf_counter()
-        for part in samples.to(device).split(model.micro_batch or model.batch):
+        for part in samples.to(device).split(model.micro_batch or batch):
             with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
-                loss = network(part)
-            (loss * (len(part) / model.batch)).backward()
+                loss = replica(part)
+            (loss * (len(part) / batch)).backward()
         norm = nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         adamw.step()
         adamw.zero_grad()
@@ -122,10 +151,17 @@ def main() -> None:
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--micro-batch", type=int, help="instead of the model's own")
+    parser.add_argument("--compile", action="store_true", help="on a CPU too")
+    parser.add_argument("--ddp", nargs=2, metavar=("RANK", "FILE"), help="as one of two ranks, which meet in that file")
     args = parser.parse_args()
+    if args.ddp:
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        distributed.init_process_group(
+            "gloo", store=distributed.FileStore(args.ddp[1], 2), rank=int(args.ddp[0]), world_size=2
+        )
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
-    print(json.dumps(time_steps(model_named(args.model, args.micro_batch), args.device)))
+    print(json.dumps(time_steps(model_named(args.model, args.micro_batch), args.device, args.compile)))
 
 
 if __name__ == "__main__":

@@ -8,17 +8,24 @@
 namespace kerf {
 namespace {
 
-BackendChoice on_cpus(proto::Config config, const std::string& why) {
-  if (config.train().dtype() == proto::PRECISION_BFLOAT16) {
-    throw InputError("train.dtype=bfloat16 needs a GPU, and this run is on the CPU ({})", why);
+BackendChoice on_cpus(proto::Config config, const proto::Cluster& cluster, const std::string& why) {
+  const bool in_bfloat16 = config.train().dtype() == proto::PRECISION_BFLOAT16;
+  for (int rank = 0; in_bfloat16 && rank < cluster.ranks_size(); ++rank) {
+    if (!cluster.ranks(rank).lacks_bfloat16()) continue;
+    throw InputError(
+        "train.dtype=bfloat16 needs a GPU, or a CPU with AMX or AVX-512 BF16. This run is on the CPU ({}), "
+        "and that of "
+        "rank {} on {} has neither; leave train.dtype out",
+        why, rank, cluster.ranks(rank).host());
   }
   if (config.parallel().transport() == proto::TRANSPORT_NCCL) {
     throw InputError("parallel.transport=nccl needs GPUs, and this run is on the CPU ({})", why);
   }
   config.mutable_train()->set_device(proto::DEVICE_CPU);
-  config.mutable_train()->set_dtype(proto::PRECISION_FLOAT32);
+  if (!in_bfloat16) config.mutable_train()->set_dtype(proto::PRECISION_FLOAT32);
   config.mutable_parallel()->set_transport(proto::TRANSPORT_MPI);
-  return {std::move(config), fmt::format("cpu in float32 ({})", why)};
+  return {std::move(config),
+          fmt::format("cpu in float32{} ({})", in_bfloat16 ? ", with bfloat16 products" : "", why)};
 }
 
 BackendChoice on_gpus(proto::Config config, const proto::Cluster& cluster) {
@@ -50,7 +57,7 @@ BackendChoice on_gpus(proto::Config config, const proto::Cluster& cluster) {
 }  // namespace
 
 BackendChoice choose_backend(const proto::Config& config, const proto::Cluster& cluster) {
-  if (config.train().device() == proto::DEVICE_CPU) return on_cpus(config, "train.device=cpu");
+  if (config.train().device() == proto::DEVICE_CPU) return on_cpus(config, cluster, "train.device=cpu");
   const auto& ranks = cluster.ranks();
   const auto lacking =
       std::find_if(ranks.begin(), ranks.end(), [](const auto& rank) { return !rank.has_gpu(); });
@@ -63,7 +70,7 @@ BackendChoice choose_backend(const proto::Config& config, const proto::Cluster& 
   if (std::any_of(ranks.begin(), ranks.end(), [](const auto& rank) { return rank.has_gpu(); })) {
     throw InputError("other ranks have GPUs, but {}; to train without any, set train.device=cpu", lack);
   }
-  return on_cpus(config, lacking->why_no_gpu());
+  return on_cpus(config, cluster, lacking->why_no_gpu());
 }
 
 }  // namespace kerf

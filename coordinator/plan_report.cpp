@@ -74,7 +74,7 @@ std::string describe_cluster(const proto::Cluster& cluster, const proto::Config&
   return fmt::format("cluster {}: {} on {}, {} in {}", cluster.has_name() ? cluster.name() : "this machine",
                      counted(cluster.ranks_size(), "rank"), counted(std::ssize(hosts), "host"),
                      is_on_gpus(config) ? (gpu.empty() ? "GPUs" : gpu) : "CPUs",
-                     compute_type(config) == DType::bfloat16 ? "bfloat16" : "float32");
+                     name_of(product_type(config)));
 }
 
 Row layout_heading() {

@@ -2,6 +2,7 @@ kerf_folder(core
   SOURCES box.cpp checksum.cpp dtype.cpp file.cpp input_limits.cpp random.cpp units.cpp
   LIBRARIES xxhash::xxhash)
 target_link_libraries(kerf_core PUBLIC fmt::fmt)
+set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-math-errno")
 
 include(CheckLibraryExists)
 check_library_exists(${xxhash_LIBRARY} XXH3_64bits_dispatch "" KERF_XXHASH_DISPATCHES)

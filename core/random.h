@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace kerf {
@@ -13,6 +14,8 @@ class Random {
 
   uint64_t bits(uint64_t index) const;
   float normal(uint64_t index) const;
+  // The same, for consecutive indices. It has the same bits on any CPU.
+  void fill_normal(uint64_t first, std::span<float> out) const;
   // Where a random permutation of 0..count sends `index`.
   int64_t permute(int64_t index, int64_t count) const;
 

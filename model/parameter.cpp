@@ -7,15 +7,18 @@
 namespace kerf {
 
 void draw_initial_weights(const LogicalTensor& tensor, const Box& box, uint64_t seed, std::span<float> out) {
-  std::ranges::fill(out, tensor.initial_mean);
-  if (tensor.initial_std == 0) return;
+  const float mean = tensor.initial_mean;
+  const float spread = tensor.initial_std;
+  if (spread == 0) {
+    std::ranges::fill(out, mean);
+    return;
+  }
   const Random random(seed, tensor.name);
   const int64_t width = tensor.whole().cols.size();
-  auto element = out.begin();
-  for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
-    for (int64_t col = box.cols.begin; col < box.cols.end; ++col) {
-      *element++ += tensor.initial_std * random.normal(row * width + col);
-    }
+  for (int64_t row = 0; row < box.rows.size(); ++row) {
+    const std::span<float> values = out.subspan(row * box.cols.size(), box.cols.size());
+    random.fill_normal((box.rows.begin + row) * width + box.cols.begin, values);
+    for (float& value : values) value = mean + spread * value;
   }
 }
 

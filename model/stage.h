@@ -32,8 +32,14 @@ inline bool is_on_gpus(const proto::Config& config) {
   return config.train().device() == proto::DEVICE_CUDA;
 }
 
-inline DType compute_type(const proto::Config& config) {
+// What the factors of a layer's products are rounded to.
+inline DType product_type(const proto::Config& config) {
   return config.train().dtype() == proto::PRECISION_BFLOAT16 ? DType::bfloat16 : DType::float32;
+}
+
+// What activations are stored as. A CPU's stay float32, and each product rounds its own factors.
+inline DType compute_type(const proto::Config& config) {
+  return is_on_gpus(config) ? product_type(config) : DType::float32;
 }
 
 // The options for training as a filled-in config says.

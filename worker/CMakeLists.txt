@@ -1,7 +1,9 @@
 set(cpu_kernels
-  activation.cpp adamw.cpp attention_backward.cpp attention_cached.cpp attention_forward.cpp copies.cpp
-  cpu_device.cpp embed.cpp linear.cpp loss.cpp norm.cpp resident_memory.cpp residual.cpp rope.cpp)
+  activation.cpp adamw.cpp attention_backward.cpp attention_cached.cpp attention_forward.cpp
+  loss.cpp norm.cpp peak.cpp product.cpp residual.cpp rope.cpp rounding.cpp)
 list(TRANSFORM cpu_kernels PREPEND kernels/cpu/)
+set(cpu_device bfloat16_products.cpp copies.cpp cpu_device.cpp embed.cpp linear.cpp processor.cpp resident_memory.cpp)
+list(TRANSFORM cpu_device PREPEND kernels/cpu/)
 set(probes control_groups.cpp kernel_rates.cpp links.cpp rate_fit.cpp reference_model.cpp timed_work.cpp)
 list(TRANSFORM probes PREPEND probe/)
 
@@ -9,7 +11,7 @@ kerf_folder(worker
   SOURCES accountant.cpp backend.cpp batch.cpp decoder.cpp evaluate.cpp executor.cpp floats.cpp gpu_plugin.cpp gradient_sums.cpp staged_transport.cpp
           learning_rate.cpp loaded_program.cpp optimizer.cpp parameter_store.cpp probe.cpp rank_model.cpp
           job_data.cpp read_ahead.cpp sampler.cpp state_files.cpp
-          saver.cpp stop_requests.cpp train.cpp trainer.cpp watched_gpu.cpp ${cpu_kernels} ${probes}
+          saver.cpp stop_requests.cpp train.cpp trainer.cpp watched_gpu.cpp ${cpu_kernels} ${cpu_device} ${probes}
   USES core proto parallel model data checkpoint
   LIBRARIES hwy::hwy dnnl::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 

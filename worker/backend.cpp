@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "model/stage.h"
 #include "parallel/mpi/mpi_transport.h"
 #include "worker/kernels/cpu/cpu_device.h"
 #include "worker/staged_transport.h"
@@ -18,7 +19,7 @@ std::unique_ptr<GpuDevice> open_gpu(const proto::Config& config, int rank_on_hos
 Backend::Backend(const proto::Job& job, const World& world) : between_hosts_(make_mpi_transport(world)) {
   const proto::Config& config = job.config();
   if (config.train().device() == proto::DEVICE_CPU) {
-    device_ = make_cpu_device(job.plan().threads(world.rank()));
+    device_ = make_cpu_device(job.plan().threads(world.rank()), product_type(config));
     accountant_ = std::make_unique<Accountant>(*device_, *between_hosts_, world.pulse());
     return;
   }

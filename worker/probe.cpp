@@ -57,7 +57,7 @@ auto on_own_devices(int count, const proto::Config& config, int threads, const W
   for (auto& result : running) {
     result = std::async(std::launch::async, [&] {
       const std::unique_ptr<Device> device =
-          is_on_gpus(config) ? open_gpu(config, 0) : make_cpu_device(threads);
+          is_on_gpus(config) ? open_gpu(config, 0) : make_cpu_device(threads, product_type(config));
       return work(*device);
     });
   }
@@ -84,6 +84,7 @@ proto::RankResources probe_resources(int rank_on_host, bool look_for_gpu) {
   proto::RankResources resources;
   if (look_for_gpu) probe_gpu(rank_on_host, resources);
   resources.set_host(host_name());
+  if (!cpu_has_bfloat16()) resources.set_lacks_bfloat16(true);
   resources.set_host_cpus(static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN)));
   const int64_t memory = int64_t{::sysconf(_SC_PHYS_PAGES)} * ::sysconf(_SC_PAGESIZE);
   const GroupLimits limits = control_group_limits();

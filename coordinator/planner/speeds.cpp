@@ -74,7 +74,7 @@ bool has_rates_for(const proto::Config& config, const proto::Cluster& cluster) {
   const auto& ranks = cluster.ranks();
   const bool in_bfloat16 = cluster.dtype() == proto::PRECISION_BFLOAT16;
   return (cluster.device() == proto::DEVICE_CUDA) == is_on_gpus(config) &&
-         in_bfloat16 == (compute_type(config) == DType::bfloat16) &&
+         in_bfloat16 == (product_type(config) == DType::bfloat16) &&
          std::all_of(ranks.begin(), ranks.end(),
                      [](const auto& rank) { return rank.rates().product().has_flops_per_second(); });
 }

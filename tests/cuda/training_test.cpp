@@ -410,7 +410,6 @@ TEST_F(OnDoubles, RefusesWhatTheCardsCannotDo) {
   const Words latent = bfloat16 + Words{"model.latent=true", "model.kv_heads=6"};
   expect_one_error(try_training(1, latent + Words{"model.head_dim=200"}), 2, "plus model.rope.dims=100");
   expect_one_error(try_training(1, latent + Words{"model.value_dim=258"}), 2, "model.value_dim=258");
-  expect_one_error(try_training(1, {"train.dtype=bfloat16"}), 2, "bfloat16 needs a GPU");
 }
 
 TEST_F(OnDoubles, OutOfMemorySaysHowMuchAndWhatWouldFit) {

@@ -20,6 +20,8 @@ int64_t reference_bytes(const Program& program);
 class ReferenceModel {
  public:
   ReferenceModel(Device& device, const ReferenceShape& shape, DType compute);
+  // Any whole model for training, whose tokens are as the shape says.
+  ReferenceModel(Device& device, const ReferenceShape& shape, Program program);
 
   const Program& program() const { return program_.program(); }
   int64_t update_bytes() const;
@@ -31,7 +33,6 @@ class ReferenceModel {
   void wait_for_device() const;
 
  private:
-  ReferenceModel(Device& device, const ReferenceShape& shape, Program program);
   void apply_adamw(double lr);
 
   Device& device_;

@@ -7,11 +7,14 @@
 #include <algorithm>
 #include <cstring>
 #include <exception>
+#include <optional>
 
 #include "core/error.h"
 #include "core/stopwatch.h"
 #include "core/units.h"
+#include "worker/kernels/cpu/bfloat16_products.h"
 #include "worker/kernels/cpu/kernels.h"
+#include "worker/kernels/cpu/processor.h"
 #include "worker/kernels/cpu/resident_memory.h"
 
 namespace kerf {
@@ -35,14 +38,13 @@ class HostClock final : public DeviceClock {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads) : threads_(threads) {
-    omp_set_dynamic(0);
-    omp_set_num_threads(threads);  // oneDNN follows this too
+  CpuDevice(int threads, DType products) : threads_(threads) {
+    if (products == DType::bfloat16) in_bfloat16_.emplace();
   }
 
   std::string description() const override {
-    return fmt::format("{} kernels, oneDNN products, {}", cpu::instruction_set(),
-                       counted(threads_, "thread"));
+    return fmt::format("{} kernels{}, {}", cpu::instruction_set(),
+                       in_bfloat16_ ? ", oneDNN's bfloat16 products" : "", counted(threads_, "thread"));
   }
 
   std::unique_ptr<DeviceClock> make_clock() override { return std::make_unique<HostClock>(); }
@@ -66,7 +68,8 @@ class CpuDevice final : public Device {
 
   void prepare(const Graph& graph) override {
     ensure(graph.compute() == DType::float32, "the CPU has no {} kernels", name_of(graph.compute()));
-    int64_t floats = workspace_floats_;
+    int64_t floats = std::max(workspace_floats_, in_bfloat16_ ? cpu::Bfloat16Products::workspace_floats()
+                                                              : cpu::product_workspace_floats());
     for (const Node& node : graph.nodes()) {
       visit_op(node, [&](const auto& op) {
         if constexpr (requires { cpu::workspace_floats(op, graph); }) {
@@ -80,7 +83,8 @@ class CpuDevice final : public Device {
   }
 
   void run(const Kernel& kernel, const Frame& frame) override {
-    const cpu::Call call{frame, reinterpret_cast<float*>(workspace_.get())};
+    const cpu::Call call{frame, reinterpret_cast<float*>(workspace_.get()),
+                         in_bfloat16_ ? &*in_bfloat16_ : nullptr};
     std::visit([&](const auto& op) { cpu::run(op, call); }, kernel);
   }
 
@@ -91,6 +95,8 @@ class CpuDevice final : public Device {
 
  private:
   int threads_;
+  cpu::NoDenormals no_denormals_;
+  std::optional<cpu::Bfloat16Products> in_bfloat16_;
   DeviceMemory workspace_;
   int64_t workspace_floats_ = 0;
 };
@@ -109,8 +115,11 @@ DeviceMemory allocate_on_host(int64_t bytes) {
           }};
 }
 
-std::unique_ptr<Device> make_cpu_device(int threads) {
-  return std::make_unique<CpuDevice>(threads);
+std::unique_ptr<Device> make_cpu_device(int threads, DType products) {
+  cpu::limit_instruction_set();
+  omp_set_dynamic(0);
+  omp_set_num_threads(threads);  // oneDNN follows this too
+  return std::make_unique<CpuDevice>(threads, products);
 }
 
 }  // namespace kerf

@@ -5,14 +5,17 @@
 #include "worker/device.h"
 
 // The CPU's kernels; the ops in model/graph/ops say what they compute. Every sum has a fixed order. Outside
-// products and attention it does not depend on the number of threads either: tensor ranks each update their
-// own copy of a gain or a bias, and the copies must stay equal though the ranks' threads differ.
+// attention and oneDNN's products it does not depend on the number of threads either: tensor ranks each
+// update their own copy of a gain or a bias, and the copies must stay equal though the ranks' threads differ.
 namespace kerf::cpu {
+
+class Bfloat16Products;
 
 // A frame, and scratch memory of the size that workspace_floats asked for.
 struct Call {
   const Frame& frame;
   float* workspace;
+  Bfloat16Products* in_bfloat16;  // null: products are float32
 
   Tensor operator[](ValueId id) const { return frame[id]; }
 };
@@ -46,6 +49,7 @@ int64_t workspace_floats(const CachedAttention& op, const Graph& graph);
 int64_t workspace_floats(const Attention& op, const Graph& graph);
 int64_t workspace_floats(const AttentionGrad& op, const Graph& graph);
 
+void round_to_bfloat16(const Tensor& from, const Tensor& to);
 double sum_of_squares(const Tensor& x);
 void update(const AdamW& step);
 

@@ -1,37 +1,46 @@
 #include <oneapi/dnnl/dnnl.h>
 
 #include "core/error.h"
+#include "worker/kernels/cpu/bfloat16_products.h"
 #include "worker/kernels/cpu/kernels.h"
 
 namespace kerf::cpu {
 namespace {
 
-constexpr char kPlain = 'N';
-constexpr char kTransposed = 'T';
+// With fewer rows, as in generating, packing a weight would take longer than the product.
+constexpr int64_t kLeastRowsToPack = 8;
 
-// c = a b + keep c, with each factor plain or transposed.
-void multiply(char a_form, const Tensor& a, char b_form, const Tensor& b, float keep, const Tensor& c) {
-  const int64_t depth = a_form == kPlain ? a.cols : a.rows;
-  const dnnl_status_t status = dnnl_sgemm(a_form, b_form, c.rows, c.cols, depth, 1, a.row(0), a.stride,
-                                          b.row(0), b.stride, keep, c.row(0), c.stride);
+void multiply_few_rows(const Product& product) {
+  const auto letter = [](Form form) { return form == Form::plain ? 'N' : 'T'; };
+  const auto& [a_form, a, b_form, b, c, accumulates] = product;
+  const dnnl_status_t status =
+      dnnl_sgemm(letter(a_form), letter(b_form), c.rows, c.cols, product.depth(), 1, a.row(0), a.stride,
+                 b.row(0), b.stride, accumulates ? 1 : 0, c.row(0), c.stride);
   if (status != dnnl_success) {
-    throw Error("oneDNN failed on a {} x {} x {} product with status {}", c.rows, c.cols, depth,
+    throw Error("oneDNN failed on a {} x {} x {} product with status {}", c.rows, c.cols, product.depth(),
                 static_cast<int>(status));
   }
+}
+
+void run_product(const Product& product, const Call& call) {
+  if (call.in_bfloat16 != nullptr) return call.in_bfloat16->multiply(product, call.workspace);
+  if (product.b_form == Form::transposed && product.c.rows < kLeastRowsToPack)
+    return multiply_few_rows(product);
+  multiply(product, call.workspace);
 }
 
 }  // namespace
 
 void run(const Linear& op, const Call& call) {
-  multiply(kPlain, call[op.x], kTransposed, call[op.weight], 0, call[op.y]);
+  run_product({Form::plain, call[op.x], Form::transposed, call[op.weight], call[op.y]}, call);
 }
 
 void run(const LinearInputGrad& op, const Call& call) {
-  multiply(kPlain, call[op.dy], kPlain, call[op.weight], 0, call[op.dx]);
+  run_product({Form::plain, call[op.dy], Form::plain, call[op.weight], call[op.dx]}, call);
 }
 
 void run(const LinearWeightGrad& op, const Call& call) {
-  multiply(kTransposed, call[op.dy], kPlain, call[op.x], 1, call[op.d_weight]);
+  run_product({Form::transposed, call[op.dy], Form::plain, call[op.x], call[op.d_weight], true}, call);
 }
 
 }  // namespace kerf::cpu

@@ -1,0 +1,79 @@
+#include "worker/kernels/cpu/processor.h"
+
+#include <hwy/targets.h>
+#include <oneapi/dnnl/dnnl.h>
+
+#include <cstdlib>
+#include <string_view>
+
+#include "core/error.h"
+#include "worker/kernels/cpu/cpu_device.h"
+
+namespace kerf {
+namespace cpu {
+namespace {
+
+#if defined(__x86_64__)
+constexpr uint64_t kFlushBits = 0x8040;  // of MXCSR: for results, and for operands
+uint64_t float_control() {
+  return __builtin_ia32_stmxcsr();
+}
+void set_float_control(uint64_t bits) {
+  __builtin_ia32_ldmxcsr(static_cast<unsigned>(bits));
+}
+#elif defined(__aarch64__)
+constexpr uint64_t kFlushBits = 1 << 24;  // of FPCR
+uint64_t float_control() {
+  uint64_t bits = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(bits));
+  return bits;
+}
+void set_float_control(uint64_t bits) {
+  asm volatile("msr fpcr, %0" : : "r"(bits));
+}
+#else
+constexpr uint64_t kFlushBits = 0;
+uint64_t float_control() {
+  return 0;
+}
+void set_float_control(uint64_t /*bits*/) {}
+#endif
+
+void set_flush_bits_of_team(uint64_t bits) {
+#pragma omp parallel
+  set_float_control((float_control() & ~kFlushBits) | (bits & kFlushBits));
+}
+
+void apply_max_isa() {
+  const char* text = std::getenv("KERF_MAX_ISA");
+  const std::string_view name = text == nullptr ? "" : text;
+  if (name.empty() || name == "avx512") return;
+  if (name != "avx2" && name != "sse4")
+    throw InputError("KERF_MAX_ISA={} must be avx512, avx2 or sse4", name);
+  hwy::DisableTargets((name == "avx2" ? HWY_AVX2 : HWY_SSE4) - 1);  // better targets have lower bits
+  dnnl_set_max_cpu_isa(name == "avx2" ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
+}
+
+}  // namespace
+
+void limit_instruction_set() {
+  [[maybe_unused]] static const bool is_applied = (apply_max_isa(), true);
+}
+
+NoDenormals::NoDenormals() : earlier_(float_control()) {
+  set_flush_bits_of_team(kFlushBits);
+}
+
+NoDenormals::~NoDenormals() {
+  set_flush_bits_of_team(earlier_);
+}
+
+}  // namespace cpu
+
+bool cpu_has_bfloat16() {
+  cpu::limit_instruction_set();
+  const dnnl_cpu_isa_t best = dnnl_get_effective_cpu_isa();
+  return (best & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;  // AMX has its bits too
+}
+
+}  // namespace kerf

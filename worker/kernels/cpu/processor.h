@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+// Settings of the CPU itself.
+namespace kerf::cpu {
+
+// Applies KERF_MAX_ISA to our kernels and to oneDNN's. It comes before any of them runs.
+void limit_instruction_set();
+
+// While it lasts, the calling thread and its OpenMP team take denormal numbers for zero. The moments of a
+// rare token's row decay into them, and some CPUs then need a hundred cycles for each operation.
+class NoDenormals {
+ public:
+  NoDenormals();
+  NoDenormals(const NoDenormals&) = delete;
+  NoDenormals& operator=(const NoDenormals&) = delete;
+  ~NoDenormals();
+
+ private:
+  uint64_t earlier_;
+};
+
+}  // namespace kerf::cpu
