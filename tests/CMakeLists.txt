@@ -37,7 +37,7 @@ add_executable(kerf_tests
   model/graph_test.cpp model/model_test.cpp model/sizing_test.cpp
   parallel/hang_report_test.cpp parallel/schedule_test.cpp parallel/transport_test.cpp
   worker/generate_test.cpp worker/kernels_test.cpp worker/optimizer_test.cpp worker/probe_test.cpp
-  worker/read_ahead_test.cpp)
+  worker/product_test.cpp worker/read_ahead_test.cpp cli/processor_test.cpp)
 target_link_libraries(kerf_tests PRIVATE kerf_test_support GTest::gmock_main rapidcheck hwy::hwy utf8proc::utf8proc ZLIB::ZLIB zstd::zstd)
 kerf_batch(kerf_test_support)
 kerf_batch(kerf_tests)

@@ -1,5 +1,6 @@
 #include <bit>
 #include <cmath>
+#include <numbers>
 #include <set>
 
 #include "core/box.h"
@@ -66,6 +67,19 @@ TEST(Random, NormalsAreStandardAndSitesIndependent) {
     for (size_t k = 0; k < terms.size(); ++k) means.at(k) += terms.at(k) / kCount;
   }
   EXPECT_THAT(means, testing::Each(testing::DoubleNear(0, 0.012)));
+}
+
+TEST(Random, NormalsAreBoxAndMullersWhetherDrawnAloneOrInRows) {
+  const Random random(3, "weights");
+  std::vector<float> row(100'003);
+  random.fill_normal(77, row);
+  for (size_t i = 0; i < row.size(); ++i) {
+    const uint64_t word = random.bits(77 + i);
+    const double radius = std::sqrt(-2 * std::log(static_cast<double>((word >> 40) + 1) * 0x1p-24));
+    ASSERT_NEAR(row[i], radius * std::cos(static_cast<double>(word & 0xffffff) * 0x1p-23 * std::numbers::pi),
+                2e-6);
+    ASSERT_EQ(row[i], random.normal(77 + i));
+  }
 }
 
 TEST(DType, ConvertsHalves) {
