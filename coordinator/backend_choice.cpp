@@ -14,8 +14,7 @@ BackendChoice on_cpus(proto::Config config, const proto::Cluster& cluster, const
     if (!cluster.ranks(rank).lacks_bfloat16()) continue;
     throw InputError(
         "train.dtype=bfloat16 needs a GPU, or a CPU with AMX or AVX-512 BF16. This run is on the CPU ({}), "
-        "and that of "
-        "rank {} on {} has neither; leave train.dtype out",
+        "and that of rank {} on {} has neither; leave train.dtype out",
         why, rank, cluster.ranks(rank).host());
   }
   if (config.parallel().transport() == proto::TRANSPORT_NCCL) {

@@ -66,7 +66,7 @@ class Device {
   virtual void download(const Tensor& from, void* host) = 0;
   virtual void zero(const Tensor& tensor) = 0;
 
-  // Reserves what the graph's kernels need. It comes before any of them runs.
+  // Reserves what the graph's kernels need. It comes before any of them runs, but for a product.
   virtual void prepare(const Graph& graph) = 0;
   virtual void run(const Kernel& kernel, const Frame& frame) = 0;
 

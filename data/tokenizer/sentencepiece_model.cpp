@@ -100,6 +100,11 @@ class SentencePieceTokenizer final : public Tokenizer {
     }
     if (!stays_in_bounds(model.normalizer().precompiled_charsmap()))
       throw InputError("cannot use {}: its normalizer's table is damaged", path.string());
+    for (const PieceModel::Piece& piece : model.pieces()) {
+      // The library would index it by what comes before.
+      if (piece.text().find('\0') != std::string::npos)
+        throw InputError("cannot use {}: one of its pieces has a zero byte", path.string());
+    }
     model.clear_self_test();  // the library would print its failures
     vocab_ = model.pieces_size();
     fingerprint_ = fingerprint_of(model);

@@ -152,7 +152,9 @@ TEST_F(Tokenizers, TravelEvenIfKerfCannotApplyThem) {
 }
 
 TEST_F(Tokenizers, MayHaveAddedTokensThatTheModelLacks) {
-  const std::string added = R"("added_tokens":[{"id":400,"content":"<image>","special":true},)";
+  const std::string added =
+      R"("added_tokens":[{"id":400,"content":"<image>","special":true,"normalized":false,)"
+      R"("single_word":false,"lstrip":false,"rstrip":false},)";
   const Words keys = on_text + Words{make_tokenizer("more", replaced(source, R"("added_tokens":[)", added)),
                                      "model.vocab=400"};
   expect_one_error(run_kerf(1, bench.arguments("run", keys + Words{"data.eod=<image>"})), 2, "has 401 ids");

@@ -40,6 +40,8 @@ class CpuDevice final : public Device {
  public:
   CpuDevice(int threads, DType products) : threads_(threads) {
     if (products == DType::bfloat16) in_bfloat16_.emplace();
+    reserve_workspace(in_bfloat16_ ? cpu::Bfloat16Products::workspace_floats()
+                                   : cpu::product_workspace_floats());
   }
 
   std::string description() const override {
@@ -68,18 +70,12 @@ class CpuDevice final : public Device {
 
   void prepare(const Graph& graph) override {
     ensure(graph.compute() == DType::float32, "the CPU has no {} kernels", name_of(graph.compute()));
-    int64_t floats = std::max(workspace_floats_, in_bfloat16_ ? cpu::Bfloat16Products::workspace_floats()
-                                                              : cpu::product_workspace_floats());
     for (const Node& node : graph.nodes()) {
       visit_op(node, [&](const auto& op) {
-        if constexpr (requires { cpu::workspace_floats(op, graph); }) {
-          floats = std::max(floats, cpu::workspace_floats(op, graph));
-        }
+        if constexpr (requires { cpu::workspace_floats(op, graph); })
+          reserve_workspace(cpu::workspace_floats(op, graph));
       });
     }
-    if (floats == workspace_floats_) return;
-    workspace_ = allocate(floats * size_of(DType::float32));
-    workspace_floats_ = floats;
   }
 
   void run(const Kernel& kernel, const Frame& frame) override {
@@ -94,6 +90,12 @@ class CpuDevice final : public Device {
   void update(const AdamW& step) override { cpu::update(step); }
 
  private:
+  void reserve_workspace(int64_t floats) {
+    if (floats <= workspace_floats_) return;
+    workspace_ = allocate(floats * size_of(DType::float32));
+    workspace_floats_ = floats;
+  }
+
   int threads_;
   cpu::NoDenormals no_denormals_;
   std::optional<cpu::Bfloat16Products> in_bfloat16_;
