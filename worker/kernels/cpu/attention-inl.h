@@ -10,6 +10,7 @@
 
 #include "worker/kernels/cpu/kernels.h"
 #include "worker/kernels/cpu/tile_product-inl.h"
+#include "worker/kernels/cpu/transpose-inl.h"
 
 // What attention's two passes share. Both meet a block of queries with a tile of keys at a time, and keep
 // scores transposed, as [keys, queries]. Each lane is then one query, so the softmax needs no sum across
@@ -66,13 +67,20 @@ class PackedHeads {
 
   // Every thread of a parallel region calls this.
   void fill(const Sweep& sweep) const {
+    const int64_t runs = ceil_div(shape_.seq_len, kBlockQueries);
 #pragma omp for
-    for (int64_t token = 0; token < k_.rows; ++token) {
-      const int64_t row = packed_row(token % shape_.seq_len, shape_.seq_len, sweep.step);
-      for (int64_t head = 0; head < kv_heads(); ++head) {
-        const int64_t packed = token / shape_.seq_len * kv_heads() + head;
-        std::copy_n(k_.row(token) + head * shape_.head_dim, shape_.head_dim, keys(packed).row(row));
-        std::copy_n(v_.row(token) + head * shape_.value_dim, shape_.value_dim, values(packed).row(row));
+    for (int64_t item = 0; item < k_.rows / shape_.seq_len * runs; ++item) {
+      const int64_t sequence = item / runs;
+      const Range places = block(shape_.seq_len, kBlockQueries, item % runs);
+      for (const auto& [from, to] : {std::pair{k_, keys_}, {v_, values_}}) {
+        const int64_t heads = kv_heads();
+        for (int64_t place = places.begin; place < places.end; ++place) {
+          const float* in = from.row(sequence * shape_.seq_len + place);
+          float* out =
+              to.row(sequence * heads * shape_.seq_len + packed_row(place, shape_.seq_len, sweep.step));
+          for (int64_t head = 0; head < heads; ++head, in += to.stride, out += shape_.seq_len * to.stride)
+            for_each_part(to.stride, [=](auto part) HWY_ATTR { part.store(part.load(in), out); });
+        }
       }
     }
   }
@@ -149,7 +157,10 @@ struct QueryBlock {
       for (int64_t lane = 0; lane < kPanel; ++lane) {
         const int64_t query = std::min(panel * kPanel + lane, queries.size() - 1);
         const auto* places = visible.row<int32_t>(query);
-        const Range seen = sweep.keys_for(strand + (queries.begin + query) * step, {places[0], places[1]});
+        const int64_t place = strand + (queries.begin + query) * step;
+        // A step that the compiler knows costs no division.
+        const Range seen = step == 1 ? Sweep{1, sweep.distances}.keys_for(place, {places[0], places[1]})
+                                     : sweep.keys_for(place, {places[0], places[1]});
         mask.begin[lane] = static_cast<float>(seen.begin);
         mask.end[lane] = static_cast<float>(seen.end);
         widen(mask.seen_by_any, seen);
@@ -182,29 +193,31 @@ class Columns {
   void clear() const { std::fill_n(rows_.data, floats_for(head_dim_), 0.0F); }
 
   // Columns past the last query are zero.
-  void load(const Tensor& vectors, float scale) const {
+  HWY_NOINLINE void load(const Tensor& vectors, float scale) const {
     if (vectors.rows < kBlockQueries) clear();
-    for (int64_t query = 0; query < vectors.rows; ++query) {
-      const float* in = vectors.row(query);
-      float* out = column(query);
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < head_dim_; ++i) out[i * kPanel] = in[i] * scale;
-    }
+    for_each_column_part(vectors.row(0), vectors.stride, vectors.rows, head_dim_,
+                         [*this, scale](int64_t i, auto queries, Vec values) HWY_ATTR {
+                           Whole{queries.at % kPanel}.store(values * splat(scale),
+                                                            panel(queries.at / kPanel).row(i));
+                         });
   }
 
-  void store(int64_t query, float scale, float* out, Result result = Result::overwrite) const {
-    const float* in = column(query);
-    if (result == Result::accumulate) {
-      for (int64_t i = 0; i < head_dim_; ++i) out[i] += in[i * kPanel] * scale;
-      return;
+  // Each query has its own scale.
+  HWY_NOINLINE void store(const float* scales, const Tensor& vectors,
+                          Result result = Result::overwrite) const {
+    for (int64_t first = 0; first < vectors.rows; first += kPanel) {
+      const Rows out{vectors.row(first), vectors.stride};
+      for_each_column_part(
+          panel(first / kPanel).data, kPanel, head_dim_, std::min(kPanel, vectors.rows - first),
+          [=](int64_t query, auto part, Vec values) HWY_ATTR {
+            const Vec scaled = values * splat(scales[first + query]);
+            part.store(result == Result::accumulate ? part.load(out.row(query)) + scaled : scaled,
+                       out.row(query));
+          });
     }
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < head_dim_; ++i) out[i] = in[i * kPanel] * scale;
   }
 
  private:
-  float* column(int64_t query) const { return panel(query / kPanel).data + query % kPanel; }
-
   int64_t head_dim_;
   Rows rows_;
 };

@@ -59,9 +59,9 @@ class BackwardBlock {
     for (int64_t first = block.keys.begin; first < block.keys.end; first += kTileKeys) {
       meet_tile(block, {first, first + kTileKeys}, kv);
     }
-    const Tensor dq = block.part_of(call_[op_.dq]);
-    for (int64_t query = 0; query < dq.rows; ++query)
-      dq_columns_.store(query, shape_.scale, dq.row(query), result);
+    std::array<float, kBlockQueries> scales{};
+    scales.fill(shape_.scale);
+    dq_columns_.store(scales.data(), block.part_of(call_[op_.dq]), result);
   }
 
  private:

@@ -52,9 +52,10 @@ class ForwardBlock {
       }
     }
     for (int64_t query = 0; query < y.rows; ++query) {
-      outputs_.store(query, 1 / sums_[query], y.row(query));
       *lse.row(query) = peaks_[query] + std::log(sums_[query]);
+      sums_[query] = 1 / sums_[query];
     }
+    outputs_.store(sums_.data(), y);
   }
 
  private:
