@@ -10,10 +10,13 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/SentencePiece.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Embed.cmake)
+include(cmake/Commit.cmake)
 
 foreach(folder core proto parallel model data checkpoint coordinator worker cli bench)
   add_subdirectory(${folder})
 endforeach()
+include(cmake/Install.cmake)
 
 if(BUILD_TESTING)
   enable_testing()

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "coordinator/config_reader.h"
+#include "core/median.h"
 #include "model/sizing.h"
 #include "model/stage.h"
 #include "worker/kernels/cpu/cpu_device.h"
@@ -58,11 +59,10 @@ void print_profile(const proto::Config& config, int threads, int steps) {
     flops[visit_op(node, [](const auto& op) { return op.kName; })] +=
         static_cast<double>(micro_batches) * cost_of(node, graph).flops;
   std::vector<std::string> entries;
-  for (auto& [name, seconds] : times) {
-    std::ranges::sort(seconds);
-    entries.push_back(fmt::format(R"("{}": {{"seconds": {}, "flops": {}}})", name,
-                                  seconds[seconds.size() / 2], flops[name]));
-  }
+  entries.reserve(times.size());
+  for (const auto& [name, seconds] : times)
+    entries.push_back(
+        fmt::format(R"("{}": {{"seconds": {}, "flops": {}}})", name, median_of(seconds), flops[name]));
   fmt::print("{{{}}}\n", fmt::join(entries, ", "));
 }
 

@@ -27,6 +27,8 @@ class RunFolder {
   fs::path reading() const { return root_ / "reading.jsonl"; }
   fs::path rewinds() const { return root_ / "rewinds.json"; }
   fs::path accounts() const { return root_ / "accounts.json"; }
+  fs::path tensorboard() const { return root_ / "tensorboard"; }
+  fs::path traces() const { return root_ / "traces"; }
   fs::path prepared() const { return root_ / "prepared"; }
   fs::path checkpoints() const { return root_ / "checkpoints"; }
   fs::path checkpoint(int step) const;

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "coordinator/config_keys.h"
 #include "parallel/mpi/world.h"
 
 // Commands describe their flags as data, so that only main.cpp compiles CLI11.
@@ -23,13 +25,15 @@ struct Flag {
   std::string help;
   Need need = Need::optional;
   std::vector<std::string> choices;  // empty: anything
+  // What a shell offers, where that is not the choices.
+  std::function<std::vector<std::string>()> suggest;
 };
 
 struct Usage {
   std::string name;
   std::string summary;
   std::vector<Flag> flags;
-  std::string example;
+  std::string example;  // one command line
 };
 
 // Thrown by every rank once the run is saved. It is no failure, and the log has said why.
@@ -50,6 +54,15 @@ inline Flag model_argument(std::string& model) {
   return {"MODEL", &model, "A run folder, a checkpoint or a Hugging Face folder", Flag::Need::required};
 }
 
+// `keys` are those that the command takes, if not all.
+inline Flag overrides_argument(std::vector<std::string>& overrides, std::string help,
+                               const std::vector<std::string>& keys = {}) {
+  return {.name = "OVERRIDES", .value = &overrides, .help = std::move(help), .suggest = [keys] {
+            return possible_overrides(keys);
+          }};
+}
+
+std::unique_ptr<Command> config_command();
 std::unique_ptr<Command> train_command();
 std::unique_ptr<Command> plan_command();
 std::unique_ptr<Command> prepare_command();
@@ -59,5 +72,6 @@ std::unique_ptr<Command> export_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> samples_command();
 std::unique_ptr<Command> rewind_command();
+std::unique_ptr<Command> report_command();
 
 }  // namespace kerf

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <cstdio>
 
 #include "cli/commands.h"
@@ -13,17 +15,16 @@ namespace {
 class EvalCommand final : public Command {
  public:
   Usage usage() override {
-    return {"eval",
-            "Measure a model's loss on some data",
-            {model_argument(model_),
-             {"OVERRIDES", &overrides_,
-              "As section.key=value: parallel.*, train.device, train.dtype, train.threads, train.batch, "
-              "run.hang_timeout, or data.tokenizer, eod, format, field, skip_bad_lines, mask_documents or "
-              "prepared_dir"},
-             {"--data", &data_, "Text, JSON Lines, a token file, or a folder of these", Flag::Need::required},
-             {"--seq-len", &seq_len_, "The tokens in a sample", Flag::Need::required},
-             {"--json", &json_, "Print one JSON object, and nothing else"}},
-            "mpirun -np 2 kerf eval runs/tiny --data held-out.txt --seq-len 512 parallel.tensor=2"};
+    const std::vector<std::string> keys = eval_keys();
+    return {
+        "eval",
+        "Measure a model's loss on some data",
+        {model_argument(model_),
+         overrides_argument(overrides_, fmt::format("As section.key=value: {}", fmt::join(keys, ", ")), keys),
+         {"--data", &data_, "Text, JSON Lines, a token file, or a folder of these", Flag::Need::required},
+         {"--seq-len", &seq_len_, "The tokens in a sample", Flag::Need::required},
+         {"--json", &json_, "Print one JSON object, and nothing else"}},
+        "mpirun -np 2 kerf eval runs/tiny --data held-out.txt --seq-len 512 parallel.tensor=2"};
   }
 
   void run(const World& world) const override {

@@ -89,8 +89,8 @@ class GenerateCommand final : public Command {
         "generate",
         "Print a model's continuation of a prompt",
         {model_argument(model_),
-         {"OVERRIDES", &overrides_,
-          "As section.key=value: train.device, train.dtype, train.threads or data.tokenizer"},
+         overrides_argument(overrides_, fmt::format("As section.key=value: {}", fmt::join(keys_, ", ")),
+                            keys_),
          {"--prompt", &text_, "The text to go on from"},
          {"--ids", &ids_, "Ids to go on from instead, as in 5,6,7; new ids are then printed"},
          {"--max-tokens", &max_tokens_,
@@ -109,8 +109,7 @@ class GenerateCommand final : public Command {
       if (world.size() > 1) throw InputError("generate is one process; run it without mpirun");
     });
     check_flags();
-    const proto::Config asked = read_overrides(
-        "generate", overrides_, {"train.device", "train.dtype", "train.threads", "data.tokenizer"});
+    const proto::Config asked = read_overrides("generate", overrides_, keys_);
     const std::unique_ptr<StoredModel> source = open_model(model_);
     const ModelSpec& model = source->model();
     const Prompt prompt =
@@ -185,6 +184,7 @@ class GenerateCommand final : public Command {
   }
 
   std::string model_;
+  const std::vector<std::string> keys_{"train.device", "train.dtype", "train.threads", "data.tokenizer"};
   std::vector<std::string> overrides_;
   std::optional<std::string> text_;
   std::optional<std::string> ids_;

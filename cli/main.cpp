@@ -5,6 +5,9 @@
 #include <thread>
 
 #include "cli/commands.h"
+#include "cli/completion.h"
+#include "cli/version.h"
+#include "core/input_limits.h"
 #include "core/overloaded.h"
 #include "worker/stop_requests.h"
 
@@ -12,7 +15,7 @@ namespace kerf {
 namespace {
 
 void print_error(const char* message) {
-  std::fprintf(stderr, "kerf: error: %s\n", message);
+  std::fprintf(stderr, "kerf: error: %s\n", printable_lines(message).c_str());
 }
 
 void add_flag(CLI::App& parser, const Flag& flag) {
@@ -27,23 +30,35 @@ void add_flag(CLI::App& parser, const Flag& flag) {
   if (!flag.choices.empty()) option.check(CLI::IsMember(flag.choices));
 }
 
+auto all_commands() {
+  return std::array{train_command(),    plan_command(),   prepare_command(), eval_command(),
+                    generate_command(), export_command(), inspect_command(), samples_command(),
+                    rewind_command(),   report_command(), config_command()};
+}
+
+void print_completions(const std::vector<std::string>& words) {
+  const auto commands = all_commands();
+  std::vector<Usage> usages(commands.size());
+  for (size_t i = 0; i < usages.size(); ++i) usages[i] = commands[i]->usage();
+  for (const std::string& completion : complete(usages, words)) std::puts(completion.c_str());
+}
+
 // Every rank has the same arguments, so they all end up with the same command or the same error.
 void run_command(int argc, char** argv, const World& world) {
   CLI::App app("Trains transformers, alone or under mpirun.", "kerf");
-  app.set_version_flag("--version", "kerf " KERF_VERSION);
+  app.set_version_flag("--version", describe_version);
   app.require_subcommand(0, 1);
 
-  const std::array commands{train_command(),   plan_command(),     prepare_command(),
-                            eval_command(),    generate_command(), export_command(),
-                            inspect_command(), samples_command(),  rewind_command()};
+  const auto commands = all_commands();
   const Command* chosen = nullptr;
   for (const auto& command : commands) {
     const Usage usage = command->usage();
     CLI::App& parser = *app.add_subcommand(usage.name, usage.summary);
     for (const Flag& flag : usage.flags) add_flag(parser, flag);
-    parser.footer("Example: " + usage.example);
+    parser.footer("Example:\n  " + usage.example);
     parser.callback([&chosen, parsed = command.get()] { chosen = parsed; });
   }
+  app.footer("Each command has its own --help, with an example.");
 
   try {
     app.parse(argc, argv);
@@ -58,6 +73,11 @@ void run_command(int argc, char** argv, const World& world) {
 }
 
 int run_job(int argc, char** argv) {
+  // Without MPI, since a shell under srun has a rank's environment.
+  if (argc > 1 && std::string_view(argv[1]) == "--complete") {
+    print_completions({argv + 2, argv + argc});
+    return 0;
+  }
   // Before MPI starts, which may take a while.
   if (argc > 1 && std::string_view(argv[1]) == "train") listen_for_stop_signals();
   const World world;

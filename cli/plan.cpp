@@ -39,7 +39,7 @@ class PlanCommand final : public Command {
         "plan",
         "Choose a layout and predict its speed and memory, without training",
         {{"CONFIG", &config_, "A YAML config", Flag::Need::required},
-         {"OVERRIDES", &overrides_, "Keys to override, as section.key=value"},
+         overrides_argument(overrides_, "Keys to override, as section.key=value; see kerf config"),
          {"--ranks", &ranks_, "Default: the pinned degrees' product, else the cluster's own, else 1"},
          {"--cluster", &cluster_,
           "dgx-a100, dgx-h100, a cluster file or a run folder. Default: this machine"},

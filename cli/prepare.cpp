@@ -9,7 +9,7 @@
 #include "checkpoint/run_folder.h"
 #include "cli/commands.h"
 #include "coordinator/cores.h"
-#include "coordinator/progress_bar.h"
+#include "coordinator/watch/progress_bar.h"
 #include "core/stopwatch.h"
 #include "core/units.h"
 #include "worker/probe.h"

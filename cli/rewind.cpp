@@ -1,10 +1,10 @@
 #include <charconv>
 
 #include "cli/commands.h"
-#include "coordinator/log.h"
 #include "coordinator/reading.h"
 #include "coordinator/rewinds.h"
 #include "coordinator/run_lock.h"
+#include "coordinator/watch/log.h"
 
 namespace kerf {
 namespace {

@@ -84,7 +84,7 @@ class SamplesCommand final : public Command {
     return {"samples",
             "Print the samples that a step took, or will take",
             {{"RUN", &run_, "A run folder", Flag::Need::required},
-             {"OVERRIDES", &overrides_, "data.train=PATH, if the data has moved"},
+             overrides_argument(overrides_, "data.train=PATH, if the data has moved", keys_),
              {"--step", &step_, "The step, counted from 1", Flag::Need::required},
              {"--ids", &ids_, "Print ids, even if the run's tokenizer could give text"},
              {"--json", &json_,
@@ -106,7 +106,7 @@ class SamplesCommand final : public Command {
     const RunFolder folder(run_);
     proto::Job reading = reading_of_step(folder, step_);
     proto::DataConfig& data = *reading.mutable_config()->mutable_data();
-    const DataSources moved = read_overrides("samples", overrides_, {"data.train"}).data().train();
+    const DataSources moved = read_overrides("samples", overrides_, keys_).data().train();
     if (!moved.empty()) *data.mutable_train() = moved;
 
     const std::unique_ptr<Tokenizer> tokenizer = find_tokenizer(folder, reading);
@@ -150,6 +150,7 @@ class SamplesCommand final : public Command {
   }
 
   std::string run_;
+  const std::vector<std::string> keys_{"data.train"};
   std::vector<std::string> overrides_;
   int step_ = 0;
   bool ids_ = false;

@@ -38,7 +38,7 @@ class TrainCommand final : public Command {
     return {"train",
             "Train a model; the same command resumes",
             {{"CONFIG", &config_, "A YAML config", Flag::Need::required},
-             {"OVERRIDES", &overrides_, "Keys to override, as section.key=value"}},
+             overrides_argument(overrides_, "Keys to override, as section.key=value; see kerf config")},
             "mpirun -np 4 kerf train run.yaml parallel.pipeline=2 train.steps=5000"};
   }
 
@@ -105,6 +105,8 @@ void TrainCommand::launch(const World& world, const proto::Config& asked, const 
     if (coordinator) coordinator->record_failure(failure);
     throw;
   }
+  const Pulse::Task task(world.pulse(), "writing the log's last lines");
+  coordinator.reset();
   if (ending == Ending::stopped_early) throw StoppedEarly();
 }
 

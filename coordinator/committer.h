@@ -6,8 +6,8 @@
 
 #include "checkpoint/run_folder.h"
 #include "checkpoint/tokenizer_files.h"
-#include "coordinator/log.h"
-#include "coordinator/metrics_file.h"
+#include "coordinator/watch/log.h"
+#include "coordinator/watch/metrics_file.h"
 #include "parallel/pulse.h"
 #include "proto/plan.pb.h"
 #include "proto/report.pb.h"

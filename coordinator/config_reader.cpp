@@ -36,29 +36,6 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-// What to write in place of an unknown key: the same key in its own section, a near one, or the choices.
-std::string advice(const Descriptor* section, const std::string& prefix, const std::string& typed) {
-  const std::string name = lower_case(typed);
-  if (section->FindFieldByName(name) != nullptr) return fmt::format("did you mean {}{}?", prefix, name);
-  const Descriptor* config = proto::Config::descriptor();
-  for (int i = 0; i < config->field_count(); ++i) {
-    const std::string& home = config->field(i)->name();
-    if (name == home) return fmt::format("{} is a section, and its line must not be indented", home);
-    if (name.starts_with(home + "."))
-      return fmt::format("in a file, write {} indented under `{}:`", name.substr(home.size() + 1), home);
-  }
-  for (int i = 0; i < config->field_count(); ++i) {
-    if (config->field(i)->message_type()->FindFieldByName(name) == nullptr) continue;
-    return fmt::format("did you mean {}.{}?", config->field(i)->name(), name);
-  }
-  std::vector<std::string> names(section->field_count());
-  for (size_t i = 0; i < names.size(); ++i) names[i] = section->field(static_cast<int>(i))->name();
-  const auto distance = [&](const std::string& known) { return edit_distance(name, known); };
-  const std::string nearest = std::ranges::min(names, {}, distance);
-  if (distance(nearest) <= (name.size() + 1) / 3) return fmt::format("did you mean {}{}?", prefix, nearest);
-  return fmt::format("the keys here are {}", fmt::join(names, ", "));
-}
-
 // Reads YAML nodes into the schema's messages. A prefix is a section's key and a dot, or empty at the top.
 class Reader {
  public:
@@ -72,7 +49,7 @@ class Reader {
     if (const FieldDescriptor* field = type->FindFieldByName(key.text)) return field;
     const std::string name = printable(key.text, 100);
     fail(key.line,
-         fmt::format("unknown key {}{}; {}{}", prefix, name, advice(type, prefix, name), more_advice));
+         fmt::format("unknown key {}{}; {}{}", prefix, name, advice_on_key(type, prefix, name), more_advice));
   }
 
   void read_section(Message& section, const std::string& prefix, const ConfigNode& node) const {
@@ -213,11 +190,36 @@ proto::Config read_overrides(std::string_view command, std::span<const std::stri
   for (const std::string& text : overrides) {
     Override(config, text).apply();
     const std::string key = text.substr(0, text.find('='));
-    if (std::ranges::count(keys, key) + std::ranges::count(keys, key.substr(0, key.find('.')) + ".*") > 0)
-      continue;
+    if (is_among_keys(key, keys)) continue;
     throw InputError("{} does not take {}; its keys are {}", command, key, fmt::join(keys, ", "));
   }
   return config;
+}
+
+bool is_among_keys(const std::string& key, const std::vector<std::string>& keys) {
+  return std::ranges::count(keys, key) + std::ranges::count(keys, key.substr(0, key.find('.')) + ".*") > 0;
+}
+
+std::string advice_on_key(const Descriptor* section, const std::string& prefix, const std::string& typed) {
+  const std::string name = lower_case(typed);
+  if (section->FindFieldByName(name) != nullptr) return fmt::format("did you mean {}{}?", prefix, name);
+  const Descriptor* config = proto::Config::descriptor();
+  for (int i = 0; i < config->field_count(); ++i) {
+    const std::string& home = config->field(i)->name();
+    if (name == home) return fmt::format("{} is a section, and its line must not be indented", home);
+    if (name.starts_with(home + "."))
+      return fmt::format("in a file, write {} indented under `{}:`", name.substr(home.size() + 1), home);
+  }
+  for (int i = 0; i < config->field_count(); ++i) {
+    if (config->field(i)->message_type()->FindFieldByName(name) == nullptr) continue;
+    return fmt::format("did you mean {}.{}?", config->field(i)->name(), name);
+  }
+  std::vector<std::string> names(section->field_count());
+  for (size_t i = 0; i < names.size(); ++i) names[i] = section->field(static_cast<int>(i))->name();
+  const auto distance = [&](const std::string& known) { return edit_distance(name, known); };
+  const std::string nearest = std::ranges::min(names, {}, distance);
+  if (distance(nearest) <= (name.size() + 1) / 3) return fmt::format("did you mean {}{}?", prefix, nearest);
+  return fmt::format("the keys here are {}", fmt::join(names, ", "));
 }
 
 }  // namespace kerf

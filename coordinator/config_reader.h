@@ -16,5 +16,11 @@ proto::Config read_config(const fs::path& path, std::span<const std::string> ove
 // all of a section's.
 proto::Config read_overrides(std::string_view command, std::span<const std::string> overrides,
                              const std::vector<std::string>& keys);
+bool is_among_keys(const std::string& key, const std::vector<std::string>& keys);
+
+// What to write in place of an unknown key: the same key in its own section, a near one, or the choices. A
+// prefix is the section's key and a dot, or empty at the top.
+std::string advice_on_key(const google::protobuf::Descriptor* section, const std::string& prefix,
+                          const std::string& typed);
 
 }  // namespace kerf

@@ -79,6 +79,12 @@ int64_t read_whole(const FieldDescriptor* field, const std::string& word, const 
   return *number;
 }
 
+int32_t read_int32(const FieldDescriptor* field, const std::string& text) {
+  const int64_t number = read_whole(field, lower_case(trimmed(text)), text);
+  if (!std::in_range<int32_t>(number)) refuse_value(field, text, "is out of range");
+  return static_cast<int32_t>(number);
+}
+
 // So that llm.c, GPT-2 and zero-bubble are words too.
 std::string bare_word(std::string word) {
   std::erase_if(word, [](char letter) { return std::string_view("._- ").find(letter) != std::string::npos; });
@@ -114,22 +120,20 @@ std::string read_text(const FieldDescriptor* field, const std::string& text) {
   return is_path ? with_home(text) : text;
 }
 
-}  // namespace
-
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
+void add_entries(google::protobuf::Message& section, const FieldDescriptor* field, const std::string& text) {
+  const auto& set = *section.GetReflection();
+  std::istringstream words(text);
+  for (std::string word; std::getline(words >> std::ws, word, ',');) {
+    if (field->enum_type() != nullptr) {
+      set.AddEnum(&section, field, parse_choice(field, word));
+    } else {
+      set.AddInt32(&section, field, read_int32(field, word));
+    }
+  }
 }
 
-void set_from_text(google::protobuf::Message& section, const FieldDescriptor* field,
-                   const std::string& text) {
+void set_value(google::protobuf::Message& section, const FieldDescriptor* field, const std::string& text) {
   const auto& set = *section.GetReflection();
-  if (field->is_repeated()) {
-    std::istringstream words(text);
-    for (std::string word; std::getline(words >> std::ws, word, ',');)
-      set.AddEnum(&section, field, parse_choice(field, word));
-    return;
-  }
   const std::string word = lower_case(trimmed(text));
   if (word == "auto" && field->options().GetExtension(proto::rule).automatic()) {
     set.ClearField(&section, field);
@@ -140,12 +144,7 @@ void set_from_text(google::protobuf::Message& section, const FieldDescriptor* fi
     return *result;
   };
   switch (field->cpp_type()) {
-    case FieldDescriptor::CPPTYPE_INT32: {
-      const int64_t number = read_whole(field, word, text);
-      if (!std::in_range<int32_t>(number)) refuse_value(field, text, "is out of range");
-      set.SetInt32(&section, field, static_cast<int32_t>(number));
-      break;
-    }
+    case FieldDescriptor::CPPTYPE_INT32: set.SetInt32(&section, field, read_int32(field, text)); break;
     case FieldDescriptor::CPPTYPE_INT64: set.SetInt64(&section, field, read_whole(field, word, text)); break;
     case FieldDescriptor::CPPTYPE_DOUBLE:
       // A weight is often a count of tokens. Elsewhere, 30m is more likely to mean minutes.
@@ -158,6 +157,18 @@ void set_from_text(google::protobuf::Message& section, const FieldDescriptor* fi
     case FieldDescriptor::CPPTYPE_ENUM: set.SetEnum(&section, field, parse_choice(field, text)); break;
     default: set.SetString(&section, field, read_text(field, text));
   }
+}
+
+}  // namespace
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
+void set_from_text(google::protobuf::Message& section, const FieldDescriptor* field,
+                   const std::string& text) {
+  field->is_repeated() ? add_entries(section, field, text) : set_value(section, field, text);
   if (const auto broken = proto::broken_rule(section, field)) throw InputError("{}", *broken);
 }
 

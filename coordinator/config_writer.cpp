@@ -27,7 +27,7 @@ void write_text(YAML::Emitter& out, const std::string& text) {
 
 void write_value(YAML::Emitter& out, const Message& section, const FieldDescriptor* field) {
   const auto& get = *section.GetReflection();
-  if (field->is_repeated() && field->enum_type() != nullptr) {
+  if (field->is_repeated() && field->message_type() == nullptr) {
     out << YAML::Flow << proto::words_of(section, field);
   } else if (field->is_repeated()) {
     out << YAML::BeginSeq;

@@ -1,12 +1,12 @@
 #include "coordinator/coordinator.h"
 
-#include <cmath>
 #include <utility>
 
 #include "coordinator/cluster_file.h"
 #include "coordinator/config_writer.h"
 #include "coordinator/cores.h"
 #include "coordinator/overview.h"
+#include "coordinator/watch/trace_file.h"
 #include "core/error.h"
 #include "core/units.h"
 #include "proto/json.h"
@@ -47,17 +47,20 @@ RunFolder make_run_folder(const fs::path& path) {
 Coordinator::Coordinator(BackendChoice backend, RunSetup setup, const fs::path& config_path,
                          const proto::Cluster& cluster, Pulse& pulse)
     : backend_(std::move(backend)),
+      cluster_(cluster),
+      pulse_(pulse),
       setup_(planned(std::move(setup), backend_.config, cluster)),
       folder_(make_run_folder(job().config().run().dir())),
       log_(folder_.log()),
       metrics_(folder_.metrics(), job().start().step(), [this](double loss) { spikes_.add(loss); }),
+      tensorboard_(folder_.tensorboard(), setup_.is_branch ? 0 : job().start().step()),
       committer_(job(), setup_.tokenizer_files, folder_, metrics_, log_, pulse),
       slow_ranks_(job(), cluster) {
   for (const fs::path& removed : folder_.remove_unfinished()) {
     log_.write(fmt::format("note    removed the unfinished save {}", removed.string()));
   }
   if (job().start().step() < job().last_step()) {
-    open_run(config_path, cluster);
+    open_run(config_path);
     return;
   }
   write_notes();
@@ -70,14 +73,14 @@ void Coordinator::write_notes() const {
   for (const std::string& note : setup_.notes) log_.write("note    " + note);
 }
 
-void Coordinator::open_run(const fs::path& config_path, const proto::Cluster& cluster) const {
+void Coordinator::open_run(const fs::path& config_path) const {
   // The user's own file may be that very one, and is never replaced.
   if (std::error_code absent; !fs::equivalent(config_path, folder_.config(), absent)) {
     write_atomically(folder_.config(), to_yaml(job().config()));
   }
   write_atomically(folder_.plan(), proto::to_json(job().plan(), 1) + "\n");
-  if (cluster.measured()) write_cluster(folder_.cluster(), cluster);
-  for (const std::string& line : describe_job(job(), cluster)) log_.write(line);
+  if (cluster_.measured()) write_cluster(folder_.cluster(), cluster_);
+  for (const std::string& line : describe_job(job(), cluster_)) log_.write(line);
   log_.write(describe_saving(job()));
   write_notes();
   if (job().has_resume_from()) {
@@ -91,16 +94,35 @@ void Coordinator::open_run(const fs::path& config_path, const proto::Cluster& cl
 }
 
 void Coordinator::receive(const proto::Report& report) {
-  if (report.has_ready()) {
-    log_.write("device  " + backend_.explanation);
-    log_.write("kernels " + report.ready().device());
-    since_ready_ = {};
-  }
+  if (report.has_ready()) on_ready(report.ready());
   if (report.has_step()) on_step(report.step(), report.accounts());
+  if (report.has_trace()) on_trace(report.trace());
   if (report.has_save()) committer_.start(report.save(), accounts_.to_json());
   if (report.awaits_commit()) committer_.finish();
   if (report.has_event()) log_.write(report.event());
   if (report.has_end()) on_end(report.end());
+}
+
+void Coordinator::on_ready(const proto::ReadyReport& ready) {
+  peak_ = find_peak(cluster_, job(), ready);
+  log_.write("device  " + backend_.explanation);
+  log_.write("kernels " + ready.device());
+  log_.write(describe_peak(peak_));
+  step_lines_ = std::make_unique<StepLines>(job());
+}
+
+void Coordinator::on_trace(const proto::TraceReport& trace) {
+  traces_.add([this, kept = std::make_shared<proto::TraceReport>(trace)] {
+    const Pulse::Helper helper(pulse_);
+    const fs::path path = folder_.traces() / fmt::format("step-{:08}.json", kept->step());
+    try {
+      write_trace(path, *kept);
+      log_.write(fmt::format("trace   {}, for Perfetto", path.string()));
+    } catch (const std::exception& failure) {
+      log_.write(
+          fmt::format("failed  the trace of step {} was not written: {}", kept->step(), failure.what()));
+    }
+  });
 }
 
 void Coordinator::on_step(proto::StepReport row,
@@ -108,26 +130,13 @@ void Coordinator::on_step(proto::StepReport row,
   *row.mutable_seconds() = accounts_.add(accounts);
   const std::optional<double> usual_loss = spikes_.add(row.loss());
   if (usual_loss) row.set_spike(true);
+  if (peak_) row.set_peak_share(job().plan().step_flops() / row.step_seconds() / peak_->flops);
   metrics_.append(row);
-  // From the mean so far, which has evaluations and saves in it.
-  const double seconds_a_step = since_ready_.seconds() / (row.step() - job().start().step());
-  const std::string steps = std::to_string(job().config().train().steps());
-  log_.write(
-      fmt::format("step {:>{}}/{}  loss {:7.4f}  lr {:.2e}  grad norm {:7.3f}  {:>5} tokens/s  {:>6} left",
-                  row.step(), steps.size(), steps, row.loss(), row.lr(), row.grad_norm(),
-                  format_count(std::llround(row.tokens_per_second())),
-                  format_duration(seconds_a_step * (job().last_step() - row.step()))));
-  if (row.skipped())
-    log_.write(fmt::format("skipped step {} made no update, as its gradient is not finite", row.step()));
-  if (const bool was_in_spike = std::exchange(is_in_spike_, row.spike()); usual_loss && !was_in_spike) {
-    log_.write(fmt::format(
-        "spike   the loss of step {} is {:.4f}, against {:.4f} lately; `kerf samples` shows its data",
-        row.step(), row.loss(), *usual_loss));
-  }
+  tensorboard_.append(row);
+  for (const std::string& line : step_lines_->add(row, usual_loss)) log_.write(line);
   if (const auto line = prediction_check_.add(job(), row)) log_.write(*line);
   for (const std::string& line : slow_ranks_.add(accounts)) log_.write(line);
-  if (row.has_val_loss())
-    log_.write(fmt::format("eval    validation loss {:.4f} after step {}", row.val_loss(), row.step()));
+  log_.show(step_lines_->bar());
 }
 
 void Coordinator::on_end(const proto::EndReport& end) {
@@ -138,10 +147,13 @@ void Coordinator::on_end(const proto::EndReport& end) {
   }
   std::error_code absent;
   fs::remove(folder_.stop_file(), absent);
+  traces_.finish();
+  log_.show(std::nullopt);
   for (const std::string& line : accounts_.describe()) log_.write(line);
+  for (const std::string& line : step_lines_->summary()) log_.write(line);
   const char* how = end.step() < job().config().train().steps() ? "stopped as asked at" : "finished at";
   log_.write(fmt::format("done    {} step {}, after {}{}", how, end.step(),
-                         format_duration(since_ready_.seconds()),
+                         format_duration(step_lines_->seconds()),
                          end.has_stopped_by() ? "; the same command goes on" : ""));
 }
 

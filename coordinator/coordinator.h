@@ -1,18 +1,22 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <string>
 
 #include "checkpoint/run_folder.h"
 #include "coordinator/accounts.h"
 #include "coordinator/backend_choice.h"
 #include "coordinator/committer.h"
-#include "coordinator/log.h"
-#include "coordinator/metrics_file.h"
 #include "coordinator/prediction_check.h"
 #include "coordinator/run_setup.h"
 #include "coordinator/slow_ranks.h"
 #include "coordinator/spikes.h"
-#include "core/stopwatch.h"
+#include "coordinator/watch/hardware.h"
+#include "coordinator/watch/log.h"
+#include "coordinator/watch/metrics_file.h"
+#include "coordinator/watch/step_lines.h"
+#include "coordinator/watch/tensorboard.h"
 #include "proto/cluster.pb.h"
 #include "proto/report.pb.h"
 
@@ -37,23 +41,29 @@ class Coordinator {
   }
 
  private:
-  void open_run(const fs::path& config_path, const proto::Cluster& cluster) const;
+  void open_run(const fs::path& config_path) const;
   void write_notes() const;
+  void on_ready(const proto::ReadyReport& ready);
+  void on_trace(const proto::TraceReport& trace);
   void on_step(proto::StepReport row, const google::protobuf::RepeatedPtrField<proto::Account>& accounts);
   void on_end(const proto::EndReport& end);
 
   BackendChoice backend_;
+  proto::Cluster cluster_;
+  Pulse& pulse_;
   RunSetup setup_;
   RunFolder folder_;
   Log log_;
   SpikeFinder spikes_;
-  bool is_in_spike_ = false;
   MetricsFile metrics_;
+  TensorBoard tensorboard_;
+  Backlog traces_;
   Committer committer_;
   Accounts accounts_;
   SlowRanks slow_ranks_;
   PredictionCheck prediction_check_;
-  Stopwatch since_ready_;
+  std::optional<Peak> peak_;
+  std::unique_ptr<StepLines> step_lines_;  // once the workers are ready
 };
 
 }  // namespace kerf

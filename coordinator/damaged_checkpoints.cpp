@@ -4,7 +4,7 @@
 
 #include "checkpoint/damage.h"
 #include "checkpoint/verify.h"
-#include "coordinator/log.h"
+#include "coordinator/watch/log.h"
 
 namespace kerf {
 namespace {

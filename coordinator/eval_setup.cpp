@@ -42,13 +42,16 @@ Dataset open_eval_data(const TokenizerChoice& tokenizer, int threads, EvalSetup&
 
 }  // namespace
 
+std::vector<std::string> eval_keys() {
+  return {
+      "parallel.*",          "train.device",      "train.dtype",     "train.threads", "train.batch",
+      "data.tokenizer",      "data.eod",          "data.format",     "data.field",    "data.skip_bad_lines",
+      "data.mask_documents", "data.prepared_dir", "run.hang_timeout"};
+}
+
 proto::Config eval_config(const std::string& model, const std::string& data, int seq_len,
                           std::span<const std::string> overrides) {
-  proto::Config config =
-      read_overrides("eval", overrides,
-                     {"parallel.*", "train.device", "train.dtype", "train.threads", "train.batch",
-                      "data.tokenizer", "data.eod", "data.format", "data.field", "data.skip_bad_lines",
-                      "data.mask_documents", "data.prepared_dir", "run.hang_timeout"});
+  proto::Config config = read_overrides("eval", overrides, eval_keys());
   if (seq_len < 1) throw InputError("--seq-len {} must be at least 1", seq_len);
   config.mutable_model()->set_from(model);
   config.mutable_data()->add_validation()->set_path(data);

@@ -16,8 +16,11 @@ struct EvalSetup {
   std::vector<std::string> notes;
 };
 
-// What `kerf eval` was asked, as a config whose validation data is `data`. An override that has no bearing on
-// evaluation is an InputError.
+// Those that bear on evaluation.
+std::vector<std::string> eval_keys();
+
+// What `kerf eval` was asked, as a config whose validation data is `data`. An override of any other key is an
+// InputError.
 proto::Config eval_config(const std::string& model, const std::string& data, int seq_len,
                           std::span<const std::string> overrides);
 

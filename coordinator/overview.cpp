@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "coordinator/rank_map.h"
+#include "coordinator/watch/hardware.h"
 #include "core/units.h"
 #include "data/samples.h"
 #include "model/stage.h"
@@ -96,6 +97,7 @@ Lines describe_job(const proto::Job& job, const proto::Cluster& cluster) {
       static_cast<double>(step_tokens) * config.train().steps() / static_cast<double>(job.train_tokens()),
       config.data().mask_documents() ? "; documents are masked" : ""));
   append(lines, describe_blend(job));
+  lines.push_back(describe_hardware(cluster, config));
   lines.push_back(describe_layout(job.plan()));
   append(lines, map_ranks(job, cluster));
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "checkpoint/save_steps.h"
+#include "core/median.h"
 #include "core/units.h"
 #include "model/stage.h"
 
@@ -12,17 +14,9 @@ namespace {
 
 constexpr size_t kStepsChecked = 6;  // with the one that warms up
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 // A snapshot takes its memory up to 20 steps before the first save.
 bool may_have_snapshot(const proto::Job& job, int step) {
-  const auto is_near = [&](int every) {
-    return every > 0 && (step + 20) / every > job.start().step() / every;
-  };
-  return is_near(job.config().checkpoint().every()) || is_near(job.config().checkpoint().milestone_every());
+  return is_save_due_in(job.config().checkpoint(), {job.start().step() + 1, step + 21});
 }
 
 std::string error_of(double predicted, double measured) {
@@ -38,7 +32,7 @@ std::optional<std::string> PredictionCheck::add(const proto::Job& job, const pro
 
   const proto::Plan& plan = job.plan();
   const bool has_warmed_up = seconds_.size() > 1;
-  const double measured = median({seconds_.begin() + (has_warmed_up ? 1 : 0), seconds_.end()});
+  const double measured = median_of({seconds_.begin() + (has_warmed_up ? 1 : 0), seconds_.end()});
   std::string line =
       fmt::format("check   a step: predicted {}{}, measured {}{} ({})", format_seconds(plan.step_seconds()),
                   plan.measured() ? "" : " from nominal rates", format_seconds(measured),

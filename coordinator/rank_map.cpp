@@ -75,6 +75,20 @@ class RankMap {
     return tabulate("memory", "<" + std::string(rows[0].size() - 1, '>'), rows);
   }
 
+  std::string describe_stage(int stage) const {
+    Row layers;
+    for (const Range units : partition_.chunks_of(stage)) {
+      if (const Range held = layers_in(model_, units); !held.empty()) layers.push_back(inclusive(held));
+    }
+    if (layers.size() > 4) layers = {layers[0], layers[1], "..", layers.back()};
+    Row parts;
+    if (stage == 0) parts.emplace_back("embedding");
+    if (!layers.empty())
+      parts.push_back(fmt::format("layer{} {}", layers_of(stage) == 1 ? "" : "s", fmt::join(layers, ", ")));
+    if (stage + 1 == mesh_.pipeline) parts.emplace_back("head");
+    return fmt::to_string(fmt::join(parts, ", "));
+  }
+
  private:
   int64_t layers_of(int stage) const {
     int64_t layers = 0;
@@ -101,20 +115,6 @@ class RankMap {
     const auto first = plan_.pipeline_ranks().begin();
     return *std::ranges::max_element(first + stages.begin, first + stages.end, {},
                                      &proto::PipelineRank::total_bytes);
-  }
-
-  std::string describe_stage(int stage) const {
-    Row layers;
-    for (const Range units : partition_.chunks_of(stage)) {
-      if (const Range held = layers_in(model_, units); !held.empty()) layers.push_back(inclusive(held));
-    }
-    if (layers.size() > 4) layers = {layers[0], layers[1], "..", layers.back()};
-    Row parts;
-    if (stage == 0) parts.emplace_back("embedding");
-    if (!layers.empty())
-      parts.push_back(fmt::format("layer{} {}", layers_of(stage) == 1 ? "" : "s", fmt::join(layers, ", ")));
-    if (stage + 1 == mesh_.pipeline) parts.emplace_back("head");
-    return fmt::to_string(fmt::join(parts, ", "));
   }
 
   std::string describe_stages(Range stages) const {
@@ -170,6 +170,10 @@ Lines map_ranks(const proto::Job& job, const proto::Cluster& cluster) {
 
 Lines map_memory(const proto::Job& job) {
   return RankMap(job).memory();
+}
+
+std::string describe_pipeline_rank(const proto::Job& job, int rank) {
+  return RankMap(job).describe_stage(rank);
 }
 
 }  // namespace kerf

@@ -11,5 +11,7 @@ namespace kerf {
 Lines map_ranks(const proto::Job& job, const proto::Cluster& cluster);
 // Each pipeline rank's memory, by kind.
 Lines map_memory(const proto::Job& job);
+// As in "embedding, layers 0-7".
+std::string describe_pipeline_rank(const proto::Job& job, int rank);
 
 }  // namespace kerf

@@ -7,8 +7,8 @@
 #include <fstream>
 
 #include "checkpoint/manifest.h"
-#include "coordinator/metrics_file.h"
 #include "coordinator/reading.h"
+#include "coordinator/watch/metrics_file.h"
 #include "core/error.h"
 
 namespace kerf {

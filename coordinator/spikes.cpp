@@ -4,6 +4,8 @@
 #include <cmath>
 #include <vector>
 
+#include "core/median.h"
+
 namespace kerf {
 namespace {
 
@@ -13,12 +15,6 @@ constexpr size_t kFewestLosses = 10;
 // a share of the loss, since large batches have next to no noise.
 constexpr double kDeviations = 9;
 constexpr double kLeastRise = 0.05;
-
-double median_of(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
 
 }  // namespace
 

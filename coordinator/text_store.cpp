@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "checkpoint/run_folder.h"
-#include "coordinator/progress_bar.h"
+#include "coordinator/watch/progress_bar.h"
 #include "core/checksum.h"
 #include "core/units.h"
 

@@ -86,4 +86,11 @@ std::string printable(std::string_view text, size_t most) {
   return shown;
 }
 
+std::string printable_lines(std::string_view text) {
+  std::string shown;
+  for (size_t end = 0; (end = text.find('\n')) != std::string_view::npos; text.remove_prefix(end + 1))
+    shown += printable(text.substr(0, end), end) + '\n';
+  return shown + printable(text, text.size());
+}
+
 }  // namespace kerf

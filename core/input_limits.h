@@ -21,5 +21,7 @@ void check_json_nesting(std::string_view json);
 // A user's text, or a library's words about it, fit for a message: one line of UTF-8, with \xNN for control
 // and stray bytes. Of a longer text than `most` bytes, the middle is left out.
 std::string printable(std::string_view text, size_t most = 500);
+// The same for a whole message, whose line ends stay.
+std::string printable_lines(std::string_view text);
 
 }  // namespace kerf

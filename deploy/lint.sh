@@ -14,7 +14,7 @@ fi
 
 files() { git ls-files -z --cached --others --exclude-standard "$@"; }
 
-files '*.cpp' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format-19 --dry-run --Werror
+files '*.cpp' '*.h' '*.cu' '*.cuh' '*.js' | xargs -0 clang-format-19 --dry-run --Werror
 files '*.sh' .ci/run | xargs -0 shellcheck
 deploy/check-folders.sh
 "$tools/bin/ruff" check --quiet

@@ -24,4 +24,5 @@ command=("${launch[@]}" build/release/kerf train deploy/examples/quickstart.yaml
 echo
 echo "The log, metrics and checkpoints are in $root/$run. From $root:"
 echo "  to train on:  $(printf '%q ' "${command[@]}")train.steps=2000"
+echo "  to plot:      build/release/kerf report $run --out $run/report.html"
 echo "  to export:    build/release/kerf export $run --out $run/huggingface"

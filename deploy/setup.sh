@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for building kerf. With --test, --lint or --fuzz, also what those checks need.
+# Installs what is missing for building kerf. With --test, --lint, --fuzz or --package, also what that needs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -16,8 +16,10 @@ if [[ ${1:-} == --lint ]]; then
   packages+=(clang-format-19 clang-tidy-19 libomp-19-dev shellcheck python3-venv git)
 elif [[ ${1:-} == --fuzz ]]; then
   packages+=(clang-19 libclang-rt-19-dev libomp-19-dev llvm-19) # the last names the lines in a stack trace
+elif [[ ${1:-} == --package ]]; then
+  packages+=(dpkg-dev file git)
 elif [[ ${1:-} == --test ]]; then
-  packages+=(hdf5-tools jq libmunge2) # the last for get_slurm's programs
+  packages+=(chromium dpkg-dev file hdf5-tools jq libmunge2) # the last for get_slurm's programs
 fi
 
 has_cuda() { command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; }

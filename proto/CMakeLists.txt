@@ -1,5 +1,5 @@
 set(generated)
-set(schemas config cluster manifest plan prepared report sentencepiece)
+set(schemas config cluster manifest plan prepared report sentencepiece tensorboard)
 list(TRANSFORM schemas APPEND .proto OUTPUT_VARIABLE schema_files)
 foreach(schema ${schemas})
   set(stem ${PROJECT_BINARY_DIR}/generated/proto/${schema}.pb)
@@ -17,4 +17,12 @@ add_library(kerf_schemas STATIC ${generated})
 target_include_directories(kerf_schemas SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(kerf_schemas PUBLIC protobuf::libprotobuf)
 
-kerf_folder(proto SOURCES fields.cpp json.cpp USES schemas LIBRARIES fmt::fmt nlohmann_json::nlohmann_json)
+kerf_folder(proto SOURCES comments.cpp fields.cpp json.cpp USES schemas LIBRARIES fmt::fmt nlohmann_json::nlohmann_json)
+
+set(commented ${PROJECT_BINARY_DIR}/generated/config_schema.pb)
+add_custom_command(
+  OUTPUT ${commented}
+  COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR} --include_source_info --descriptor_set_out=${commented}
+          ${CMAKE_CURRENT_SOURCE_DIR}/config.proto
+  DEPENDS config.proto)
+kerf_embed(kerf_proto config_schema ${commented})

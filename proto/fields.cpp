@@ -47,6 +47,19 @@ double number_of(const Message& message, const FieldDescriptor* field) {
   }
 }
 
+std::optional<std::string> broken_limit(const FieldDescriptor* field, double number,
+                                        const std::string& text) {
+  const Rule& limits = field->options().GetExtension(rule);
+  const auto broken = [&](std::string_view how, const auto& limit) {
+    return fmt::format("{}={} {} {}", field->name(), text, how, limit);
+  };
+  if (limits.has_min() && !(number >= limits.min())) return broken("must be at least", limits.min());
+  if (limits.has_above() && !(number > limits.above())) return broken("must be above", limits.above());
+  if (limits.has_max() && !(number <= limits.max())) return broken("must be at most", limits.max());
+  if (limits.has_below() && !(number < limits.below())) return broken("must be below", limits.below());
+  return std::nullopt;
+}
+
 // Any field but a section, in one line.
 std::string summary_of(const Message& message, const FieldDescriptor* field) {
   const auto& get = *message.GetReflection();
@@ -54,7 +67,7 @@ std::string summary_of(const Message& message, const FieldDescriptor* field) {
     return get.HasField(message, field) || field->has_default_value() ? text_of(message, field) : "unset";
   }
   std::vector<std::string> entries;
-  if (field->enum_type() != nullptr) entries = words_of(message, field);
+  if (field->message_type() == nullptr) entries = words_of(message, field);
   for (const Message* entry : sections_of(message, field)) entries.push_back(entry->ShortDebugString());
   return fmt::format("[{}]", fmt::join(entries, ", "));
 }
@@ -95,7 +108,10 @@ std::string word_for(const google::protobuf::EnumValueDescriptor* value) {
 std::vector<std::string> words_of(const Message& message, const FieldDescriptor* field) {
   const auto& get = *message.GetReflection();
   std::vector<std::string> words(get.FieldSize(message, field));
-  for (int i = 0; i < std::ssize(words); ++i) words[i] = word_for(get.GetRepeatedEnum(message, field, i));
+  for (int i = 0; i < std::ssize(words); ++i) {
+    words[i] = field->enum_type() != nullptr ? word_for(get.GetRepeatedEnum(message, field, i))
+                                             : fmt::to_string(get.GetRepeatedInt32(message, field, i));
+  }
   return words;
 }
 
@@ -113,21 +129,18 @@ std::string text_of(const Message& message, const FieldDescriptor* field) {
 }
 
 std::optional<std::string> broken_rule(const Message& message, const FieldDescriptor* field) {
-  if (!field->options().HasExtension(rule) || !message.GetReflection()->HasField(message, field))
-    return std::nullopt;
-  const Rule& limits = field->options().GetExtension(rule);
-  if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL ||
+  if (!field->options().HasExtension(rule) || field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL ||
       field->cpp_type() == FieldDescriptor::CPPTYPE_ENUM)
     return std::nullopt;
-  const std::string value = text_of(message, field);
-  const auto broken = [&](std::string_view how, const auto& limit) {
-    return fmt::format("{}={} {} {}", field->name(), value, how, limit);
-  };
-  const double number = number_of(message, field);
-  if (limits.has_min() && !(number >= limits.min())) return broken("must be at least", limits.min());
-  if (limits.has_above() && !(number > limits.above())) return broken("must be above", limits.above());
-  if (limits.has_max() && !(number <= limits.max())) return broken("must be at most", limits.max());
-  if (limits.has_below() && !(number < limits.below())) return broken("must be below", limits.below());
+  const auto& get = *message.GetReflection();
+  if (!field->is_repeated()) {
+    if (!get.HasField(message, field)) return std::nullopt;
+    return broken_limit(field, number_of(message, field), text_of(message, field));
+  }
+  for (int i = 0; i < get.FieldSize(message, field); ++i) {
+    const int32_t entry = get.GetRepeatedInt32(message, field, i);
+    if (auto broken = broken_limit(field, entry, fmt::to_string(entry))) return broken;
+  }
   return std::nullopt;
 }
 

@@ -14,7 +14,7 @@ void fill_defaults(google::protobuf::Message& message);
 
 // How a config spells an enum value: PIPELINE_SCHEDULE_1F1B is 1f1b.
 std::string word_for(const google::protobuf::EnumValueDescriptor* value);
-// The same for each entry of a list of them.
+// The same for each entry of a list of them, or of int32s.
 std::vector<std::string> words_of(const google::protobuf::Message& message,
                                   const google::protobuf::FieldDescriptor* field);
 

@@ -29,6 +29,7 @@ add_executable(kerf_tests
   coordinator/config_test.cpp coordinator/planner_test.cpp coordinator/slow_ranks_test.cpp
   coordinator/published_test.cpp coordinator/resources_test.cpp coordinator/spikes_test.cpp
   coordinator/config_syntax_test.cpp
+  cli/diagnostics_test.cpp cli/help_test.cpp cli/report_page_test.cpp cli/watching_test.cpp
   core/core_test.cpp core/input_limits_test.cpp
   fuzz/replay_test.cpp
   cli/prepare_test.cpp data/text_prepare_test.cpp data/text_test.cpp
@@ -57,6 +58,7 @@ function(add_script_test name script)
 endfunction()
 add_script_test(Scripts.Restart deploy/restart_test.sh)
 add_script_test(Scripts.Slurm deploy/slurm_test.sh)
+add_script_test(Scripts.Package deploy/package_test.sh)
 add_script_test(Soak.Kills soak/kills.sh 10)
 
 if(KERF_HAS_CUDA)

@@ -10,6 +10,7 @@ list(TRANSFORM probes PREPEND probe/)
 kerf_folder(worker
   SOURCES accountant.cpp backend.cpp batch.cpp decoder.cpp evaluate.cpp executor.cpp floats.cpp gpu_plugin.cpp gradient_sums.cpp staged_transport.cpp
           learning_rate.cpp loaded_program.cpp optimizer.cpp parameter_store.cpp probe.cpp rank_model.cpp
+          cpu_peak.cpp diagnostics.cpp largest_logit.cpp tracer.cpp
           job_data.cpp read_ahead.cpp sampler.cpp state_files.cpp
           saver.cpp stop_requests.cpp train.cpp trainer.cpp watched_gpu.cpp ${cpu_kernels} ${cpu_device} ${probes}
   USES core proto parallel model data checkpoint

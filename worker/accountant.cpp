@@ -5,10 +5,11 @@
 
 namespace kerf {
 
-Accountant::Accountant(Device& device, Transport& transport, Pulse& pulse)
+Accountant::Accountant(Device& device, Transport& transport, Pulse& pulse, Tracer* tracer)
     : clock_(device.make_clock()),
       transport_(transport),
       pulse_(pulse),
+      tracer_(tracer),
       heralds_(device.allocate(2 * size_of(DType::float32))) {}
 
 void Accountant::begin_step() {
@@ -50,6 +51,7 @@ Ticket Accountant::book(const char* exchange, Group group, const Start& start) {
       std::ranges::count(idle_groups_, group) > 0 ? Activity::bubble : Activity::communication;
   turn_to(Activity::communication);  // copying in, which no peer's lateness explains
   const Pulse::Wait wait(pulse_, exchange);
+  const Tracer::Span span(tracer_, Tracer::Category::start, exchange);
   const Ticket ticket = start();
   turn_to(Activity::compute);
   if (ticket != Ticket::none) pending_[ticket] = {exchange, activity};
@@ -98,6 +100,7 @@ void Accountant::wait(Ticket ticket) {
   const auto pending = pending_.extract(ticket);
   if (!pending) return transport_.wait(ticket);
   const Pulse::Wait wait(pulse_, pending.mapped().exchange);
+  const Tracer::Span span(tracer_, Tracer::Category::wait, pending.mapped().exchange);
   if (pending.mapped().herald != Ticket::none) {
     turn_to(Activity::bubble);
     transport_.wait(pending.mapped().herald);

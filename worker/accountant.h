@@ -8,6 +8,7 @@
 #include "parallel/transport.h"
 #include "proto/report.pb.h"
 #include "worker/device.h"
+#include "worker/tracer.h"
 
 namespace kerf {
 
@@ -15,10 +16,10 @@ enum class Activity : uint8_t { compute, communication, bubble, data };
 
 // Splits a rank's time by what its device was doing. It is a transport that passes everything on, and books
 // the time that the device spends in or behind each start and wait; the rest is computing. It also tells the
-// rank's pulse what each wait is for.
+// rank's pulse, and its tracer if there is one, what each wait is for.
 class Accountant final : public Transport {
  public:
-  Accountant(Device& device, Transport& transport, Pulse& pulse);
+  Accountant(Device& device, Transport& transport, Pulse& pulse, Tracer* tracer);
 
   // Waiting for a sum is communication, but for those of a group named here.
   void count_as_bubble(Group group) { idle_groups_.push_back(group); }
@@ -58,6 +59,7 @@ class Accountant final : public Transport {
   std::unique_ptr<DeviceClock> clock_;
   Transport& transport_;
   Pulse& pulse_;
+  Tracer* tracer_;
   std::vector<Group> idle_groups_;
   std::vector<Group> lone_groups_;
   std::vector<Activity> activities_;  // after each mark; none outside a step

@@ -20,16 +20,21 @@ Backend::Backend(const proto::Job& job, const World& world) : between_hosts_(mak
   const proto::Config& config = job.config();
   if (config.train().device() == proto::DEVICE_CPU) {
     device_ = make_cpu_device(job.plan().threads(world.rank()), product_type(config));
-    accountant_ = std::make_unique<Accountant>(*device_, *between_hosts_, world.pulse());
-    return;
+  } else {
+    open_gpu_and_transport(config, world);
   }
+  if (!config.log().trace_steps().empty()) tracer_ = std::make_unique<Tracer>(world, *device_);
+  accountant_ = std::make_unique<Accountant>(*device_, between_devices_ ? *between_devices_ : *between_hosts_,
+                                             world.pulse(), tracer_.get());
+}
+
+void Backend::open_gpu_and_transport(const proto::Config& config, const World& world) {
   const Pulse::Wait wait(world.pulse(), Waits::for_gpu);
   std::unique_ptr<GpuDevice> gpu = open_gpu(config, world.rank_on_host());
   if (config.parallel().transport() == proto::TRANSPORT_NCCL)
     between_devices_ = gpu->make_transport(*between_hosts_, world.rank());
   device_ = watch_gpu(std::move(gpu), world.pulse());
   if (!between_devices_) between_devices_ = make_staged_transport(*device_, *between_hosts_, world.rank());
-  accountant_ = std::make_unique<Accountant>(*device_, *between_devices_, world.pulse());
 }
 
 void with_backend(const proto::Job& job, const World& world,

@@ -20,11 +20,16 @@ class Backend {
 
   Device& device() const { return *device_; }
   Accountant& transport() const { return *accountant_; }
+  // Null unless the job traces some step.
+  Tracer* tracer() const { return tracer_.get(); }
 
  private:
+  void open_gpu_and_transport(const proto::Config& config, const World& world);
+
   std::unique_ptr<Transport> between_hosts_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<Transport> between_devices_;  // none on the CPU
+  std::unique_ptr<Tracer> tracer_;
   std::unique_ptr<Accountant> accountant_;
 };
 

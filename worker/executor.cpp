@@ -4,11 +4,13 @@
 #include <utility>
 
 #include "core/error.h"
+#include "worker/diagnostics.h"
+#include "worker/tracer.h"
 
 namespace kerf {
 
 Executor::Executor(std::vector<Program> programs, const Runtime& runtime, const PipelinePlace& place)
-    : transport_(runtime.transport),
+    : runtime_(runtime),
       place_(place),
       actions_(with_overlap(add_transfers(make_schedule(place.schedule)).ranks[place.rank], place.overlap)) {
   std::vector<RegionBytes> sizes;
@@ -34,9 +36,9 @@ void Executor::run(const Tensor& batch, std::byte* arena, const Progress& progre
     switch (action.kind) {
       case Action::Kind::receive:
       case Action::Kind::send: tickets_[action] = start_transfer(action, micro); break;
-      case Action::Kind::finish: transport_.wait(tickets_[action.as(Action::Kind::send)]); break;
+      case Action::Kind::finish: runtime_.transport.wait(tickets_[action.as(Action::Kind::send)]); break;
       case Action::Kind::compute:
-        transport_.wait(tickets_[action.as(Action::Kind::receive)]);
+        runtime_.transport.wait(tickets_[action.as(Action::Kind::receive)]);
         compute(action, micro, action.micro + 1 == micro_batches ? progress : Progress{});
         break;
     }
@@ -44,6 +46,8 @@ void Executor::run(const Tensor& batch, std::byte* arena, const Progress& progre
 }
 
 void Executor::compute(const Action& action, const MicroBatch& micro, const Progress& progress) {
+  const Tracer::Span span(runtime_.tracer, action);
+  if (runtime_.diagnostics != nullptr) runtime_.diagnostics->enter(action);
   const int chunk = action.stage / place_.schedule.ranks;
   LoadedProgram& loaded = chunks_[chunk];
   const Program& program = loaded.program();
@@ -64,10 +68,10 @@ Ticket Executor::start_transfer(const Action& action, const MicroBatch& micro) {
   const bool forward = action.pass == Pass::forward;
   const int peer = action.peer() % place_.schedule.ranks;
   if (action.kind == Action::Kind::send) {
-    return transport_.start_send(
+    return runtime_.transport.start_send(
         place_.group, peer, loaded.locate((forward ? ports.outputs : ports.input_gradients).front(), micro));
   }
-  return transport_.start_receive(
+  return runtime_.transport.start_receive(
       place_.group, peer, loaded.locate((forward ? ports.inputs : ports.output_gradients).front(), micro));
 }
 

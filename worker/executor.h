@@ -40,7 +40,7 @@ class Executor {
   Ticket start_transfer(const Action& action, const MicroBatch& micro);
 
   std::vector<LoadedProgram> chunks_;
-  Transport& transport_;
+  Runtime runtime_;
   PipelinePlace place_;
   ActionList actions_;
   BufferPlan buffers_;

@@ -10,23 +10,34 @@
 namespace kerf {
 namespace {
 
-fs::path find_plugin() {
-  if (const char* named = std::getenv("KERF_CUDA_PLUGIN")) return named;
-  // The plug-in's libraries take 200 MB and a tenth of a second to load, so look for a driver first.
-  if (::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) == nullptr) throw Error("no NVIDIA driver was found");
-  fs::path path = fs::read_symlink("/proc/self/exe").replace_filename("libkerf_cuda.so");
-  if (!fs::exists(path))
-    throw Error("this kerf was built without the CUDA toolkit: there is no {}", path.string());
-  return path;
-}
+constexpr const char* kPluginVariable = "KERF_CUDA_PLUGIN";
 
 }  // namespace
 
-const GpuPlugin& load_gpu_plugin() {
-  void* library = ::dlopen(find_plugin().c_str(), RTLD_NOW | RTLD_LOCAL);
+std::string find_gpu_plugin() {
+  if (const char* named = std::getenv(kPluginVariable)) return named;
+  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  const fs::path built = folder / "libkerf_cuda.so";
+  const fs::path installed = folder.parent_path() / "lib/kerf" / built.filename();
+  for (const fs::path& path : {built, installed}) {
+    if (std::error_code unreadable; fs::exists(path, unreadable)) return path;
+  }
+  throw Error("this kerf was built without the CUDA toolkit: there is no {} or {}", built.string(),
+              installed.string());
+}
+
+const GpuPlugin& load_gpu_plugin(const std::string& path) {
+  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library != nullptr ? ::dlsym(library, "kerf_gpu_plugin") : nullptr;
   if (entry == nullptr) throw Error("the CUDA plug-in does not load: {}", ::dlerror());
   return *reinterpret_cast<decltype(&kerf_gpu_plugin)>(entry)();
+}
+
+const GpuPlugin& load_gpu_plugin() {
+  // The plug-in's libraries take 200 MB and a tenth of a second to load, so look for a driver first.
+  if (std::getenv(kPluginVariable) == nullptr && ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) == nullptr)
+    throw Error("no NVIDIA driver was found");
+  return load_gpu_plugin(find_gpu_plugin());
 }
 
 }  // namespace kerf

@@ -36,8 +36,12 @@ class GpuPlugin {
   virtual std::unique_ptr<GpuDevice> open(const GpuOptions& options) const = 0;
 };
 
-// Loads the plug-in, for the life of the process: KERF_CUDA_PLUGIN names it, or it lies beside the
-// executable. Throws an Error with the reason if there is no NVIDIA driver or no plug-in.
+// KERF_CUDA_PLUGIN names the plug-in, or it lies beside the executable, or in ../lib/kerf once that is
+// installed. Each of these throws an Error with the reason.
+std::string find_gpu_plugin();
+// For the life of the process.
+const GpuPlugin& load_gpu_plugin(const std::string& path);
+// The one that is found, if there is an NVIDIA driver.
 const GpuPlugin& load_gpu_plugin();
 
 }  // namespace kerf

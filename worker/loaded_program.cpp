@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "core/error.h"
+#include "worker/diagnostics.h"
 #include "worker/floats.h"
+#include "worker/tracer.h"
 
 namespace kerf {
 
@@ -86,7 +88,11 @@ void LoadedProgram::run(Range nodes, const MicroBatch& micro) {
   Transport& transport = runtime_.transport;
   const Group group = runtime_.tensor_group;
   const Overloaded run_node{
-      [&](const Kernel& kernel) { runtime_.device.run(kernel, frame_); },
+      [&](const Kernel& kernel) {
+        if (runtime_.diagnostics != nullptr) runtime_.diagnostics->look_before(kernel, frame_);
+        const Tracer::Span span(runtime_.tracer, kernel);
+        runtime_.device.run(kernel, frame_);
+      },
       [&](const StartSum& op) {
         exchanges_[op.out] = transport.start_sum(group, frame_[op.in], frame_[op.out]);
       },

@@ -11,6 +11,9 @@
 
 namespace kerf {
 
+class Diagnostics;
+class Tracer;
+
 // What a rank's programs run on.
 struct Runtime {
   Device& device;
@@ -18,6 +21,9 @@ struct Runtime {
   Group tensor_group;
   const ParameterStore& store;
   Tensor loss_total;
+  // Null unless the job asks for them.
+  Tracer* tracer = nullptr;
+  Diagnostics* diagnostics = nullptr;
 };
 
 // One micro-batch: its tokens, and where each Region starts for it.

@@ -37,16 +37,19 @@ Ticket Optimizer::update_own_rows(AdamW step, const Holding& piece) const {
                                          replica_cuts(piece, store.sharding().replicas));
 }
 
-void Optimizer::update(int step, double lr, const Tensor& squares) {
+AdamW Optimizer::rule_for(int step, double lr, const Tensor& squares) const {
+  return {.gradient_squares = squares,
+          .clip = config_.clip(),
+          .lr = lr,
+          .beta1 = config_.beta1(),
+          .beta2 = config_.beta2(),
+          .eps = config_.eps(),
+          .weight_decay = config_.weight_decay(),
+          .step = step};
+}
+
+void Optimizer::update(AdamW adamw) {
   const ParameterStore& store = runtime_.store;
-  AdamW adamw{.gradient_squares = squares,
-              .clip = config_.clip(),
-              .lr = lr,
-              .beta1 = config_.beta1(),
-              .beta2 = config_.beta2(),
-              .eps = config_.eps(),
-              .weight_decay = config_.weight_decay(),
-              .step = step};
   tickets_.clear();
   for (const Holding& piece : cut_pieces_) tickets_.push_back(update_own_rows(adamw, piece));
   // The other replicas' rows still hold this rank's terms.

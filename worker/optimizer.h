@@ -15,8 +15,9 @@ class Optimizer {
 
   // Adds this rank's term of the squared global norm to a float64.
   void add_squares(const Tensor& total) const;
-  // `squares` is that term's sum over all ranks.
-  void update(int step, double lr, const Tensor& squares);
+  // A step's update, with no weights yet. `squares` is that term's sum over all ranks.
+  AdamW rule_for(int step, double lr, const Tensor& squares) const;
+  void update(AdamW adamw);
 
  private:
   // Returns the gather's ticket.

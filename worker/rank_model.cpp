@@ -19,7 +19,7 @@ std::string memory_advice(const proto::Plan& plan, int index) {
 }  // namespace
 
 RankModel::RankModel(const proto::Job& job, const World& world, const Backend& backend, const Role& role,
-                     ParameterStore::Contents contents)
+                     ParameterStore::Contents contents, Diagnostics* diagnostics)
     : job_(job),
       world_(world),
       role_(role),
@@ -29,7 +29,8 @@ RankModel::RankModel(const proto::Job& job, const World& world, const Backend& b
              role.ownership.sharding),
       totals_memory_(device_.allocate(sizeof(Totals))),
       totals_(Tensor::dense(totals_memory_.get(), DType::float64, 1, 2)),
-      runtime_{device_, backend.transport(), role.groups.tensor, store_, totals_.col_slice({0, 1})},
+      runtime_{device_,          backend.transport(), role.groups.tensor, store_, totals_.col_slice({0, 1}),
+               backend.tracer(), diagnostics},
       batch_(device_,
              role.share_of({0, job.config().train().batch()}).size() * job.config().data().seq_len()),
       reader_(batch_.most_tokens(), job.config().train().seed(), world.pulse()),
@@ -59,10 +60,13 @@ void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next, const E
   for (BatchOrder* order : {&now, &next}) order->numbers = role_.share_of(order->numbers);
   Tensor batch;
   accountant_.turn_to(Activity::data);
-  world_.together([&] {
-    const Pulse::Task task(world_.pulse(), "reading its batch");
-    batch = batch_.load_rows(reader_.take(now, next));
-  });
+  {
+    const Tracer::Span span(runtime_.tracer, Tracer::Category::phase, "read the batch");
+    world_.together([&] {
+      const Pulse::Task task(world_.pulse(), "reading its batch");
+      batch = batch_.load_rows(reader_.take(now, next));
+    });
+  }
   accountant_.turn_to(Activity::compute);
   device_.zero(totals_);
   executor.run(batch, arena_.get(), progress);
@@ -93,6 +97,7 @@ void RankModel::find_gradients(const Samples& samples, Range numbers, Range next
   const bool overlaps = job_.config().parallel().overlap() && role_.mesh.data > 1;
   next_step_ = {&samples, next};
   run(*training_, {&samples, numbers}, next_step_, overlaps ? start_ready : Executor::Progress{});
+  const Tracer::Span span(runtime_.tracer, Tracer::Category::phase, "sum the gradients");
   sums.finish();
 }
 

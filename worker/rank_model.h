@@ -23,7 +23,7 @@ class RankModel {
   };
 
   RankModel(const proto::Job& job, const World& world, const Backend& backend, const Role& role,
-            ParameterStore::Contents contents);
+            ParameterStore::Contents contents, Diagnostics* diagnostics = nullptr);
 
   const Runtime& runtime() const { return runtime_; }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <thread>
 #include <utility>
 
 #include "checkpoint/run_folder.h"
@@ -25,6 +26,21 @@ std::atomic<Cause>& signalled() {
 double seconds_since_launch() {
   static const Stopwatch launch;
   return launch.seconds();
+}
+
+// A thread looks for the file until the flag is let go, as a look may wait for a slow disk.
+std::shared_ptr<std::atomic<bool>> watch_for_file(const fs::path& path) {
+  const auto is_there = [path] {
+    std::error_code unseen;
+    return fs::exists(path, unseen);
+  };
+  auto seen = std::make_shared<std::atomic<bool>>(is_there());
+  std::thread([is_there, wanted = std::weak_ptr(seen)] {
+    for (; !wanted.expired(); std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+      if (const auto flag = wanted.lock()) *flag = is_there();
+    }
+  }).detach();
+  return seen;
 }
 
 }  // namespace
@@ -48,6 +64,7 @@ StopRequests::StopRequests(const proto::RunConfig& config, int rank)
     : config_(config),
       rank_(rank),
       stop_file_(RunFolder(config.dir()).stop_file()),
+      has_stop_file_(rank == 0 ? watch_for_file(stop_file_) : nullptr),
       last_poll_(seconds_since_launch()) {}
 
 double StopRequests::poll(double saving_seconds) {
@@ -56,8 +73,7 @@ double StopRequests::poll(double saving_seconds) {
   const double now = seconds_since_launch();
   longest_step_ = std::max(longest_step_, now - std::exchange(last_poll_, now));
   Cause cause = signalled();
-  if (std::error_code unseen; cause == Cause::none && rank_ == 0 && fs::exists(stop_file_, unseen))
-    cause = Cause::stop_file;
+  if (cause == Cause::none && has_stop_file_ && *has_stop_file_) cause = Cause::stop_file;
   if (cause == Cause::none && config_.has_time_limit() &&
       now + kSafetyFactor * (longest_step_ + saving_seconds) + kSecondsToExit > config_.time_limit()) {
     cause = Cause::time_limit;

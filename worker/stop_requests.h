@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <memory>
 #include <string>
 
 #include "core/file.h"
@@ -25,6 +27,7 @@ class StopRequests {
   const proto::RunConfig& config_;
   int rank_;
   fs::path stop_file_;
+  std::shared_ptr<std::atomic<bool>> has_stop_file_;  // on rank 0
   double last_poll_;
   double longest_step_ = 0;  // with its evaluation and save
 };

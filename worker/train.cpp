@@ -1,12 +1,15 @@
 #include "worker/train.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <exception>
 #include <variant>
 
 #include "checkpoint/run_folder.h"
+#include "checkpoint/save_steps.h"
 #include "core/units.h"
+#include "worker/cpu_peak.h"
 #include "worker/saver.h"
 #include "worker/state_files.h"
 #include "worker/stop_requests.h"
@@ -43,7 +46,11 @@ class TrainingLoop {
 
   Ending run() {
     const Pulse::Task task(world_.pulse(), "training");
-    send([&](proto::Report& report) { report.mutable_ready()->set_device(backend_.device().description()); });
+    proto::ReadyReport ready;
+    ready.set_device(backend_.device().description());
+    if (!is_on_gpus(config_) && !config_.log().has_peak_flops())
+      ready.set_cpu_peak_flops(measure_cpu_peak(world_, job_.plan().threads(world_.rank())));
+    send([&](proto::Report& report) { *report.mutable_ready() = ready; });
     proto::EndReport end;
     try {
       while (!end.has_step()) end = advance();
@@ -66,26 +73,32 @@ class TrainingLoop {
     });
   }
 
-  bool is_save_due(int step) const {
-    return is_due(step, config_.checkpoint().every()) || is_due(step, config_.checkpoint().milestone_every());
-  }
-
   // Whether a background save is as close as it may take to prepare for one.
   bool is_save_near(int step) const {
     constexpr double kMostStepsAhead = 20;
     const auto ahead =
         static_cast<int>(std::min(kMostStepsAhead, 1 + saver_.seconds_to_save() / step_seconds_));
-    for (int later = step + 1; later <= step + ahead && later < job_.last_step(); ++later) {
-      if (is_save_due(later)) return true;
-    }
-    return false;
+    return is_save_due_in(config_.checkpoint(), {step + 1, std::min(step + ahead + 1, job_.last_step())});
+  }
+
+  void send_trace(int step, const proto::RankTrace& own) const {
+    const std::vector<std::string> ranks = world_.gather(own.SerializeAsString());
+    send([&](proto::Report& report) {
+      report.mutable_trace()->set_step(step);
+      for (const std::string& bytes : ranks)
+        ensure(report.mutable_trace()->add_ranks()->ParseFromString(bytes), "a rank's trace is unreadable");
+    });
   }
 
   // Returns a failure of the validation data, which is no reason to lose the training.
   std::exception_ptr take_step() {
-    world_.pulse().begin_step(trainer_.progress().step() + 1);
+    const int step = trainer_.progress().step() + 1;
+    world_.pulse().begin_step(step);
+    const bool is_traced = std::ranges::count(config_.log().trace_steps(), step) > 0;
+    if (is_traced) backend_.tracer()->begin();
     proto::Report step_report;
     proto::StepReport& row = *step_report.mutable_step() = trainer_.step();
+    const proto::RankTrace trace = is_traced ? backend_.tracer()->finish() : proto::RankTrace();
     step_seconds_ = row.step_seconds();
     proto::Account own = backend_.transport().take_account();
     own.set_peak_bytes(backend_.device().peak_bytes());
@@ -103,6 +116,7 @@ class TrainingLoop {
       }
     }
     send([&](proto::Report& report) { report = step_report; });
+    if (is_traced) send_trace(step, trace);
 
     if (row.skipped()) stop_if_ruined();
     if (!std::isfinite(row.val_loss()))
@@ -131,7 +145,7 @@ class TrainingLoop {
             fmt::format("stop    {} asks for a stop, so step {} is saved", end.stopped_by(), step));
       });
     }
-    const bool saves = end.has_step() || is_save_due(step);
+    const bool saves = end.has_step() || is_save_due_in(config_.checkpoint(), {step, step + 1});
     if (saves || any_is_writing == 0) finish_save();
     if (saves) save(!end.has_step() && job_.plan().background_saves());
     if (bad_validation) std::rethrow_exception(bad_validation);

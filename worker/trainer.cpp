@@ -22,8 +22,29 @@ Trainer::Trainer(const proto::Job& job, const World& world, const Backend& backe
       progress_(job.start()),
       sound_samples_(samples_of_last_update(progress_, config_.train().batch())),
       data_(open_data(job)),
-      model_(job, world, backend, role, ParameterStore::Contents::training_state),
+      diagnostics_(config_.log().diagnostics_every() > 0
+                       ? std::make_unique<Diagnostics>(job, world, backend.device(), role)
+                       : nullptr),
+      model_(job, world, backend, role, ParameterStore::Contents::training_state, diagnostics_.get()),
       optimizer_(config_.optimizer(), model_.runtime(), role.ownership, role.groups) {}
+
+void Trainer::issue_step(Range samples, const AdamW& rule, bool is_diagnosed) {
+  Tracer* tracer = model_.runtime().tracer;
+  const Tracer::Span whole(tracer, Tracer::Category::step, "step");
+  if (is_diagnosed) diagnostics_->begin();
+  model_.find_gradients(data_.training, samples, next_samples(progress_, config_.train().batch()));
+  {
+    const Tracer::Span span(tracer, Tracer::Category::phase, "find the norm");
+    optimizer_.add_squares(rule.gradient_squares);
+    model_.sum_totals();
+  }
+  if (is_diagnosed) {
+    const Tracer::Span span(tracer, Tracer::Category::phase, "measure each layer");
+    diagnostics_->measure_norms(store(), rule);
+  }
+  const Tracer::Span span(tracer, Tracer::Category::phase, "update");
+  optimizer_.update(rule);
+}
 
 proto::StepReport Trainer::step() {
   const Stopwatch stopwatch;
@@ -31,18 +52,17 @@ proto::StepReport Trainer::step() {
   const Range samples = next_samples(progress_, config_.train().batch());
   progress_.set_samples(samples.end);
   const double lr = learning_rate(config_.optimizer(), step, config_.train().steps());
-  const Tensor squares = model_.gradient_squares();
+  const bool is_diagnosed = diagnostics_ && step % config_.log().diagnostics_every() == 0;
 
   accountant_.begin_step();
-  model_.find_gradients(data_.training, samples, next_samples(progress_, config_.train().batch()));
-  optimizer_.add_squares(squares);
-  model_.sum_totals();
-  optimizer_.update(step - progress_.skipped_steps(), lr, squares);
+  issue_step(samples, optimizer_.rule_for(step - progress_.skipped_steps(), lr, model_.gradient_squares()),
+             is_diagnosed);
   accountant_.end_step();
   const RankModel::Totals totals = model_.read_totals();
   const auto tokens = static_cast<double>(samples.size() * config_.data().seq_len());
 
   proto::StepReport report;
+  if (is_diagnosed) diagnostics_->finish(report);
   progress_.set_step(step);
   if (std::isfinite(totals.gradient_squares)) {
     sound_samples_ = samples;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "worker/diagnostics.h"
 #include "worker/job_data.h"
 #include "worker/optimizer.h"
 #include "worker/rank_model.h"
@@ -22,11 +23,14 @@ class Trainer {
   bool has_ruined_weights();
 
  private:
+  void issue_step(Range samples, const AdamW& rule, bool is_diagnosed);
+
   const proto::Config& config_;
   Accountant& accountant_;
   proto::Progress progress_;
   Range sound_samples_;  // of the latest update
   JobData data_;
+  std::unique_ptr<Diagnostics> diagnostics_;  // only on request
   RankModel model_;
   Optimizer optimizer_;
 };

@@ -89,6 +89,15 @@ std::optional<proto::Cluster> built_in_cluster(std::string_view name, proto::Pre
   return std::nullopt;
 }
 
+std::optional<double> published_flops(std::string_view gpu, proto::Precision dtype) {
+  // As drivers name them. An H200 has an SXM H100's cores; the H100's other forms have fewer, or slower ones.
+  const DataSheet* sheet = nullptr;
+  if (gpu == "NVIDIA H100 80GB HBM3" || gpu == "NVIDIA H200") sheet = &kH100;
+  if (gpu.starts_with("NVIDIA A100") && gpu.find("MIG") == std::string_view::npos) sheet = &kA100;
+  if (sheet == nullptr) return std::nullopt;
+  return dtype == proto::PRECISION_FLOAT32 ? sheet->float32_flops : sheet->bfloat16_flops;
+}
+
 proto::Cluster nominal_cluster(proto::Device device, proto::Precision dtype) {
   if (device == proto::DEVICE_CUDA) return node_of(kH100, dtype);
   // A server's core, shared memory, and 10 Gbit/s Ethernet.

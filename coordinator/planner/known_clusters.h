@@ -17,4 +17,7 @@ std::optional<proto::Cluster> built_in_cluster(std::string_view name, proto::Pre
 // both links.
 proto::Cluster nominal_cluster(proto::Device device, proto::Precision dtype);
 
+// One GPU's dense FLOP/s, if kerf has its data sheet.
+std::optional<double> published_flops(std::string_view gpu, proto::Precision dtype);
+
 }  // namespace kerf

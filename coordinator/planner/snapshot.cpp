@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/save_steps.h"
 #include "coordinator/planner/memory_load.h"
 #include "core/error.h"
 #include "core/units.h"
@@ -12,8 +13,7 @@ namespace {
 
 // The last save needs no snapshot, as no training follows it.
 bool saves_before(const proto::Config& config, int step) {
-  const auto is_before = [&](int every) { return 0 < every && every < step; };
-  return is_before(config.checkpoint().every()) || is_before(config.checkpoint().milestone_every());
+  return is_save_due_in(config.checkpoint(), {1, step});
 }
 
 }  // namespace

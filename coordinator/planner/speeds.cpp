@@ -11,6 +11,7 @@
 
 #include "coordinator/cores.h"
 #include "coordinator/planner/known_clusters.h"
+#include "core/median.h"
 #include "core/units.h"
 #include "model/stage.h"
 
@@ -136,9 +137,7 @@ Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
   }
   const std::vector<double> own_paces = speeds.slowness;
   if (!on_gpus) average_like_ranks(cluster, threads, speeds.slowness);
-  std::vector<double> paces = speeds.slowness;
-  std::ranges::sort(paces);
-  const double median = paces[(paces.size() - 1) / 2];
+  const double median = median_of(speeds.slowness);
   std::vector<double> usual_paces;
   for (int rank = 0; rank < cluster.ranks_size(); ++rank) {
     double& slowness = speeds.slowness[rank];

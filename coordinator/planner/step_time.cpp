@@ -40,8 +40,8 @@ class Step {
         exchanges_(exchanges),
         played_(shortened(trial.shape, 1 << 17)),
         schedule_(make_schedule(played_)) {
-    const std::vector<StageTime> times = stage_times();
-    timeline_ = simulate(schedule_, times, trial.last_share);
+    times_ = stage_times();
+    timeline_ = simulate(schedule_, times_, trial.last_share);
     double summed = 0;
     double updating = 0;
     for (int rank = 0; rank < trial.shape.ranks; ++rank) {
@@ -57,12 +57,13 @@ class Step {
       summed += wire(trial.wiring.ends).seconds_for(kGradientBytes * rows, 2);
     }
     // The gradient's norm needs every rank, and comes before any update.
-    seconds_ = (trial.shape.micro_batches - played_.micro_batches) * period_of(times) + summed +
+    seconds_ = (trial.shape.micro_batches - played_.micro_batches) * period_of(times_) + summed +
                wire(trial.wiring.everyone).seconds_for(0, 2) + updating;
   }
 
   double seconds() const { return seconds_; }
   double mean_computing() const { return computing_ / trial_.shape.ranks; }
+  PlayedPasses passes() const { return {played_.micro_batches, schedule_, times_, timeline_}; }
 
  private:
   struct Sums {
@@ -152,6 +153,7 @@ class Step {
   bool exchanges_;
   ScheduleShape played_;
   Schedule schedule_;
+  std::vector<StageTime> times_;
   Timeline timeline_;
   double computing_ = 0;  // of all pipeline ranks
   double seconds_ = 0;
@@ -161,6 +163,10 @@ class Step {
 
 double step_seconds(const Trial& trial, const Cuts& cuts) {
   return Step(trial, cuts, true).seconds();
+}
+
+PlayedPasses play_passes(const Trial& trial, const Cuts& cuts) {
+  return Step(trial, cuts, true).passes();
 }
 
 proto::Account split_step(const Trial& trial, const Cuts& cuts) {

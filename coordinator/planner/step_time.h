@@ -8,6 +8,15 @@ namespace kerf {
 // The passes as the simulator plays them, the gradients' sums, and the update.
 double step_seconds(const Trial& trial, const Cuts& cuts);
 
+// Those passes. Of a great many micro-batches, only some are played.
+struct PlayedPasses {
+  int micro_batches = 0;
+  Schedule schedule;
+  std::vector<StageTime> times;
+  Timeline timeline;
+};
+PlayedPasses play_passes(const Trial& trial, const Cuts& cuts);
+
 // Of the mean rank. The bubble is what it would still wait if exchanges took no time.
 proto::Account split_step(const Trial& trial, const Cuts& cuts);
 

@@ -1,4 +1,5 @@
-# A byte-level model of about a million parameters, in two pipeline stages, on kerf's own sources and docs.
+# A byte-level model of about a million parameters, in two pipeline stages, on kerf's own sources and docs:
+#   deploy/quickstart.sh
 model:
   params: 0.9M
   aspect_ratio: 32

@@ -1,4 +1,5 @@
 # nanoGPT's recipe for a laptop CPU, on Tiny Shakespeare split nine to one. docs/performance.md has the result.
+#   mpirun -np 2 --bind-to none kerf train shakespeare.yaml
 model:
   layers: 4
   width: 128

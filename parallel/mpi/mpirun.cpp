@@ -22,6 +22,8 @@ pid_t parent_of(pid_t process) {
   return 0;
 }
 
+}  // namespace
+
 // Wrapper scripts may stand between. A daemon is the launcher's deputy on a host where it is not itself.
 pid_t find_mpirun() {
   for (pid_t process = ::getppid(); process > 0; process = parent_of(process)) {
@@ -32,8 +34,6 @@ pid_t find_mpirun() {
   }
   return 0;
 }
-
-}  // namespace
 
 void force_mpirun_to_end() {
   const pid_t mpirun = find_mpirun();

@@ -1,6 +1,11 @@
 #pragma once
 
+#include <sys/types.h>
+
 namespace kerf {
+
+// Open MPI's mpirun, if it started this process from this host. Otherwise 0.
+pid_t find_mpirun();
 
 // After an abort, Open MPI's mpirun waits for every host's daemon, which over a cut link takes until TCP
 // gives up. If it started this process from this host, this does what a second Ctrl-C does: it exits at once

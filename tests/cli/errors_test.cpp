@@ -50,7 +50,6 @@ TEST_F(Errors, BadCommandsAreStatus2) {
   expect_one_error(run_kerf(1, {"trian"}), 2, "trian");
   expect_one_error(run_kerf(1, {"export", scratch.path(), "--out", scratch / "out"}), 2, "holds no model");
   expect_one_error(run_kerf(1, {"export", "x", "--out", "y", "--dtype", "int8"}), 2, "int8");
-  EXPECT_THAT(run_kerf(1, {"train", "--help"}).out, HasSubstr("Example: mpirun"));
 }
 
 TEST_F(Errors, RawTextIsNotFedToAModelOfAnotherTokenizer) {

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "coordinator/progress_bar.h"
+#include "coordinator/watch/progress_bar.h"
 #include "core/stopwatch.h"
 #include "tests/support/launch.h"
 

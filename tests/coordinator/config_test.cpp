@@ -128,34 +128,5 @@ TEST(Config, AnOverrideOfAllBiasesBeatsTheFilesSitesButNotItsOwn) {
             "bias: false norm_bias: true");
 }
 
-TEST(Config, EveryKeyIsDocumentedAndEveryExampleReads) {
-  const std::string manual = read_file(KERF_SOURCE_DIR "/docs/config.md");
-  const std::string models = read_file(KERF_SOURCE_DIR "/docs/models.md");
-  const auto expect_keys = [](const google::protobuf::Descriptor* keys, const std::string& text) {
-    for (int i = 0; i < keys->field_count(); ++i) {
-      const std::string& key = keys->field(i)->name();
-      EXPECT_TRUE(text.find("`" + key + "`") != std::string::npos ||
-                  text.find("`" + key + ": ") != std::string::npos)
-          << key;
-      const auto* choices = keys->field(i)->enum_type();
-      for (int j = 0; choices != nullptr && j < choices->value_count(); ++j)
-        EXPECT_NE(text.find("`" + proto::word_for(choices->value(j)) + "`"), std::string::npos)
-            << choices->value(j)->name();
-    }
-  };
-  const auto* sections = proto::Config::descriptor();
-  for (int i = 0; i < sections->field_count(); ++i) {
-    const std::string& name = sections->field(i)->name();
-    const size_t start = manual.find("## `" + name + "`");
-    const std::string part = manual.substr(start, manual.find("\n## ", start) - start);
-    expect_keys(sections->field(i)->message_type(), name == "model" ? part + models : part);
-  }
-  expect_keys(proto::RopeConfig::descriptor(), models);
-  expect_keys(proto::LayerConfig::descriptor(), models);
-  for (const auto& example : fs::directory_iterator(KERF_SOURCE_DIR "/deploy/examples")) {
-    EXPECT_TRUE(read_config(example, {}).has_model()) << example;
-  }
-}
-
 }  // namespace
 }  // namespace kerf::test

@@ -40,7 +40,8 @@ if(NOT KERF_SANITIZE)
   kerf_cuda_host_variant(_asan "-O1;-fsanitize=address,alignment;-fno-sanitize-recover=all")
 endif()
 
-add_executable(kerf_cuda_host_tests training_test.cpp)
+add_executable(kerf_cuda_host_tests running_test.cpp training_test.cpp)
+kerf_batch(kerf_cuda_host_tests)
 target_link_libraries(kerf_cuda_host_tests PRIVATE kerf_test_support GTest::gmock_main)
 target_compile_options(kerf_cuda_host_tests PRIVATE -O0)
 target_compile_definitions(kerf_cuda_host_tests PRIVATE

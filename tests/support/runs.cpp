@@ -45,6 +45,7 @@ std::vector<nlohmann::json> Workbench::results(const std::string& name) const {
     row.erase("step_seconds");
     row.erase("seconds");
     row.erase("peak_bytes");
+    row.erase("peak_share");
     row.erase("tokens_per_second");
   }
   return rows;
@@ -61,8 +62,10 @@ testing::AssertionResult Workbench::agree(const std::string& name, const std::st
   const auto numbers = [&](const std::string& run) {
     Tensors each;
     for (const nlohmann::json& row : results(run)) {
-      for (const auto& [key, value] : row.items())
-        each[key + " of step " + row.at("step").dump()] = {value.get<double>()};
+      const nlohmann::json flat = row.flatten();
+      for (const auto& [key, value] : flat.items()) {
+        if (!value.is_string()) each[key + " of step " + row.at("step").dump()] = {value.get<double>()};
+      }
     }
     return each;
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "core/median.h"
 #include "core/stopwatch.h"
 #include "worker/probe/rate_fit.h"
 #include "worker/probe/reference_model.h"
@@ -98,7 +99,7 @@ std::vector<KernelTiming> timings_of(KernelKind kind, const std::list<ReferenceM
     }
     best_total += timing.seconds;
   }
-  for (KernelTiming& timing : timings) timing.seconds *= median_time(totals) / best_total;
+  for (KernelTiming& timing : timings) timing.seconds *= median_of(totals) / best_total;
   return timings;
 }
 
@@ -112,7 +113,7 @@ proto::KernelRates rates_from(const std::list<ReferenceModel>& models, const std
   for (const ReferenceModel& model : models) update_bytes += model.update_bytes();
   std::vector<double> updates(rounds.size());
   std::ranges::transform(rounds, updates.begin(), [](const Round& round) { return round.back(); });
-  rates.mutable_update()->set_bytes_per_second(static_cast<double>(update_bytes) / median_time(updates));
+  rates.mutable_update()->set_bytes_per_second(static_cast<double>(update_bytes) / median_of(updates));
   return rates;
 }
 

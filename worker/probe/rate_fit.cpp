@@ -76,11 +76,4 @@ void slow_down(proto::KernelRates& rates, double factor) {
   }
 }
 
-double median_time(std::vector<double> seconds) {
-  ensure(!seconds.empty(), "nothing was timed");
-  const auto middle = seconds.begin() + (std::ssize(seconds) - 1) / 2;
-  std::ranges::nth_element(seconds, middle);
-  return *middle;
-}
-
 }  // namespace kerf

@@ -24,7 +24,4 @@ proto::KernelRates fit_rates(std::span<const KernelTiming> timings);
 // Every kernel then takes `factor` times as long.
 void slow_down(proto::KernelRates& rates, double factor);
 
-// Of two middle values, the lower: disturbances only ever add time.
-double median_time(std::vector<double> seconds);
-
 }  // namespace kerf

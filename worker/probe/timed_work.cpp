@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "core/median.h"
 #include "core/stopwatch.h"
 #include "worker/probe/rate_fit.h"
 
@@ -26,7 +27,7 @@ double seconds_per_unit(const TimedWork& timed) {
       samples.clear();
     }
     if (samples.size() >= 2 && spent >= timed.seconds)
-      return median_time({samples.begin() + 1, samples.end()}) / static_cast<double>(units);
+      return median_of({samples.begin() + 1, samples.end()}) / static_cast<double>(units);
   }
 }
 

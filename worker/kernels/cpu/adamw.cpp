@@ -16,6 +16,9 @@ namespace kerf::cpu::HWY_NAMESPACE {
 
 // Elements that a thread takes at a time, and the most that one float32 sum spans.
 constexpr int64_t kRun = 1024;
+// A smaller gradient's square is denormal, and so zero here. Divided by less than this, it would throw its
+// weight far.
+constexpr float kLeastEps = 1e-18F;
 
 double add_up_squares(const float* x, int64_t count) {
   constexpr int64_t kShares = 64;
@@ -53,7 +56,7 @@ void adamw(const AdamW& step) {
     const Vec keep_second = splat(factors.keep_second);
     const Vec take_second = splat(factors.take_second);
     const Vec root_scale = splat(factors.root_scale);
-    const Vec eps = splat(factors.eps);
+    const Vec eps = splat(std::max(factors.eps, kLeastEps));
     const Vec stride = splat(factors.rate);
     const Vec decay = splat(factors.decay);
     float* weights = step.weight.row(0) + run * kRun;
@@ -75,7 +78,7 @@ void adamw(const AdamW& step) {
 }
 
 const char* target_name() {
-  return hwy::TargetName(HWY_TARGET);
+  return kLanes == 16 ? "AVX-512" : hwy::TargetName(HWY_TARGET);  // which would be AVX3
 }
 
 }  // namespace kerf::cpu::HWY_NAMESPACE

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string>
 
+#include "coordinator/watch/backlog.h"
 #include "core/file.h"
 #include "proto/report.pb.h"
 
@@ -16,7 +17,7 @@ class MetricsFile {
   // `on_loss` gets the loss of each that stays.
   MetricsFile(const fs::path& path, int last_kept_step, const std::function<void(double)>& on_loss = {});
 
-  // While the disk is full, rows wait in memory.
+  // It does not wait for the disk. While that is full, rows stay in memory.
   void append(const proto::StepReport& row) const;
   // Throws unless every row so far is on disk.
   void sync() const;
@@ -28,6 +29,7 @@ class MetricsFile {
   mutable std::mutex mutex_;
   mutable std::string waiting_;
   mutable int64_t written_ = 0;
+  mutable Backlog backlog_;
 };
 
 }  // namespace kerf

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 
+#include "coordinator/watch/terminal.h"
 #include "core/stopwatch.h"
 
 namespace kerf {
@@ -25,13 +26,9 @@ class ProgressBar {
   void update_at(double seconds, int64_t done, int64_t total);
 
  private:
-  void draw(double share, const std::string& figures) const;
-
   std::string label_;
   WriteLine write_line_;
-  int descriptor_;
-  bool is_live_;
-  bool has_colour_;
+  Terminal terminal_;
   Stopwatch stopwatch_;
   double shown_seconds_ = 0;
   double shown_share_ = 0;

@@ -1,4 +1,4 @@
-#include "coordinator/metrics_file.h"
+#include "coordinator/watch/metrics_file.h"
 
 #include <nlohmann/json.hpp>
 
@@ -40,15 +40,15 @@ void MetricsFile::write_waiting() const {
 }
 
 void MetricsFile::append(const proto::StepReport& row) const {
-  const std::lock_guard lock(mutex_);
-  waiting_ += proto::to_json(row) + "\n";
-  try {
+  backlog_.add([this, line = proto::to_json(row) + "\n"] {
+    const std::lock_guard lock(mutex_);
+    waiting_ += line;
     write_waiting();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next save reports it
-  }
+  });
 }
 
 void MetricsFile::sync() const {
+  backlog_.finish();
   {
     const std::lock_guard lock(mutex_);
     write_waiting();

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "proto/cluster.pb.h"
+#include "proto/plan.pb.h"
+#include "proto/report.pb.h"
+
+namespace kerf {
+
+// The log's line on the hosts and their CPUs or GPUs.
+std::string describe_hardware(const proto::Cluster& cluster, const proto::Config& config);
+
+// Of all ranks together.
+struct Peak {
+  double flops = 0;  // a second
+  std::string basis;
+};
+
+// None for a GPU that kerf does not know, unless the config gives its peak.
+std::optional<Peak> find_peak(const proto::Cluster& cluster, const proto::Job& job,
+                              const proto::ReadyReport& ready);
+std::string describe_peak(const std::optional<Peak>& peak);
+
+}  // namespace kerf

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "coordinator/table.h"
+#include "coordinator/watch/log.h"
+#include "core/stopwatch.h"
+#include "proto/plan.pb.h"
+#include "proto/report.pb.h"
+
+namespace kerf {
+
+// What the log says of a launch's steps, one by one and at the end. Its clock starts when it is made.
+class StepLines {
+ public:
+  explicit StepLines(const proto::Job& job) : job_(job) {}
+
+  // The step's line, and those of its events. `usual_loss` comes with a spike.
+  Lines add(const proto::StepReport& row, std::optional<double> usual_loss);
+  Log::Bar bar() const;
+  Lines summary() const;
+  double seconds() const { return stopwatch_.seconds(); }
+
+ private:
+  int steps_taken() const { return latest_.step() - job_.start().step(); }
+  std::string time_left() const;
+  std::string step_line() const;
+
+  const proto::Job& job_;
+  Stopwatch stopwatch_;
+  proto::StepReport latest_;
+  std::optional<proto::StepReport> latest_validated_;
+  std::optional<proto::StepReport> best_validated_;
+  double first_loss_ = 0;
+  double step_seconds_ = 0;     // in all
+  double seconds_at_peak_ = 0;  // that the same work would have taken
+  int spikes_ = 0;              // runs of them
+  int skipped_ = 0;
+};
+
+}  // namespace kerf
