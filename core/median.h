@@ -1,18 +1,24 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <vector>
 
 #include "core/error.h"
 
 namespace kerf {
 
-// Of two middle values, the lower: disturbances only ever add to a time or a loss.
-inline double median_of(std::vector<double> values) {
+enum class Middle : uint8_t {
+  mean,
+  lower,  // for times, to which disturbances only ever add
+};
+
+// `of_two` decides between the two middle values of an even number.
+inline double median_of(std::vector<double> values, Middle of_two = Middle::mean) {
   ensure(!values.empty(), "a median needs a value");
-  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
+  std::ranges::sort(values);
+  const double lower = values[(values.size() - 1) / 2];
+  return of_two == Middle::lower ? lower : (lower + values[values.size() / 2]) / 2;
 }
 
 }  // namespace kerf

@@ -46,7 +46,8 @@ finish() {
 
 requeue() {
   say "$1; requeueing"
-  scontrol requeue "$SLURM_JOB_ID" || finish "Slurm refused: submit the same command to go on"
+  # The requeue's own TERM may come before the answer.
+  "${shield[@]}" scontrol requeue "$SLURM_JOB_ID" || finish "Slurm refused: submit the same command to go on"
   exit "$status"
 }
 

@@ -137,7 +137,7 @@ Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
   }
   const std::vector<double> own_paces = speeds.slowness;
   if (!on_gpus) average_like_ranks(cluster, threads, speeds.slowness);
-  const double median = median_of(speeds.slowness);
+  const double median = median_of(speeds.slowness, Middle::lower);
   std::vector<double> usual_paces;
   for (int rank = 0; rank < cluster.ranks_size(); ++rank) {
     double& slowness = speeds.slowness[rank];

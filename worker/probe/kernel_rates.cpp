@@ -99,7 +99,7 @@ std::vector<KernelTiming> timings_of(KernelKind kind, const std::list<ReferenceM
     }
     best_total += timing.seconds;
   }
-  for (KernelTiming& timing : timings) timing.seconds *= median_of(totals) / best_total;
+  for (KernelTiming& timing : timings) timing.seconds *= median_of(totals, Middle::lower) / best_total;
   return timings;
 }
 
@@ -113,7 +113,8 @@ proto::KernelRates rates_from(const std::list<ReferenceModel>& models, const std
   for (const ReferenceModel& model : models) update_bytes += model.update_bytes();
   std::vector<double> updates(rounds.size());
   std::ranges::transform(rounds, updates.begin(), [](const Round& round) { return round.back(); });
-  rates.mutable_update()->set_bytes_per_second(static_cast<double>(update_bytes) / median_of(updates));
+  rates.mutable_update()->set_bytes_per_second(static_cast<double>(update_bytes) /
+                                               median_of(updates, Middle::lower));
   return rates;
 }
 

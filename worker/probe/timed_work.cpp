@@ -27,7 +27,7 @@ double seconds_per_unit(const TimedWork& timed) {
       samples.clear();
     }
     if (samples.size() >= 2 && spent >= timed.seconds)
-      return median_of({samples.begin() + 1, samples.end()}) / static_cast<double>(units);
+      return median_of({samples.begin() + 1, samples.end()}, Middle::lower) / static_cast<double>(units);
   }
 }
 
