@@ -42,7 +42,7 @@ constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   const float z = x * x;
   return x + x * z *
                  (-1.0F / 6 +
-                  z * (1.0F / 120 + z * (-1.0F / 5040 + z * (1.0F / 362880 + z * (-1.0F / 39916800)))));
+                  z * (1.0F / 120 + z * (-1.0F / 5040 + z * (1.0F / 362880 + z * (-1.0F / 39916800.0F)))));
 }
 
 // Box and Muller's method. It calls no library, so the loop is vectorised, and no fused operation, so that

@@ -107,7 +107,7 @@ void BatchReader::open_file() {
     part_.holds_lines = holds_json_lines(file);
     if (!part_.holds_lines) json_read_as_text_.push_back(&file);
   }
-  stream_.emplace(file.path);
+  stream_ = std::make_unique<TextStream>(file.path);
 }
 
 // Returns whether the file has ended. If not, the batch is full.

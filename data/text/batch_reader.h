@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -54,7 +55,7 @@ class BatchReader {
 
   std::span<const DataFile> files_;  // the open one, and those to come
   const Tokenizer& tokenizer_;
-  std::optional<TextStream> stream_;
+  std::unique_ptr<TextStream> stream_;
   TextPart part_;      // the next of the open file
   std::string carry_;  // what was read beyond the last cut
   int64_t bytes_of_closed_files_ = 0;

@@ -58,7 +58,7 @@ class WordCache {
   static Key ends_of(std::string_view word) {
     Number head = 0;
     Number tail = 0;
-    std::memcpy(&head, word.data(), sizeof(Number));
+    std::memcpy(&head, &word.front(), sizeof(Number));
     std::memcpy(&tail, word.data() + word.size() - sizeof(Number), sizeof(Number));
     return {head, tail};
   }

@@ -45,14 +45,11 @@ TEST(ConfigReference, ExplainsEveryKeyAndIsTheOneInTheDocs) {
 
 // What bash offers at the end of a line, which it has cut into those words.
 Words offered(const std::string& line, const Words& words) {
+  const char* completion = KERF_SOURCE_DIR "/deploy/completion.bash";
   const char* script = R"(source "$0"; compopt() { :; }; COMP_LINE=$1 COMP_POINT=${#1}; kerf=$2; shift 2
     COMP_WORDS=(kerf "$@") COMP_CWORD=$#; last=${COMP_WORDS[-1]}; _kerf "$kerf" "${last#=}"
     for word in "${COMPREPLY[@]}"; do echo "$word"; done)";
-  return lines_in(
-      Process(Words{"bash", "-c", script, KERF_SOURCE_DIR "/deploy/completion.bash", line, KERF_BINARY} +
-              words)
-          .wait()
-          .out);
+  return lines_in(Process(Words{"bash", "-c", script, completion, line, KERF_BINARY} + words).wait().out);
 }
 
 TEST(Completion, OffersCommandsFlagsKeysAndWords) {

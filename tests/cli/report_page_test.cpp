@@ -141,7 +141,7 @@ TEST_F(ReportPage, IsRefusedForWhatIsNoRunAndNeverReplacesARunsFile) {
 
 TEST(Curve, KeepsTheMeanAndTheExtremesInFewBins) {
   Curve curve;
-  for (int step = 1; step <= 10'001; ++step) curve.add(step, step == 5000 ? NAN : step);
+  for (int step = 1; step <= 10'001; ++step) curve.add(step, step == 5000 ? std::nan("") : step);
   EXPECT_LE(curve.bins().size(), Curve::kMostBins);
   int64_t next = 1;
   for (const Curve::Bin& bin : curve.bins()) {

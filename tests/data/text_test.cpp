@@ -108,7 +108,8 @@ TEST(RawText, InArchivesIsKnownByItsMagic) {
   const std::string long_window = "\x28\xb5\x2f\xfd\0\xa0\x19\0\0two"s;  // one raw block, and 1 GiB
   for (const std::string& archive :
        {gzipped(first) + gzipped("") + gzipped("two"), gzipped(first + "two") + std::string(200'000, '\0'),
-        skippable + zstd_frame(first) + skippable + zstd_frame("two"), zstd_frame(first) + long_window})
+        fmt::format("{0}{1}{0}{2}", skippable, zstd_frame(first), zstd_frame("two")),
+        zstd_frame(first) + long_window})
     EXPECT_TRUE(documents_in("any.txt", archive) == Documents{first + "two"});
   EXPECT_TRUE(documents_in("whole.zst", zstd_frame(first)) == Documents{first});
   EXPECT_THAT(documents_in("plain.gz", "not packed"), ElementsAre("not packed"));
@@ -180,7 +181,7 @@ TEST(JsonLines, ThatAreBadAreNamedOrSkipped) {
         {nested(kDeepestJsonLine + 1), "the line is nested more than 1000 deep"}}) {
     const Scratch scratch;
     const std::string path =
-        scratch.write("a.jsonl", "{\"text\": \"x\"}\n\n" + line + "\n{\"text\": \"y\"}\n" + line);
+        scratch.write("a.jsonl", fmt::format("{{\"text\": \"x\"}}\n\n{0}\n{{\"text\": \"y\"}}\n{0}", line));
     EXPECT_THAT([&] { read_raw_text({path}); }, RefusedWith("a.jsonl:3: "s + cause));
     const TextRead read = read_raw_text({path}, 1, skipping_bad_lines());
     EXPECT_THAT(read.documents, ElementsAre("x", "y"));

@@ -64,11 +64,11 @@ TEST_F(TokenizerKinds, GiveTheReferenceLibrariesIdsAndText) {
 TEST_F(TokenizerKinds, KeepTheSpaceBeforeAContinuation) {
   for (const char* name : {"llama2", "metaspace first split", "sentencepiece bpe"}) {
     const auto tokenizer = open(kinds.at(name));
-    const int32_t word = tokenizer->find("\u2581the").value();
+    const int32_t word = tokenizer->find("\u2581the").value_or(-1);
     EXPECT_EQ(tokenizer->decode(word), " the") << name;
     EXPECT_EQ(tokenizer->decode_first(word), "the") << name;
-    EXPECT_EQ(tokenizer->decode(tokenizer->find("<0xE6>").value()), "\xe6") << name;
-    EXPECT_EQ(tokenizer->decode(tokenizer->find("</s>").value()), "</s>") << name;
+    EXPECT_EQ(tokenizer->decode(tokenizer->find("<0xE6>").value_or(-1)), "\xe6") << name;
+    EXPECT_EQ(tokenizer->decode(tokenizer->find("</s>").value_or(-1)), "</s>") << name;
     EXPECT_EQ(tokenizer->find("no such token"), std::nullopt) << name;
   }
 }

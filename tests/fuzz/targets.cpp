@@ -13,7 +13,7 @@ std::optional<std::string> Target::refusal(std::string_view input, const fs::pat
     attempt(input, folder);
     return std::nullopt;
   } catch (const InputError& fault) {
-    const std::string message = fault.what();
+    std::string message = fault.what();
     const auto is_control = [](unsigned char byte) { return byte < ' ' && byte != '\n'; };
     ensure(message.size() < 3000 && find_invalid_utf8(message) == std::string::npos &&
                std::ranges::none_of(message, is_control),
