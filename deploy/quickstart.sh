@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: deploy/quickstart.sh [TEXT]. Builds kerf, and trains a small model on two ranks for about a minute.
+# Usage: deploy/quickstart.sh [TEXT]. Builds kerf, and trains a small model on two ranks for under a minute.
 # TEXT is a UTF-8 file or a folder of them; by default it is kerf's own sources and docs.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)

@@ -1,4 +1,4 @@
-# A byte-level model of 5M parameters on your own text, in about an hour on four cores:
+# A byte-level model of 5M parameters on your own text, for 16M tokens:
 #   kerf train laptop.yaml data.train=books/
 model:
   params: 5M
