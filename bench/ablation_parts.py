@@ -12,6 +12,7 @@ BASE = {
     "log": {"diagnostics_every": 25},
 }
 NO_WARM_UP = "optimizer.warmup_steps=0"
+POST_NORM = "model.norm_placement=post"
 CONSTANT = "optimizer.schedule=constant"
 HIGH_RATE = "optimizer.lr=0.03"
 CAPS = "model.attention_cap=50 model.logit_cap=30"
@@ -37,8 +38,11 @@ PARTS = {
         {
             "pre-norm": "",
             "pre-norm, no warm-up": NO_WARM_UP,
-            "post-norm": "model.norm_placement=post",
-            "post-norm, no warm-up": f"model.norm_placement=post {NO_WARM_UP}",
+            "post-norm": f"{POST_NORM} model.init_std=0.02",
+            "post-norm, no warm-up": f"{POST_NORM} model.init_std=0.02 {NO_WARM_UP}",
+            "post-norm, its default weights": POST_NORM,
+            "the same, no warm-up": f"{POST_NORM} {NO_WARM_UP}",
+            "pre-norm, those weights": "model.init_std=0.0884",
         }
     ),
     "norm": Part(each("model.norm", "rms", "layer")),
