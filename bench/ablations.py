@@ -144,7 +144,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="UTF-8, of a megabyte or more; its last tenth is for validation")
     parser.add_argument("--parts", nargs="+", choices=names, default=names)
-    parser.add_argument("--folder", type=Path, default=Path("runs/ablations"), help="for the runs: about 1 GB")
+    parser.add_argument("--folder", type=Path, default=Path("runs/ablations"), help="for the runs: about 1.1 GB")
     parser.add_argument("--steps", type=positive, default=500)
     parser.add_argument("--seeds", type=positive, default=3)
     parser.add_argument("--jobs", type=positive, default=len(os.sched_getaffinity(0)), help="runs at a time")
