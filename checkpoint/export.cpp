@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/changed_models.h"
 #include "checkpoint/safetensors.h"
-#include "checkpoint/tokenizer_files.h"
 #include "core/error.h"
 #include "model/huggingface/config.h"
 
@@ -39,12 +39,25 @@ void write_shard(StoredModel& source, const Shard& shard, const fs::path& path, 
   writer.commit();
 }
 
+std::string shard_file_name(size_t index, size_t count) {
+  return fmt::format("model-{:05}-of-{:05}.safetensors", index + 1, count);
+}
+
+void refuse_to_replace(const fs::path& folder, size_t shards) {
+  std::vector<std::string> names{"config.json", "model.safetensors", "model.safetensors.index.json"};
+  for (size_t i = 0; shards > 1 && i < shards; ++i) names.push_back(shard_file_name(i, shards));
+  for (const std::string& name : names) {
+    if (std::error_code unseen; fs::exists(fs::symlink_status(folder / name, unseen)))
+      throw InputError("{} already exists; remove it, or export to another folder", (folder / name).string());
+  }
+}
+
 void write_with_index(StoredModel& source, const std::vector<Shard>& shards, const fs::path& folder,
                       DType dtype) {
   nlohmann::json index;
   int64_t bytes = 0;
   for (size_t i = 0; i < shards.size(); ++i) {
-    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
+    const std::string name = shard_file_name(i, shards.size());
     write_shard(source, shards[i], folder / name, dtype);
     for (const FileTensor& tensor : shards[i]) {
       index["weight_map"][tensor.name] = name;
@@ -73,28 +86,34 @@ std::vector<float> gather(StoredModel& source, State state, const FileTensor& te
   return turned;
 }
 
-std::string_view export_to_huggingface(StoredModel& source, const fs::path& folder, DType dtype,
-                                       int64_t shard_bytes) {
-  if (const auto obstacle = huggingface::export_obstacle(source.model()))
-    throw InputError("cannot export: {}", *obstacle);
-  for (const char* name : {"config.json", "model.safetensors", "model.safetensors.index.json"}) {
-    if (fs::exists(folder / name)) {
-      throw InputError("{} already exists; remove it, or export to another folder", (folder / name).string());
-    }
-  }
-  make_folder(folder);
-  TokenizerFiles(source.folder()).write_to(folder);
+// Where only its tokenizer keeps a model from its family, another may hold it with a bias of zeros.
+std::optional<std::string> why_not_exportable(const ModelSpec& model, std::string_view tokenizer_class) {
+  std::optional<std::string> obstacle = huggingface::export_obstacle(model, tokenizer_class);
+  if (!obstacle || huggingface::export_obstacle(model)) return obstacle;
+  ModelSpec biased = model;
+  biased.set_attention_out_bias(true);
+  return huggingface::export_obstacle(biased, tokenizer_class) ? obstacle : std::nullopt;
+}
 
-  const huggingface::Family& family = huggingface::family_for(source.model());
-  const std::vector<Shard> shards =
-      cut_into_shards(huggingface::file_tensors(family, source.model()), shard_bytes / size_of(dtype));
+std::string_view export_to_huggingface(std::unique_ptr<StoredModel> source, const fs::path& folder,
+                                       const ExportOptions& options) {
+  if (const auto obstacle = why_not_exportable(source->model(), options.tokenizer_class))
+    throw InputError("cannot export: {}", *obstacle);
+  if (huggingface::export_obstacle(source->model(), options.tokenizer_class))
+    source = add_attention_out_bias(std::move(source));
+  const huggingface::Family& family = huggingface::family_for(source->model(), options.tokenizer_class);
+  const std::vector<Shard> shards = cut_into_shards(huggingface::file_tensors(family, source->model()),
+                                                    options.shard_bytes / size_of(options.dtype));
+  refuse_to_replace(folder, shards.size());
+  make_folder(folder);
+  options.tokenizer_files.write_to(folder);
   if (shards.size() == 1) {
-    write_shard(source, shards.front(), folder / "model.safetensors", dtype);
+    write_shard(*source, shards.front(), folder / "model.safetensors", options.dtype);
   } else {
-    write_with_index(source, shards, folder, dtype);
+    write_with_index(*source, shards, folder, options.dtype);
   }
   write_atomically(folder / "config.json",
-                   huggingface::write_config({&family, source.model(), source.tokenizer()}, dtype));
+                   huggingface::write_config({&family, source->model(), options.special_ids}, options.dtype));
   return family.model_type;
 }
 

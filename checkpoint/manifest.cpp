@@ -7,6 +7,7 @@
 #include <map>
 
 #include "checkpoint/damage.h"
+#include "checkpoint/removal.h"
 #include "checkpoint/run_folder.h"
 #include "checkpoint/tensor_index.h"
 #include "checkpoint/tokenizer_files.h"
@@ -134,6 +135,12 @@ proto::Manifest parse_manifest(const std::string& text) {
   check_progress(manifest.progress());
   check_file_names(manifest);
   check_tensors(manifest);
+  if (manifest.format_version() > 2) return manifest;
+  upgrade_reading_rules(*manifest.mutable_config(), *manifest.mutable_tokenizer());
+  if (manifest.config().train().eval_samples() == 0) {  // which was the default
+    manifest.mutable_config()->mutable_train()->clear_eval_samples();
+    manifest.set_eval_samples(0);
+  }
   return manifest;
 }
 
@@ -191,6 +198,14 @@ void commit_manifest(const fs::path& checkpoint, proto::Manifest manifest) {
   sync_path(checkpoint);
   write_atomically(manifest_path(checkpoint), with_checksum(proto::to_json(manifest, 1) + "\n"));
   sync_path(checkpoint / "..");
+  unmark_unfinished(checkpoint);
+}
+
+void upgrade_reading_rules(proto::Config& config, proto::TokenizerInfo& tokenizer) {
+  config.mutable_data()->set_every_file(true);
+  tokenizer.set_stands_alone(true);
+  if (config.data().has_eod()) tokenizer.set_eod(config.data().eod());
+  if (tokenizer.has_fingerprint()) tokenizer.mutable_start();  // kerf made the ids, and added no BOS
 }
 
 proto::Manifest read_manifest_alone(const fs::path& checkpoint) {

@@ -8,7 +8,7 @@
 namespace kerf {
 
 // The version that is written. All earlier ones are read.
-inline constexpr int kCheckpointFormat = 2;
+inline constexpr int kCheckpointFormat = 3;
 inline constexpr std::string_view kIndexName = "tensors.hdf5";
 
 inline fs::path manifest_path(const fs::path& checkpoint) {
@@ -26,6 +26,9 @@ Box box_of(const proto::Shard& shard);
 // tokenizer's files must be on disk already. A tensor may stand several times in the manifest; its shards are
 // joined, and must hold each of its elements once.
 void commit_manifest(const fs::path& checkpoint, proto::Manifest manifest);
+
+// Says of a run from before format 3 what that format would, so that it goes on as it began.
+void upgrade_reading_rules(proto::Config& config, proto::TokenizerInfo& tokenizer);
 
 // Checked against its checksum, its own model and its folder's name: a fault is a DamagedFile. One that a
 // newer kerf wrote is an InputError.

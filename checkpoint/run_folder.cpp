@@ -39,36 +39,15 @@ std::vector<fs::path> RunFolder::set_aside_checkpoints() const {
   if (!fs::is_directory(aside())) return {};
   std::vector<fs::path> folders(fs::directory_iterator(aside()), {});
   std::erase_if(folders, [](const fs::path& entry) { return !fs::is_directory(entry); });
-  std::erase_if(folders, [](const fs::path& entry) { return fs::is_regular_file(entry); });
   std::ranges::sort(folders);
   return folders;
 }
 
 std::optional<fs::path> RunFolder::newest_checkpoint() const {
-  const std::vector<fs::path> folders = committed_checkpoints();
-  return folders.empty() ? std::nullopt : std::optional(folders.back());
-}
-
-std::vector<fs::path> RunFolder::remove_unfinished() const {
-  std::vector<fs::path> folders = unfinished_checkpoints();
-  for (const fs::path& folder : folders) fs::remove_all(folder);
-  return folders;
-}
-
-void RunFolder::prune(int keep, int milestone_every) const {
   std::vector<fs::path> folders = committed_checkpoints();
-  std::erase_if(folders, [&](const fs::path& folder) {
-    return milestone_every > 0 && step_in_name(folder).value_or(0) % milestone_every == 0;
-  });
-  for (int64_t i = 0; i + keep < std::ssize(folders); ++i) {
-    // The manifest goes first, so that a crash in between leaves an unfinished save and not a damaged one. A
-    // link is only unlinked: what it points to is another run's.
-    if (!fs::is_symlink(folders[i])) {
-      fs::remove(manifest_path(folders[i]));
-      sync_path(folders[i]);
-    }
-    fs::remove_all(folders[i]);
-  }
+  // A live run may have replaced its only one while the folder was being read.
+  for (int turn = 0; turn < 3 && folders.empty(); ++turn) folders = committed_checkpoints();
+  return folders.empty() ? std::nullopt : std::optional(folders.back());
 }
 
 fs::path RunFolder::set_aside(const fs::path& checkpoint, std::string_view reason) const {

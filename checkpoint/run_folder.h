@@ -30,6 +30,8 @@ class RunFolder {
   fs::path tensorboard() const { return root_ / "tensorboard"; }
   fs::path traces() const { return root_ / "traces"; }
   fs::path prepared() const { return root_ / "prepared"; }
+  // The metrics and the like of launches whose steps were lost.
+  fs::path history() const { return root_ / "earlier-starts"; }
   fs::path checkpoints() const { return root_ / "checkpoints"; }
   fs::path checkpoint(int step) const;
   // Inside checkpoints(), which may be a link to another file system.
@@ -41,11 +43,6 @@ class RunFolder {
   std::vector<fs::path> set_aside_checkpoints() const;
   std::optional<fs::path> newest_checkpoint() const;
 
-  // Removes the unfinished ones, and returns them.
-  std::vector<fs::path> remove_unfinished() const;
-  // Removes all but the milestones, whose steps are multiples of `milestone_every` (0: none), and the newest
-  // `keep` of the others.
-  void prune(int keep, int milestone_every) const;
   // Moves a checkpoint durably to aside()/step-00000100.REASON, with a number before the reason if that is
   // taken. Returns the new path.
   fs::path set_aside(const fs::path& checkpoint, std::string_view reason) const;

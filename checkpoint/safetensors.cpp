@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/git_lfs.h"
 #include "core/input_limits.h"
 
 // The format: a little-endian u64, that many bytes of JSON, then the tensors at the offsets that the JSON
@@ -85,6 +86,7 @@ std::map<std::string, SafetensorsReader::Entry> read_header_entries(const std::s
 }  // namespace
 
 SafetensorsReader::SafetensorsReader(const fs::path& path) : file_(path, File::Mode::read) {
+  refuse_lfs_pointer(path);
   const int64_t size = file_.size();
   uint64_t length = 0;
   file_.read_at(0, std::as_writable_bytes(std::span(&length, 1)));

@@ -18,13 +18,16 @@ Box relative_to(const Box& box, const Box& outer) {
 
 class Checkpoint final : public StoredModel {
  public:
-  explicit Checkpoint(const fs::path& folder) : folder_(folder), manifest_(read_manifest(folder)) {
+  Checkpoint(const fs::path& folder, std::optional<PinnedCheckpoint> pin)
+      : pin_(std::move(pin)), folder_(folder), manifest_(read_manifest(folder)) {
     for (const proto::StoredTensor& tensor : manifest_.tensors()) tensors_[tensor.name()] = &tensor;
   }
 
   const fs::path& folder() const override { return folder_; }
   const ModelSpec& model() const override { return manifest_.model(); }
   const proto::TokenizerInfo& tokenizer() const override { return manifest_.tokenizer(); }
+
+  const proto::Manifest* manifest() const override { return &manifest_; }
 
   void read(State state, const Piece& piece, std::span<float> out) override {
     const auto& [tensor, box] = piece;
@@ -78,6 +81,7 @@ class Checkpoint final : public StoredModel {
     return version_1_files_.try_emplace(rank, folder_ / shard_name(rank)).first->second;
   }
 
+  std::optional<PinnedCheckpoint> pin_;
   fs::path folder_;
   proto::Manifest manifest_;
   std::map<std::string, const proto::StoredTensor*> tensors_;
@@ -118,8 +122,9 @@ google::protobuf::RepeatedPtrField<proto::StoredTensor> ShardWriter::finish() {
   return std::move(entries_);
 }
 
-std::unique_ptr<StoredModel> open_checkpoint(const fs::path& checkpoint) {
-  return std::make_unique<Checkpoint>(checkpoint);
+std::unique_ptr<StoredModel> open_checkpoint(const fs::path& checkpoint,
+                                             std::optional<PinnedCheckpoint> pin) {
+  return std::make_unique<Checkpoint>(checkpoint, std::move(pin));
 }
 
 }  // namespace kerf

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "checkpoint/pin.h"
 #include "checkpoint/shard_file.h"
 #include "checkpoint/stored_model.h"
 
@@ -28,6 +29,7 @@ class ShardWriter {
 
 // Reads a box from whichever ranks' files hold its parts, so the layout that saved it does not matter. It
 // checks what it reads, and throws a DamagedFile.
-std::unique_ptr<StoredModel> open_checkpoint(const fs::path& checkpoint);
+std::unique_ptr<StoredModel> open_checkpoint(const fs::path& checkpoint,
+                                             std::optional<PinnedCheckpoint> pin = std::nullopt);
 
 }  // namespace kerf

@@ -2,7 +2,6 @@
 
 #include "checkpoint/huggingface_folder.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/run_folder.h"
 #include "checkpoint/shards.h"
 #include "core/error.h"
 
@@ -19,10 +18,16 @@ std::vector<Range> slices_of(const Box& box) {
 
 std::unique_ptr<StoredModel> open_model(const fs::path& path) {
   if (!fs::is_directory(path)) throw InputError("the model {} is not a folder", path.string());
-  if (fs::exists(manifest_path(path))) return open_checkpoint(path);
-  if (const auto newest = RunFolder(path).newest_checkpoint()) return open_checkpoint(*newest);
+  if (std::optional<PinnedCheckpoint> pin = PinnedCheckpoint::at(path)) {
+    const fs::path folder = pin->folder();
+    return open_checkpoint(folder, std::move(pin));
+  }
   if (fs::exists(path / "config.json")) return open_huggingface_folder(path);
   throw InputError("{} holds no model: no finished checkpoint, and no config.json", path.string());
+}
+
+std::unique_ptr<StoredModel> reopen_model(const fs::path& folder) {
+  return fs::exists(manifest_path(folder)) ? open_checkpoint(folder) : open_model(folder);
 }
 
 }  // namespace kerf

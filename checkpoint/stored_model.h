@@ -25,6 +25,8 @@ class StoredModel {
   virtual const fs::path& folder() const = 0;
   virtual const ModelSpec& model() const = 0;
   virtual const proto::TokenizerInfo& tokenizer() const = 0;
+  // Null unless it is a checkpoint, as that was saved.
+  virtual const proto::Manifest* manifest() const { return nullptr; }
   // Fills `out` with the box, row by row. Only checkpoints have moments.
   virtual void read(State state, const Piece& piece, std::span<float> out) = 0;
 };
@@ -32,7 +34,10 @@ class StoredModel {
 // The box's rows, in parts of a few megabytes: for reading it through little memory.
 std::vector<Range> slices_of(const Box& box);
 
-// `path` is a run folder (for its newest checkpoint), one checkpoint, or a Hugging Face folder.
+// `path` is a run folder (for its newest checkpoint), one checkpoint, or a Hugging Face folder. A
+// checkpoint stays pinned while it is open.
 std::unique_ptr<StoredModel> open_model(const fs::path& path);
+// For the folder() of one that another rank has open.
+std::unique_ptr<StoredModel> reopen_model(const fs::path& folder);
 
 }  // namespace kerf

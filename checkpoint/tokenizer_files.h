@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <map>
 #include <string>
 #include <vector>
@@ -17,7 +19,9 @@ class TokenizerFiles {
   // as tokenizer.json, with the others from beside it.
   explicit TokenizerFiles(const fs::path& path);
 
-  // Of those that a folder has.
+  // Whether a checkpoint would have one under that name.
+  static bool is_name(const std::string& name);
+  // Of those that a folder has, as paths within it.
   static std::vector<std::string> names_in(const fs::path& folder);
 
   // Whether any of them lists the tokens, as against settings alone.
@@ -25,12 +29,20 @@ class TokenizerFiles {
   // Whether those that list the tokens have the same bytes.
   bool has_vocabulary_of(const TokenizerFiles& other) const;
 
-  // As plain files, synced. If the folder has one already with other contents, or one that would be
-  // opened in place of these, that is an InputError.
+  void set(const std::string& name, std::string bytes) { contents_[name] = std::move(bytes); }
+  // Takes a model's generation_config.json and chat templates, unless it has some of its own.
+  void complete_from(const TokenizerFiles& model);
+
+  // As plain files, synced, and with no subfolder.
+  void write_to_checkpoint(const fs::path& folder) const;
+  // As transformers lays them out. If the folder has a tokenizer's file that is not one of these, byte for
+  // byte, that is an InputError.
   void write_to(const fs::path& folder) const;
 
  private:
-  std::map<std::string, std::string> contents_;  // by name
+  nlohmann::json settings() const;
+
+  std::map<std::string, std::string> contents_;  // by name in transformers' layout
 };
 
 }  // namespace kerf

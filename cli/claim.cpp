@@ -7,6 +7,7 @@
 #include <set>
 #include <sstream>
 
+#include "coordinator/folder_care.h"
 #include "data/data_files.h"
 
 namespace kerf {
@@ -58,11 +59,12 @@ void refuse_unless_all_see(const std::vector<std::string>& reports) {
 
 }  // namespace
 
-std::unique_ptr<RunLock> claim_run(const World& world, proto::Config config) {
+std::unique_ptr<RunLock> claim_run(const World& world, proto::Config config, const fs::path& config_path) {
   std::unique_ptr<RunLock> lock;
   std::string files;
   world.together([&] {
     if (world.rank() != 0) return;
+    refuse_others_folder(RunFolder(config.run().dir()), config_path);
     lock = std::make_unique<RunLock>(config.run().dir(),
                                      std::min(RunLock::kMostPatience, config.run().hang_timeout()));
     if (world.size() > 1) files = list_data(config.data());

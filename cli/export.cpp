@@ -1,8 +1,9 @@
 #include "checkpoint/export.h"
 
-#include "checkpoint/pooled_heads.h"
+#include "checkpoint/changed_models.h"
 #include "cli/commands.h"
 #include "core/units.h"
+#include "data/tokenizer/exported_tokenizer.h"
 #include "model/stage.h"
 
 namespace kerf {
@@ -25,11 +26,17 @@ class ExportCommand final : public Command {
       if (world.size() > 1) throw InputError("export is one process; run it without mpirun");
       auto source = open_model(model_);
       if (kv_heads_) source = pool_kv_heads(std::move(source), *kv_heads_);
-      const std::string_view model_type =
-          export_to_huggingface(*source, out_, dtype_ == "bfloat16" ? DType::bfloat16 : DType::float32);
-      fmt::print("exported {} parameters from {} to {} as {} in {}\n",
-                 format_count(count_parameters(source->model())), source->folder().string(), out_, model_type,
-                 dtype_);
+      const fs::path folder = source->folder();
+      const int64_t parameters = count_parameters(source->model());
+      const ExportedTokenizer tokenizer = export_tokenizer(folder, source->tokenizer(), source->model());
+      ExportOptions options{.dtype = dtype_ == "bfloat16" ? DType::bfloat16 : DType::float32,
+                            .tokenizer_files = TokenizerFiles(folder),
+                            .special_ids = tokenizer.ids,
+                            .tokenizer_class = tokenizer.tokenizer_class};
+      for (const auto& [name, bytes] : tokenizer.files) options.tokenizer_files.set(name, bytes);
+      const std::string_view model_type = export_to_huggingface(std::move(source), out_, options);
+      fmt::print("exported {} parameters from {} to {} as {} in {}\n", format_count(parameters),
+                 folder.string(), out_, model_type, dtype_);
     });
   }
 

@@ -41,16 +41,23 @@ bool falls_back(const World& world, const RunFolder& run, const JobError& failur
 
 }  // namespace
 
-void launch_with_fall_back(const World& world, const RunFolder& run, const std::function<void()>& launch) {
+void launch_with_fall_back(const World& world, const RunFolder& run,
+                           const std::function<void(fs::path& source)>& launch) {
   world.together([&] {
     if (world.rank() == 0) refuse_lost_run(run);
   });
-  while (true) {
+  constexpr int kMostLostSources = 5;
+  for (int lost_sources = 0;;) {
+    fs::path source;
     try {
-      launch();
+      launch(source);
       return;
     } catch (const JobError& failure) {
-      if (failure.exit_status() != 2 || !falls_back(world, run, failure)) throw;
+      if (failure.exit_status() != 2) throw;
+      std::error_code unseen;
+      const bool is_lost = !source.empty() && !fs::exists(manifest_path(source), unseen);
+      if (!world.broadcast(is_lost ? "lost" : "").empty() && ++lost_sources <= kMostLostSources) continue;
+      if (!falls_back(world, run, failure)) throw;
     }
   }
 }

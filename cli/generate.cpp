@@ -63,12 +63,16 @@ Prompt prompt_of_text(const std::string& text, const StoredModel& source, const 
   } catch (const UnsupportedTokenizer& lack) {
     throw InputError("{}; give --ids, or data.tokenizer", lack.what());
   }
-  prompt.ids = prompt.tokenizer->encode(text);
-  prompt.stops.insert(info.eos_ids().begin(), info.eos_ids().end());
-  const std::optional<int32_t> end = prompt.tokenizer->end_of_document();
-  if (end) prompt.stops.insert(*end);
-  prompt.is_empty = prompt.ids.empty();
-  if (prompt.is_empty) {  // in training, a document starts after the end of another
+  const Tokenizer& tokenizer = *prompt.tokenizer;
+  const std::vector<int32_t> own = tokenizer.encode(text);
+  prompt.is_empty = own.empty();
+  prompt.ids = named_start(&tokenizer, data.bos(), "data.bos")
+                   .value_or(start_of_document_of(tokenizer, source.tokenizer()));
+  prompt.ids.insert(prompt.ids.end(), own.begin(), own.end());
+  const std::vector<int32_t> stops = stop_ids_of(source.folder(), source.tokenizer(), &tokenizer);
+  prompt.stops.insert(stops.begin(), stops.end());
+  if (prompt.ids.empty()) {  // in training, a document starts after the end of another
+    const std::optional<int32_t> end = end_of_document_of(tokenizer, info);
     if (!end)
       throw InputError("--prompt is empty, and the tokenizer has no token that ends documents to start from");
     prompt.ids.push_back(*end);
@@ -184,7 +188,8 @@ class GenerateCommand final : public Command {
   }
 
   std::string model_;
-  const std::vector<std::string> keys_{"train.device", "train.dtype", "train.threads", "data.tokenizer"};
+  const std::vector<std::string> keys_{"train.device", "train.dtype", "train.threads", "data.tokenizer",
+                                       "data.bos"};
   std::vector<std::string> overrides_;
   std::optional<std::string> text_;
   std::optional<std::string> ids_;

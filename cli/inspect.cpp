@@ -83,8 +83,7 @@ class Inspection {
         contents = describe_contents(checkpoint, manifest->model(), manifest->tokenizer());
     }
     for (const fs::path& folder : run.unfinished_checkpoints())
-      print_lines(
-          {fmt::format("partial {}: an unfinished save of {}", folder.string(), size_on_disk(folder))});
+      print_lines({fmt::format("partial {}: no manifest, {}", folder.string(), size_on_disk(folder))});
     for (const fs::path& folder : run.set_aside_checkpoints())
       print_lines({fmt::format("aside   {}: set aside, {}", folder.string(), size_on_disk(folder))});
     print_lines(contents);

@@ -1,4 +1,6 @@
 #include <CLI/CLI.hpp>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdio>
@@ -16,6 +18,22 @@ namespace {
 
 void print_error(const char* message) {
   std::fprintf(stderr, "kerf: error: %s\n", printable_lines(message).c_str());
+}
+
+// Otherwise the first files to be opened would take their numbers, and their output.
+void fill_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);  // on which a write fails
+  }
+}
+
+// If not, it says so.
+bool has_written_all_output() {
+  const bool has_failed_now = std::fflush(stdout) != 0;
+  if (!has_failed_now && std::ferror(stdout) == 0) return true;
+  const std::string reason = has_failed_now ? ": " + std::generic_category().message(errno) : "";
+  print_error(("some of standard output could not be written" + reason).c_str());
+  return false;
 }
 
 void add_flag(CLI::App& parser, const Flag& flag) {
@@ -76,15 +94,16 @@ int run_job(int argc, char** argv) {
   // Without MPI, since a shell under srun has a rank's environment.
   if (argc > 1 && std::string_view(argv[1]) == "--complete") {
     print_completions({argv + 2, argv + argc});
-    return 0;
+    return has_written_all_output() ? 0 : 1;
   }
   // Before MPI starts, which may take a while.
   if (argc > 1 && std::string_view(argv[1]) == "train") listen_for_stop_signals();
   const World world;
   try {
     run_command(argc, argv, world);
-    return 0;
+    return has_written_all_output() ? 0 : 1;
   } catch (const StoppedEarly&) {
+    has_written_all_output();
     return StoppedEarly::kExitStatus;
   } catch (const JobError& failure) {
     if (world.rank() == 0) print_error(failure.what());
@@ -104,6 +123,7 @@ int run_job(int argc, char** argv) {
 }  // namespace kerf
 
 int main(int argc, char** argv) {
+  kerf::fill_closed_streams();
   try {
     return kerf::run_job(argc, argv);
   } catch (const std::exception& failure) {

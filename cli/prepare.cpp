@@ -6,12 +6,14 @@
 #include <cstdio>
 
 #include "checkpoint/manifest.h"
-#include "checkpoint/run_folder.h"
+#include "checkpoint/pin.h"
 #include "cli/commands.h"
 #include "coordinator/cores.h"
 #include "coordinator/watch/progress_bar.h"
+#include "core/input_limits.h"
 #include "core/stopwatch.h"
 #include "core/units.h"
+#include "proto/fields.h"
 #include "worker/probe.h"
 
 namespace kerf {
@@ -37,6 +39,7 @@ void defer_interrupts() {
 struct NamedTokenizer {
   std::string name;
   std::unique_ptr<Tokenizer> tokenizer;
+  proto::TokenizerInfo info;  // a checkpoint's
 };
 
 NamedTokenizer open_tokenizer_flag(const std::string& flag) {
@@ -48,13 +51,15 @@ NamedTokenizer open_tokenizer_flag(const std::string& flag) {
         flag);
   }
   fs::path path = fs::absolute(flag).lexically_normal();
-  if (fs::is_directory(path)) path = RunFolder(path).newest_checkpoint().value_or(path);
+  const std::optional<PinnedCheckpoint> pin =
+      fs::is_directory(path) ? PinnedCheckpoint::at(path) : std::nullopt;
+  if (pin) path = pin->folder();
   const fs::path folder = fs::is_directory(path) ? path : path.parent_path();
   const proto::TokenizerInfo info =
       fs::exists(manifest_path(folder)) ? read_manifest(folder).tokenizer() : proto::TokenizerInfo();
   std::unique_ptr<Tokenizer> tokenizer = open_tokenizer(path, info);
   const bool is_bytes = dynamic_cast<const ByteTokenizer*>(tokenizer.get()) != nullptr;
-  return {is_bytes ? std::string(ByteTokenizer::kName) : path.string(), std::move(tokenizer)};
+  return {is_bytes ? std::string(ByteTokenizer::kName) : path.string(), std::move(tokenizer), info};
 }
 
 // Whether a listing of the folder would find the file. It skips hidden names, and ".." counts as one.
@@ -70,18 +75,22 @@ class PrepareCommand final : public Command {
   Usage usage() override {
     return {
         "prepare",
-        "Turn text and JSON Lines into a token file",
-        {{"INPUT", &inputs_, "Text files, JSON Lines or folders; plain, gzip or zstd", Flag::Need::required},
+        "Turn text and records into a token file",
+        {{"INPUT", &inputs_, "Text, JSON Lines, JSON arrays, CSV, TSV or folders; plain, gzip or zstd",
+          Flag::Need::required},
          {"--out", &out_, "Write this prefix's .bin and .idx", Flag::Need::required},
          {"--tokenizer", &tokenizer_, "bytes, a tokenizer.json, a SentencePiece model, or a model's folder"},
          {"--eod", &eod_, "The token that ends a document, as text or id; by default the tokenizer's"},
-         {"--field", &field_, "The key of a JSON line that holds its text"},
+         {"--bos", &bos_,
+          "The token that starts a document, or none; auto is what transformers' tokenizer puts first"},
+         {"--field", &field_, "The key or column of a record that holds its text"},
          {"--format",
           &format_,
-          "Of all inputs; auto goes by their names",
+          "Of all inputs; auto goes by their names and contents",
           Flag::Need::optional,
-          {"auto", "text", "jsonl"}},
-         {"--skip-bad-lines", &skips_bad_lines_, "Count JSON lines that cannot be read, and go on"},
+          {"auto", "text", "jsonl", "json", "csv", "tsv", "unquoted_tsv"}},
+         {"--every-file", &reads_every_file_, "Read a data set's cards, licences and scripts too"},
+         {"--skip-bad-lines", &skips_bad_lines_, "Count records that cannot be read, and go on"},
          {"--threads", &threads_, "By default, the cores that this process may use"}},
         "kerf prepare corpus/ --tokenizer gpt2/ --out data/corpus"};
   }
@@ -105,7 +114,8 @@ class PrepareCommand final : public Command {
   void prepare_and_summarize() const {
     const Stopwatch stopwatch;
     const int threads = count_threads();
-    const std::vector<DataFile> files = list_inputs();
+    std::vector<std::string> notes;
+    const std::vector<DataFile> files = list_inputs(notes);
     const NamedTokenizer named = open_tokenizer_flag(tokenizer_);
     int64_t input_bytes = 0;
     const Preparation made = [&] {
@@ -116,14 +126,20 @@ class PrepareCommand final : public Command {
         input_bytes = total;
         bar.update(done, total);
       };
-      const Encoding encoding{*named.tokenizer, end_of_document(*named.tokenizer), skips_bad_lines_, threads,
-                              on_progress};
+      const Encoding encoding{*named.tokenizer,
+                              end_of_document(named),
+                              skips_bad_lines_,
+                              threads,
+                              on_progress,
+                              named_start(named.tokenizer.get(), bos_, "--bos")
+                                  .value_or(start_of_document_of(*named.tokenizer, named.info))};
       defer_interrupts();
       return prepare(files, encoding, named.name, out_);
     }();
 
     const double seconds = stopwatch.seconds();
-    for (const std::string& note : made.notes) fmt::print(stderr, "kerf: note: {}\n", note);
+    notes.insert(notes.end(), made.notes.begin(), made.notes.end());
+    for (const std::string& note : notes) fmt::print(stderr, "kerf: note: {}\n", printable_lines(note));
     fmt::print("wrote {0}.bin and {0}.idx: {1}, {2}, {3}\n", out_,
                counted(made.record.documents(), "document"), counted(made.record.tokens(), "token"),
                counted(made.record.skipped_lines(), "skipped line"));
@@ -143,13 +159,16 @@ class PrepareCommand final : public Command {
     return *threads_;
   }
 
-  std::vector<DataFile> list_inputs() const {
+  std::vector<DataFile> list_inputs(std::vector<std::string>& notes) const {
     proto::DataConfig data;
     data.set_field(field_);
-    if (format_ != "auto")
-      data.set_format(format_ == "text" ? proto::DATA_FORMAT_TEXT : proto::DATA_FORMAT_JSONL);
+    data.set_every_file(reads_every_file_);
+    for (int number = proto::DataFormat_MIN; number <= proto::DataFormat_MAX; ++number) {
+      if (proto::word_for(proto::DataFormat_descriptor()->FindValueByNumber(number)) == format_)
+        data.set_format(static_cast<proto::DataFormat>(number));
+    }
     for (const std::string& input : inputs_) data.add_train()->set_path(input);
-    std::vector<DataFile> files = list_files(data);
+    std::vector<DataFile> files = list_files(data, &notes);
     for (const std::string& input : inputs_) {
       if (!fs::is_directory(input) || !would_be_listed(out_ + ".bin", input)) continue;
       throw InputError(
@@ -164,9 +183,9 @@ class PrepareCommand final : public Command {
     return files;
   }
 
-  int32_t end_of_document(const Tokenizer& tokenizer) const {
-    if (eod_) return id_of_token(tokenizer, *eod_, "--eod");
-    if (const std::optional<int32_t> own = tokenizer.end_of_document()) return *own;
+  int32_t end_of_document(const NamedTokenizer& named) const {
+    if (eod_) return id_of_token(*named.tokenizer, *eod_, "--eod");
+    if (const std::optional<int32_t> own = end_of_document_of(*named.tokenizer, named.info)) return *own;
     throw InputError("the tokenizer {} has no token to end documents with; name one with --eod", tokenizer_);
   }
 
@@ -174,8 +193,10 @@ class PrepareCommand final : public Command {
   std::string out_;
   std::string tokenizer_{ByteTokenizer::kName};
   std::optional<std::string> eod_;
+  std::string bos_ = "auto";
   std::string field_ = "text";
   std::string format_ = "auto";
+  bool reads_every_file_ = false;
   bool skips_bad_lines_ = false;
   std::optional<int> threads_;
 };

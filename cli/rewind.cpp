@@ -1,6 +1,7 @@
 #include <charconv>
 
 #include "cli/commands.h"
+#include "coordinator/folder_care.h"
 #include "coordinator/reading.h"
 #include "coordinator/rewinds.h"
 #include "coordinator/run_lock.h"
@@ -41,6 +42,7 @@ class RewindCommand final : public Command {
       const std::optional<Range> skipped = skip_ ? std::optional(parse_steps(*skip_)) : std::nullopt;
       const RunFolder folder(run_);
       if (!fs::is_directory(folder.checkpoints())) throw InputError("{} is not a run folder", run_);
+      refuse_others_folder(folder, folder.config());
       const RunLock lock(folder.root());
       const Log log(folder.log());
       if (const auto& note = lock.note()) log.write("note    " + *note);

@@ -66,30 +66,44 @@ std::string text_of_sample(const Tokenizer& tokenizer, std::span<const int64_t> 
 }
 
 // From the run's prepared tokens while they last, since encoding a corpus again may take hours.
-Mixture open_training_data(const proto::Job& reading, const Tokenizer* tokenizer, bool has_moved) {
-  const proto::DataConfig& data = reading.config().data();
+Dataset open_data_of(const proto::Job& reading, const Tokenizer* tokenizer, bool has_moved) {
   const auto is_there = [](const std::string& prefix) { return fs::exists(prefix + ".idx"); };
-  if (!has_moved && !reading.prepared().empty() && std::ranges::all_of(reading.prepared(), is_there))
-    return open_dataset(data, text_prepared_as(reading.prepared())).training;
+  const bool is_prepared =
+      !has_moved && !reading.prepared().empty() && std::ranges::all_of(reading.prepared(), is_there);
   const ByteTokenizer stand_in;
-  const Tokenizer& reader = tokenizer != nullptr ? *tokenizer : stand_in;
-  const int32_t end =
-      reading.has_end_of_document() ? reading.end_of_document() : reader.end_of_document().value_or(0);
-  return open_dataset(data, text_in_memory({reader, end, data.skip_bad_lines()})).training;
+  return open_training_data(
+      reading.config().data(),
+      is_prepared ? text_prepared_as(reading.prepared())
+                  : text_in_memory(encoding_of(reading, tokenizer != nullptr ? *tokenizer : stand_in)),
+      reading.tokenizer().start());
+}
+
+bool is_data_of(const proto::Job& reading, const Dataset& dataset) {
+  if (dataset.training.tokens() != reading.train_tokens()) return false;
+  if (reading.has_train_fingerprint() &&
+      identify(dataset.training).fingerprint != reading.train_fingerprint())
+    return false;
+  if (!reading.has_train_digest()) return true;
+  proto::Job now = reading;
+  digest_training_data(dataset.training_files, now, [] {});
+  return now.train_digest() == reading.train_digest();
 }
 
 class SamplesCommand final : public Command {
  public:
   Usage usage() override {
-    return {"samples",
-            "Print the samples that a step took, or will take",
-            {{"RUN", &run_, "A run folder", Flag::Need::required},
-             overrides_argument(overrides_, "data.train=PATH, if the data has moved", keys_),
-             {"--step", &step_, "The step, counted from 1", Flag::Need::required},
-             {"--ids", &ids_, "Print ids, even if the run's tokenizer could give text"},
-             {"--json", &json_,
-              "Print an object a sample: step, sample, epoch, offset, a blend's source, ids and text"}},
-            "kerf samples runs/tiny --step 1203"};
+    return {
+        "samples",
+        "Print the samples that a step took, or will take",
+        {{"RUN", &run_, "A run folder", Flag::Need::required},
+         overrides_argument(
+             overrides_,
+             "data.train=PATH, if the data has moved, and data.validation=PATH if that lies in it", keys_),
+         {"--step", &step_, "The step, counted from 1", Flag::Need::required},
+         {"--ids", &ids_, "Print ids, even if the run's tokenizer could give text"},
+         {"--json", &json_,
+          "Print an object a sample: step, sample, epoch, offset, a blend's source, ids and text"}},
+        "kerf samples runs/tiny --step 1203"};
   }
 
   void run(const World& world) const override {
@@ -106,20 +120,20 @@ class SamplesCommand final : public Command {
     const RunFolder folder(run_);
     proto::Job reading = reading_of_step(folder, step_);
     proto::DataConfig& data = *reading.mutable_config()->mutable_data();
-    const DataSources moved = read_overrides("samples", overrides_, keys_).data().train();
-    if (!moved.empty()) *data.mutable_train() = moved;
+    const proto::DataConfig moved = read_overrides("samples", overrides_, keys_).data();
+    if (!moved.train().empty()) *data.mutable_train() = moved.train();
+    if (!moved.validation().empty()) *data.mutable_validation() = moved.validation();
 
     const std::unique_ptr<Tokenizer> tokenizer = find_tokenizer(folder, reading);
     SampleRules rules = training_rules(reading);
     rules.vocab = std::numeric_limits<int64_t>::max();
-    const Mixture mixture = open_training_data(reading, tokenizer.get(), !moved.empty());
-    if (mixture.tokens() != reading.train_tokens() ||
-        (reading.has_train_fingerprint() && identify(mixture).fingerprint != reading.train_fingerprint())) {
+    const Dataset dataset = open_data_of(reading, tokenizer.get(), !moved.train().empty());
+    if (!is_data_of(reading, dataset)) {
       throw InputError(
           "{} no longer holds the data of step {}; if that is elsewhere now, add data.train=PATH",
           data.train().empty() ? "data.train" : data.train(0).path(), step_);
     }
-    const Samples samples(mixture, rules);
+    const Samples samples(dataset.training, rules);
     const Range numbers = samples_of(reading);
     for (int64_t number = numbers.begin; number < numbers.end; ++number)
       print_sample(samples, number, data.train(), ids_ ? nullptr : tokenizer.get());
@@ -150,7 +164,7 @@ class SamplesCommand final : public Command {
   }
 
   std::string run_;
-  const std::vector<std::string> keys_{"data.train"};
+  const std::vector<std::string> keys_{"data.train", "data.validation"};
   std::vector<std::string> overrides_;
   int step_ = 0;
   bool ids_ = false;

@@ -8,10 +8,8 @@
 #include "cli/commands.h"
 #include "cli/exchange.h"
 #include "cli/fall_back.h"
-#include "coordinator/branch_point.h"
 #include "coordinator/config_reader.h"
 #include "coordinator/coordinator.h"
-#include "coordinator/reading.h"
 #include "coordinator/rewinds.h"
 #include "core/stopwatch.h"
 #include "worker/stop_requests.h"
@@ -27,8 +25,7 @@ std::function<void()> give_up_on_a_signal() {
     if (!has_stop_signal()) since_signal = {};
     if (since_signal.seconds() < kSecondsOfGrace) return;
     throw Error(
-        "a signal stopped the job while its raw text was being prepared; `kerf prepare` does that "
-        "beforehand");
+        "a signal stopped the job while its data was being prepared; `kerf prepare` does that beforehand");
   };
 }
 
@@ -47,7 +44,7 @@ class TrainCommand final : public Command {
  private:
   // From the run's newest checkpoint. `probe` completes the cluster.
   void launch(const World& world, const proto::Config& asked, const RunLock* lock,
-              const proto::Cluster& cluster, const std::function<void()>& probe) const;
+              const proto::Cluster& cluster, const std::function<void()>& probe, fs::path& source) const;
 
   std::string config_;
   std::vector<std::string> overrides_;
@@ -61,18 +58,20 @@ void TrainCommand::run(const World& world) const {
     choose_run_folder(asked, config_);
   });
   world.watch_for_hangs(asked.run().hang_timeout());
-  const std::unique_ptr<RunLock> lock = claim_run(world, asked);
+  const std::unique_ptr<RunLock> lock = claim_run(world, asked, config_);
   proto::Cluster cluster = gather_cluster(world, asked);
   bool is_probed = false;
   const auto probe_once = [&] {
     if (!std::exchange(is_probed, true)) measure_unless_pinned(world, asked, cluster);
   };
-  launch_with_fall_back(world, RunFolder(asked.run().dir()),
-                        [&] { launch(world, asked, lock.get(), cluster, probe_once); });
+  launch_with_fall_back(world, RunFolder(asked.run().dir()), [&](fs::path& source) {
+    launch(world, asked, lock.get(), cluster, probe_once, source);
+  });
 }
 
 void TrainCommand::launch(const World& world, const proto::Config& asked, const RunLock* lock,
-                          const proto::Cluster& cluster, const std::function<void()>& probe) const {
+                          const proto::Cluster& cluster, const std::function<void()>& probe,
+                          fs::path& source) const {
   const RunFolder folder(asked.run().dir());
   BackendChoice backend;
   RunSetup setup;
@@ -83,6 +82,7 @@ void TrainCommand::launch(const World& world, const proto::Config& asked, const 
     setup = set_up_run(backend.config, config_,
                        {threads_of_coordinator(cluster), give_up_on_a_signal(), &world.pulse()});
     setup.notes.insert(setup.notes.begin(), rewound.begin(), rewound.end());
+    if (setup.source && setup.source->manifest() != nullptr) source = setup.source->folder();
     if (const auto& note = lock->note()) setup.notes.push_back(*note);
   });
   verify_if_finished(world, setup.job);
@@ -91,16 +91,17 @@ void TrainCommand::launch(const World& world, const proto::Config& asked, const 
   std::optional<Coordinator> coordinator;
   world.together([&] {
     if (world.rank() != 0) return;
-    if (setup.is_branch) forget_unsaved_steps(folder);
     coordinator.emplace(std::move(backend), std::move(setup), config_, cluster, world.pulse());
-    record_reading(folder, coordinator->job());
   });
   const proto::Job job = broadcast_job(world, coordinator ? coordinator->job() : proto::Job());
   world.record_hangs_with(std::bind_front(record_hang, RunFolder(job.config().run().dir()).log()));
 
   Ending ending = Ending::done;
   try {
-    ending = train(job, world, [&](const proto::Report& report) { coordinator.value().receive(report); });
+    ending = train(job, world, [&](const proto::Report& report) {
+      if (report.has_ready()) source.clear();
+      coordinator.value().receive(report);
+    });
   } catch (const std::exception& failure) {
     if (coordinator) coordinator->record_failure(failure);
     throw;

@@ -22,6 +22,7 @@ function(kerf_find_library name header)
     IMPORTED_LOCATION ${${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
 endfunction()
 
+kerf_find_library(csv csv.h)
 kerf_find_library(dnnl oneapi/dnnl/dnnl.h)
 kerf_find_library(pcre2-8 pcre2.h)
 kerf_find_library(utf8proc utf8proc.h)

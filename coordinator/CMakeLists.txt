@@ -10,7 +10,8 @@ list(TRANSFORM watch PREPEND watch/)
 kerf_folder(coordinator
   SOURCES accounts.cpp backend_choice.cpp branch_point.cpp cluster_file.cpp committer.cpp config_keys.cpp
           config_reader.cpp config_reference.cpp config_text.cpp config_tree.cpp config_value.cpp config_writer.cpp
-          coordinator.cpp cores.cpp damaged_checkpoints.cpp data_checks.cpp eval_setup.cpp overview.cpp
+          coordinator.cpp cores.cpp damaged_checkpoints.cpp data_checks.cpp data_kinds.cpp eval_setup.cpp evaluations.cpp
+          folder_care.cpp loss_history.cpp origin.cpp overview.cpp retention.cpp
           plan_report.cpp prediction_check.cpp rank_map.cpp rate_keys.cpp reading.cpp reading_place.cpp
           resume_rules.cpp rewinds.cpp run_lock.cpp run_setup.cpp shape_comparison.cpp slow_ranks.cpp spikes.cpp
           table.cpp text_store.cpp tokenizer_choice.cpp ${planner} ${report} ${watch}

@@ -69,6 +69,12 @@ BackendChoice choose_backend(const proto::Config& config, const proto::Cluster& 
   if (std::any_of(ranks.begin(), ranks.end(), [](const auto& rank) { return rank.has_gpu(); })) {
     throw InputError("other ranks have GPUs, but {}; to train without any, set train.device=cpu", lack);
   }
+  for (int rank = 0; rank < ranks.size(); ++rank) {
+    if (!ranks[rank].has_gpu_expected()) continue;
+    throw InputError(
+        "rank {} on {} has no usable GPU, though {}: {}; mend that, or to use CPUs set train.device=cpu",
+        rank, ranks[rank].host(), ranks[rank].gpu_expected(), ranks[rank].why_no_gpu());
+  }
   return on_cpus(config, cluster, lacking->why_no_gpu());
 }
 

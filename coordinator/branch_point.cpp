@@ -1,6 +1,6 @@
 #include "coordinator/branch_point.h"
 
-#include "checkpoint/manifest.h"
+#include "checkpoint/pin.h"
 #include "core/error.h"
 
 namespace kerf {
@@ -17,18 +17,9 @@ std::optional<RunFolder> run_holding(const fs::path& checkpoint) {
   return std::nullopt;
 }
 
-void refuse_branch_into_source(const proto::RunConfig& run) {
-  const RunFolder source = run_holding(run.branch_from()).value_or(RunFolder(run.branch_from()));
-  if (std::error_code absent; !fs::equivalent(source.root(), run.dir(), absent)) return;
-  throw InputError(
-      "run.branch_from={} belongs to run.dir={}; give the branch a new run.dir, or go back with kerf rewind",
-      run.branch_from(), run.dir());
-}
-
-fs::path find_branch_point(const proto::RunConfig& run) {
+std::unique_ptr<StoredModel> open_branch_point(const proto::RunConfig& run) {
   if (std::error_code absent; fs::is_directory(run.branch_from(), absent)) {
-    if (fs::exists(manifest_path(run.branch_from()))) return run.branch_from();
-    if (const auto newest = RunFolder(run.branch_from()).newest_checkpoint()) return *newest;
+    if (const auto pin = PinnedCheckpoint::at(run.branch_from())) return open_model(pin->folder());
   }
   throw InputError(
       "run.branch_from={} is neither a checkpoint nor a run folder that has one; for a model's weights "

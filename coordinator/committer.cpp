@@ -1,6 +1,7 @@
 #include "coordinator/committer.h"
 
 #include "checkpoint/manifest.h"
+#include "checkpoint/removal.h"
 #include "coordinator/planner/planner.h"
 #include "core/error.h"
 #include "core/stopwatch.h"
@@ -19,17 +20,20 @@ void Committer::commit(const proto::SaveReport& save) const {
   *manifest.mutable_train_sources() = job_.train_sources();
   if (job_.config().data().mask_documents() && job_.has_end_of_document())
     manifest.set_end_of_document(job_.end_of_document());
+  manifest.set_train_digest(job_.train_digest());
+  *manifest.mutable_file_digests() = job_.file_digests();
+  *manifest.mutable_origin() = job_.started_from();
+  if (!job_.config().train().has_eval_samples()) manifest.set_eval_samples(job_.eval_samples());
   *manifest.mutable_tensors() = save.tensors();
   record_plan(job_, manifest);
 
   const fs::path checkpoint = folder_.checkpoint(save.progress().step());
   metrics_.sync();
-  tokenizer_files_.write_to(checkpoint);
+  tokenizer_files_.write_to_checkpoint(checkpoint);
   commit_manifest(checkpoint, std::move(manifest));
 }
 
-std::optional<std::string> Committer::conclude(const proto::SaveReport& save,
-                                               const std::string& accounts) const {
+std::optional<std::string> Committer::conclude(const proto::SaveReport& save, const std::string& accounts) {
   const Pulse::Helper helper(pulse_);
   const Stopwatch stopwatch;
   const fs::path checkpoint = folder_.checkpoint(save.progress().step());
@@ -37,9 +41,10 @@ std::optional<std::string> Committer::conclude(const proto::SaveReport& save,
     commit(save);
   } catch (const std::exception& failure) {
     // Its space is wanted for the next try. What cannot be removed now goes at the next launch.
-    std::error_code stays;
-    fs::remove(manifest_path(checkpoint), stays);
-    if (!stays) fs::remove_all(checkpoint, stays);
+    try {
+      remove_failed_save(folder_, checkpoint);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    }
     log_.write(fmt::format("failed  step {} was not saved: {}. Earlier checkpoints are whole",
                            save.progress().step(), failure.what()));
     return failure.what();
@@ -47,8 +52,7 @@ std::optional<std::string> Committer::conclude(const proto::SaveReport& save,
   log_.write(fmt::format("saved   {} in {:.2f} s, of which training waited {:.3f} s", checkpoint.string(),
                          save.seconds() + stopwatch.seconds(), save.stall_seconds()));
   try {
-    const proto::CheckpointConfig& config = job_.config().checkpoint();
-    folder_.prune(config.keep(), config.milestone_every());
+    for (const std::string& line : retention_.prune()) log_.write(line);
     write_atomically(folder_.accounts(), accounts);
   } catch (const std::exception& failure) {
     log_.write(fmt::format("note    after the save: {}", failure.what()));

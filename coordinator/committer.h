@@ -6,6 +6,7 @@
 
 #include "checkpoint/run_folder.h"
 #include "checkpoint/tokenizer_files.h"
+#include "coordinator/retention.h"
 #include "coordinator/watch/log.h"
 #include "coordinator/watch/metrics_file.h"
 #include "parallel/pulse.h"
@@ -19,13 +20,14 @@ namespace kerf {
 class Committer {
  public:
   Committer(const proto::Job& job, const TokenizerFiles& tokenizer_files, const RunFolder& folder,
-            const MetricsFile& metrics, const Log& log, Pulse& pulse)
+            const MetricsFile& metrics, const Log& log, const LossHistory& losses, Pulse& pulse)
       : job_(job),
         tokenizer_files_(tokenizer_files),
         folder_(folder),
         metrics_(metrics),
         log_(log),
-        pulse_(pulse) {}
+        pulse_(pulse),
+        retention_(folder, job.config().checkpoint(), losses) {}
 
   // A save that has failed, or whose commit does, is logged and removed.
   void start(proto::SaveReport save, std::string accounts);
@@ -34,7 +36,7 @@ class Committer {
 
  private:
   void commit(const proto::SaveReport& save) const;
-  std::optional<std::string> conclude(const proto::SaveReport& save, const std::string& accounts) const;
+  std::optional<std::string> conclude(const proto::SaveReport& save, const std::string& accounts);
 
   const proto::Job& job_;
   const TokenizerFiles& tokenizer_files_;
@@ -42,6 +44,7 @@ class Committer {
   const MetricsFile& metrics_;
   const Log& log_;
   Pulse& pulse_;
+  Retention retention_;
   std::future<std::optional<std::string>> failure_;
 };
 

@@ -2,10 +2,13 @@
 
 #include <utility>
 
+#include "coordinator/branch_point.h"
 #include "coordinator/cluster_file.h"
 #include "coordinator/config_writer.h"
 #include "coordinator/cores.h"
+#include "coordinator/folder_care.h"
 #include "coordinator/overview.h"
+#include "coordinator/reading.h"
 #include "coordinator/watch/trace_file.h"
 #include "core/error.h"
 #include "core/units.h"
@@ -36,10 +39,14 @@ std::string describe_saving(const proto::Job& job) {
           : ", while training waits");
 }
 
-RunFolder make_run_folder(const fs::path& path) {
-  make_folder(path);
-  make_folder(RunFolder(path).checkpoints());
-  return RunFolder(path);
+RunFolder open_run_folder(RunSetup& setup) {
+  RunFolder folder(setup.job.config().run().dir());
+  make_folder(folder.root());
+  make_folder(folder.checkpoints());
+  append(setup.notes, tidy_run_folder(folder));
+  if (setup.is_branch) forget_unsaved_steps(folder);
+  record_reading(folder, setup.job);
+  return folder;
 }
 
 }  // namespace
@@ -50,15 +57,17 @@ Coordinator::Coordinator(BackendChoice backend, RunSetup setup, const fs::path& 
       cluster_(cluster),
       pulse_(pulse),
       setup_(planned(std::move(setup), backend_.config, cluster)),
-      folder_(make_run_folder(job().config().run().dir())),
+      folder_(open_run_folder(setup_)),
       log_(folder_.log()),
-      metrics_(folder_.metrics(), job().start().step(), [this](double loss) { spikes_.add(loss); }),
+      metrics_(folder_.metrics(), job().start().step(),
+               [this](int step, double loss) {
+                 spikes_.add(loss);
+                 losses_.add(step, loss);
+               }),
       tensorboard_(folder_.tensorboard(), setup_.is_branch ? 0 : job().start().step()),
-      committer_(job(), setup_.tokenizer_files, folder_, metrics_, log_, pulse),
+      committer_(job(), setup_.tokenizer_files, folder_, metrics_, log_, losses_, pulse),
       slow_ranks_(job(), cluster) {
-  for (const fs::path& removed : folder_.remove_unfinished()) {
-    log_.write(fmt::format("note    removed the unfinished save {}", removed.string()));
-  }
+  for (const int step : steps_before_new_data(folder_)) losses_.mark_new_data(step);
   if (job().start().step() < job().last_step()) {
     open_run(config_path);
     return;
@@ -74,8 +83,9 @@ void Coordinator::write_notes() const {
 }
 
 void Coordinator::open_run(const fs::path& config_path) const {
-  // The user's own file may be that very one, and is never replaced.
-  if (std::error_code absent; !fs::equivalent(config_path, folder_.config(), absent)) {
+  // The user's own file may have that very name, and is never replaced.
+  if (std::error_code absent;
+      !fs::equivalent(config_path, folder_.config(), absent) && may_replace_config(folder_)) {
     write_atomically(folder_.config(), to_yaml(job().config()));
   }
   write_atomically(folder_.plan(), proto::to_json(job().plan(), 1) + "\n");
@@ -95,7 +105,7 @@ void Coordinator::open_run(const fs::path& config_path) const {
 
 void Coordinator::receive(const proto::Report& report) {
   if (report.has_ready()) on_ready(report.ready());
-  if (report.has_step()) on_step(report.step(), report.accounts());
+  if (report.has_step()) on_step(report);
   if (report.has_trace()) on_trace(report.trace());
   if (report.has_save()) committer_.start(report.save(), accounts_.to_json());
   if (report.awaits_commit()) committer_.finish();
@@ -104,6 +114,7 @@ void Coordinator::receive(const proto::Report& report) {
 }
 
 void Coordinator::on_ready(const proto::ReadyReport& ready) {
+  setup_.source.reset();  // its run may prune it now
   peak_ = find_peak(cluster_, job(), ready);
   log_.write("device  " + backend_.explanation);
   log_.write("kernels " + ready.device());
@@ -125,15 +136,17 @@ void Coordinator::on_trace(const proto::TraceReport& trace) {
   });
 }
 
-void Coordinator::on_step(proto::StepReport row,
-                          const google::protobuf::RepeatedPtrField<proto::Account>& accounts) {
+void Coordinator::on_step(const proto::Report& report) {
+  proto::StepReport row = report.step();
+  const auto& accounts = report.accounts();
+  losses_.add(row.step(), row.loss());
   *row.mutable_seconds() = accounts_.add(accounts);
   const std::optional<double> usual_loss = spikes_.add(row.loss());
   if (usual_loss) row.set_spike(true);
   if (peak_) row.set_peak_share(job().plan().step_flops() / row.step_seconds() / peak_->flops);
   metrics_.append(row);
   tensorboard_.append(row);
-  for (const std::string& line : step_lines_->add(row, usual_loss)) log_.write(line);
+  for (const std::string& line : step_lines_->add(row, usual_loss, report.eval_seconds())) log_.write(line);
   if (const auto line = prediction_check_.add(job(), row)) log_.write(*line);
   for (const std::string& line : slow_ranks_.add(accounts)) log_.write(line);
   log_.show(step_lines_->bar());
@@ -155,6 +168,7 @@ void Coordinator::on_end(const proto::EndReport& end) {
   log_.write(fmt::format("done    {} step {}, after {}{}", how, end.step(),
                          format_duration(step_lines_->seconds()),
                          end.has_stopped_by() ? "; the same command goes on" : ""));
+  log_.finish_file();
 }
 
 }  // namespace kerf

@@ -45,7 +45,7 @@ class Coordinator {
   void write_notes() const;
   void on_ready(const proto::ReadyReport& ready);
   void on_trace(const proto::TraceReport& trace);
-  void on_step(proto::StepReport row, const google::protobuf::RepeatedPtrField<proto::Account>& accounts);
+  void on_step(const proto::Report& report);
   void on_end(const proto::EndReport& end);
 
   BackendChoice backend_;
@@ -55,6 +55,7 @@ class Coordinator {
   RunFolder folder_;
   Log log_;
   SpikeFinder spikes_;
+  LossHistory losses_;
   MetricsFile metrics_;
   TensorBoard tensorboard_;
   Backlog traces_;

@@ -26,13 +26,20 @@ int default_batch(const proto::Config& config, int64_t samples, int64_t ranks) {
   return static_cast<int>(std::max(ranks, std::min({samples, ranks * each, kLargestBatch})));
 }
 
+void mask_as_trained(const proto::DataConfig& trained, proto::DataConfig& data) {
+  if (!data.has_mask_documents()) data.set_mask_documents(trained.mask_documents());
+  // A named end parts documents in every kind of file.
+  if (data.mask_documents() && trained.has_eod() && !data.has_eod() && !data.has_tokenizer())
+    data.set_eod(trained.eod());
+}
+
 // There is no run folder to keep raw text's tokens in.
 Dataset open_eval_data(const TokenizerChoice& tokenizer, int threads, EvalSetup& setup) {
   const proto::DataConfig& data = setup.job.config().data();
   if (!data.has_prepared_dir()) {
-    const Encoding encoding{tokenizer.for_text(), setup.job.end_of_document(), data.skip_bad_lines(),
-                            threads};
-    return open_dataset(data, text_in_memory(encoding, &setup.notes));
+    return open_dataset(data,
+                        text_in_memory(encoding_of(setup.job, tokenizer.for_text(), threads), &setup.notes),
+                        setup.job.tokenizer().start());
   }
   TextStore store(setup.job.config(), {threads});
   Dataset dataset = store.open(tokenizer, setup.job);
@@ -43,10 +50,9 @@ Dataset open_eval_data(const TokenizerChoice& tokenizer, int threads, EvalSetup&
 }  // namespace
 
 std::vector<std::string> eval_keys() {
-  return {
-      "parallel.*",          "train.device",      "train.dtype",     "train.threads", "train.batch",
-      "data.tokenizer",      "data.eod",          "data.format",     "data.field",    "data.skip_bad_lines",
-      "data.mask_documents", "data.prepared_dir", "run.hang_timeout"};
+  return {"parallel.*",          "train.device",      "train.dtype", "train.threads",   "train.batch",
+          "data.tokenizer",      "data.eod",          "data.format", "data.field",      "data.skip_bad_lines",
+          "data.mask_documents", "data.prepared_dir", "data.bos",    "data.every_file", "run.hang_timeout"};
 }
 
 proto::Config eval_config(const std::string& model, const std::string& data, int seq_len,
@@ -60,15 +66,17 @@ proto::Config eval_config(const std::string& model, const std::string& data, int
 }
 
 EvalSetup set_up_eval(const proto::Config& asked, const proto::Cluster& cluster) {
-  const BackendChoice backend = choose_backend(asked, cluster);
-  const std::unique_ptr<StoredModel> source = open_model(asked.model().from());
+  BackendChoice backend = choose_backend(asked, cluster);
+  const std::shared_ptr<StoredModel> source = open_model(asked.model().from());
+  if (const proto::Manifest* manifest = source->manifest())
+    mask_as_trained(manifest->config().data(), *backend.config.mutable_data());
   const int seq_len = asked.data().seq_len();
   if (seq_len > source->model().max_positions()) {
     throw InputError("--seq-len {} is more than the {} positions of {}", seq_len,
                      source->model().max_positions(), source->folder().string());
   }
-  const TokenizerChoice tokenizer(asked, TokenizerOrigin{source->folder(), source->tokenizer()});
-  EvalSetup setup{.device = backend.explanation, .notes = tokenizer.notes()};
+  const TokenizerChoice tokenizer(backend.config, TokenizerOrigin{source->folder(), source->tokenizer()});
+  EvalSetup setup{.source = source, .device = backend.explanation, .notes = tokenizer.notes()};
   proto::Job& job = setup.job;
   *job.mutable_model() = source->model();
   job.mutable_model()->set_vocab(tokenizer.fit_vocab(source->model()));

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/file.h"
+#include "checkpoint/stored_model.h"
 #include "proto/cluster.pb.h"
 #include "proto/plan.pb.h"
 
@@ -12,7 +12,8 @@ namespace kerf {
 
 struct EvalSetup {
   proto::Job job;
-  std::string device;  // what was chosen, and why
+  std::shared_ptr<StoredModel> source;  // pinned
+  std::string device;                   // what was chosen, and why
   std::vector<std::string> notes;
 };
 

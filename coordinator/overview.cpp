@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "coordinator/evaluations.h"
 #include "coordinator/rank_map.h"
 #include "coordinator/watch/hardware.h"
 #include "core/units.h"
@@ -96,6 +97,8 @@ Lines describe_job(const proto::Job& job, const proto::Cluster& cluster) {
       counted(config.train().steps(), "step"), config.train().batch(), config.data().seq_len(),
       static_cast<double>(step_tokens) * config.train().steps() / static_cast<double>(job.train_tokens()),
       config.data().mask_documents() ? "; documents are masked" : ""));
+  if (const auto& start = job.tokenizer().start().ids(); !start.empty())
+    lines.back() += fmt::format("; documents start with the id {}", fmt::join(start, ", "));
   append(lines, describe_blend(job));
   lines.push_back(describe_hardware(cluster, config));
   lines.push_back(describe_layout(job.plan()));
@@ -110,6 +113,7 @@ Lines describe_job(const proto::Job& job, const proto::Cluster& cluster) {
   lines.push_back(fmt::format("expect  {} a step, and {} on the fullest rank; {}",
                               format_seconds(plan.step_seconds()), format_bytes(plan.peak_bytes()),
                               describe_basis(plan)));
+  if (const auto evaluations = describe_evaluations(job)) lines.push_back(*evaluations);
   return lines;
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "checkpoint/save_steps.h"
 #include "coordinator/overview.h"
 #include "coordinator/rank_map.h"
 #include "core/units.h"
@@ -49,9 +50,16 @@ Lines describe_step(const proto::Plan& plan) {
 std::string describe_finish(const proto::Job& job) {
   const proto::Config& config = job.config();
   const int steps = std::max(0, config.train().steps() - job.start().step());
-  return fmt::format("finish  {} for {}{} of {} x {} tokens; a checkpoint takes {}",
-                     format_duration(steps * job.plan().step_seconds()), counted(steps, "step"),
-                     job.has_resume_from() ? " more" : "", config.train().batch(), config.data().seq_len(),
+  const int64_t evaluations =
+      job.plan().has_eval_seconds()
+          ? evaluations_in(config.train(), Range{0, steps}.shifted(job.start().step() + 1))
+          : 0;
+  const double seconds =
+      steps * job.plan().step_seconds() + static_cast<double>(evaluations) * job.plan().eval_seconds();
+  return fmt::format("finish  {} for {}{} of {} x {} tokens{}; a checkpoint takes {}",
+                     format_duration(seconds), counted(steps, "step"), job.has_resume_from() ? " more" : "",
+                     config.train().batch(), config.data().seq_len(),
+                     evaluations > 0 ? ", with " + counted(evaluations, "evaluation") : "",
                      format_bytes(job.plan().checkpoint_bytes()));
 }
 

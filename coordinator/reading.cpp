@@ -21,7 +21,6 @@ proto::Job reading_in(const proto::Job& job) {
   proto::Job reading;
   proto::Config& config = *reading.mutable_config();
   *config.mutable_data() = job.config().data();
-  config.mutable_data()->clear_validation();
   config.mutable_train()->set_batch(job.config().train().batch());
   config.mutable_train()->set_seed(job.config().train().seed());
   *reading.mutable_start() = job.start();
@@ -29,6 +28,8 @@ proto::Job reading_in(const proto::Job& job) {
   reading.mutable_start()->clear_skipped_in_a_row();
   reading.set_train_tokens(job.train_tokens());
   if (job.has_train_fingerprint()) reading.set_train_fingerprint(job.train_fingerprint());
+  if (job.has_train_digest()) reading.set_train_digest(job.train_digest());
+  *reading.mutable_file_digests() = job.file_digests();
   *reading.mutable_tokenizer() = job.tokenizer();
   if (job.has_tokenizer_path()) reading.set_tokenizer_path(job.tokenizer_path());
   if (job.has_end_of_document()) reading.set_end_of_document(job.end_of_document());
@@ -42,11 +43,19 @@ std::vector<proto::Job> read_readings(const RunFolder& run) {
   std::ifstream lines(run.reading());
   for (std::string line; std::getline(lines, line);) {
     proto::Job reading;
-    if (google::protobuf::util::JsonStringToMessage(line, &reading).ok() &&
-        reading.config().data().seq_len() > 0)
-      readings.push_back(std::move(reading));
+    if (!google::protobuf::util::JsonStringToMessage(line, &reading).ok() ||
+        reading.config().data().seq_len() <= 0)
+      continue;
+    if (!reading.config().data().has_bos())
+      upgrade_reading_rules(*reading.mutable_config(), *reading.mutable_tokenizer());
+    readings.push_back(std::move(reading));
   }
   return readings;
+}
+
+bool has_other_tokens(const proto::Job& reading, const proto::Job& later) {
+  return later.train_fingerprint() != reading.train_fingerprint() ||
+         (reading.has_train_digest() && later.train_digest() != reading.train_digest());
 }
 
 proto::Job advanced(proto::Job reading, int steps_done) {
@@ -139,11 +148,21 @@ proto::Job reading_of_step(const RunFolder& run, int step) {
   proto::Job reading =
       after == readings.begin() ? reading_from_metrics(run, step, *after) : advanced(*(after - 1), step - 1);
   for (auto later = after; later != readings.end(); ++later) {
-    if (later->train_fingerprint() != reading.train_fingerprint()) continue;
+    if (has_other_tokens(reading, *later)) continue;
+    *reading.mutable_config()->mutable_data()->mutable_validation() = later->config().data().validation();
     *reading.mutable_config()->mutable_data()->mutable_train() = later->config().data().train();
     *reading.mutable_prepared() = later->prepared();
   }
   return reading;
+}
+
+std::vector<int> steps_before_new_data(const RunFolder& run) {
+  const std::vector<proto::Job> readings = read_readings(run);
+  std::vector<int> steps;
+  for (size_t i = 1; i < readings.size(); ++i) {
+    if (has_other_tokens(readings[i - 1], readings[i])) steps.push_back(readings[i].start().step());
+  }
+  return steps;
 }
 
 Range samples_of(const proto::Job& reading) {

@@ -30,6 +30,9 @@ void record_reading(const RunFolder& run, const proto::Job& job);
 // data where it was last seen. If the run has no such step, that is an InputError.
 proto::Job reading_of_step(const RunFolder& run, int step);
 
+// The steps after which the run went on with other data.
+std::vector<int> steps_before_new_data(const RunFolder& run);
+
 // Those of a reading's first step.
 Range samples_of(const proto::Job& reading);
 

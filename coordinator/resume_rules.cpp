@@ -9,6 +9,7 @@
 #include "coordinator/rate_keys.h"
 #include "coordinator/reading.h"
 #include "core/error.h"
+#include "model/learning_rate.h"
 #include "model/spec.h"
 #include "proto/fields.h"
 
@@ -80,7 +81,8 @@ std::vector<FoundChange> find_changes(const proto::Manifest& stored, const Resum
   if (stored.train_tokens() != job.train_tokens()) {
     add(fmt::format("the training data had {} tokens at the checkpoint, and now has {}",
                     stored.train_tokens(), job.train_tokens()));
-  } else if (stored.has_train_fingerprint() && stored.train_fingerprint() != job.train_fingerprint()) {
+  } else if ((stored.has_train_fingerprint() && stored.train_fingerprint() != job.train_fingerprint()) ||
+             (stored.has_train_digest() && stored.train_digest() != job.train_digest())) {
     add(fmt::format("the training data is as long as at the checkpoint, but has other tokens{}",
                     stored.train_sources().empty() && job.train_sources().empty() ? "" : " or weights"));
   }
@@ -107,6 +109,19 @@ void refuse_unasked(const std::vector<FoundChange>& changes, bool is_branch, con
                    job.resume_from(), lines, fmt::join(words, ","));
 }
 
+std::optional<std::string> describe_rate_change(const proto::Manifest& stored, const proto::Config& now) {
+  const proto::Config& before = stored.config();
+  const int step = stored.progress().step();
+  const bool is_same = before.train().steps() == now.train().steps() &&
+                       proto::differences(before.optimizer(), now.optimizer()).empty();
+  if (is_same || step >= now.train().steps()) return std::nullopt;
+  return fmt::format(
+      "the learning rate was {:.3g} at step {}, and is {:.3g} at step {}{}",
+      learning_rate(before.optimizer(), step, before.train().steps()), step,
+      learning_rate(now.optimizer(), step + 1, now.train().steps()), step + 1,
+      step == before.train().steps() ? "; the checkpoint that ended the old schedule is kept" : "");
+}
+
 }  // namespace
 
 std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const ResumeRequest& request,
@@ -116,9 +131,15 @@ std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const
                      change->key, change->after, job.resume_from(), change->before,
                      request.is_branch ? " and no run.branch_from" : "");
   }
+  if (!stored.config().model().has_from() && stored.model().init_std() != job.model().init_std()) {
+    throw InputError("model.init_std={}, but the run of {} began with {}; a new start needs a new run.dir{}",
+                     job.model().init_std(), job.resume_from(), stored.model().init_std(),
+                     request.is_branch ? " and no run.branch_from" : "");
+  }
   const std::vector<FoundChange> changes = find_changes(stored, request, job);
   std::vector<std::string> notes(changes.size());
   std::ranges::transform(changes, notes.begin(), &FoundChange::text);
+  if (const auto jump = describe_rate_change(stored, job.config())) notes.push_back(*jump);
   *job.mutable_start() = stored.progress();
   if (!request.has_data) return notes;
   refuse_unasked(changes, request.is_branch, job);

@@ -2,29 +2,49 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 
 #include "checkpoint/manifest.h"
 #include "checkpoint/run_folder.h"
 #include "checkpoint/stored_model.h"
 #include "coordinator/branch_point.h"
 #include "coordinator/data_checks.h"
+#include "coordinator/evaluations.h"
+#include "coordinator/origin.h"
 #include "coordinator/planner/planner.h"
 #include "coordinator/rate_keys.h"
 #include "coordinator/resume_rules.h"
 #include "coordinator/rewinds.h"
 #include "coordinator/table.h"
 #include "coordinator/tokenizer_choice.h"
+#include "core/checksum.h"
 #include "core/error.h"
-#include "model/huggingface/config.h"
+#include "data/samples.h"
 #include "model/sizing.h"
 #include "model/sizing_notes.h"
 #include "model/switches.h"
 #include "proto/fields.h"
+#include "proto/json.h"
 
 namespace kerf {
 namespace {
 
 constexpr int kUsualSeqLen = 512;
+constexpr int kUsualKeep = 3;
+
+// Keys whose defaults would delete checkpoints or change the data, if they took the place of what the run
+// had.
+void inherit_keys(proto::Config& config, const proto::Config& stored, bool is_branch) {
+  if (!is_branch && !config.checkpoint().has_keep())
+    config.mutable_checkpoint()->set_keep(std::max(kUsualKeep, stored.checkpoint().keep()));
+  const auto paths = [](const proto::Config& of) {
+    return std::views::transform(of.data().train(), &proto::DataSource::path);
+  };
+  const bool has_new_data = std::ranges::count(config.run().allow_change(), proto::CHANGE_DATA) > 0 &&
+                            !std::ranges::equal(paths(config), paths(stored));
+  if (!config.data().has_every_file() && !has_new_data)
+    config.mutable_data()->set_every_file(stored.data().every_file());
+}
 
 // Otherwise the run would go on to read its own logs and checkpoints as data.
 void refuse_inside_data(const proto::Config& config, std::string_view key, const std::string& folder) {
@@ -48,6 +68,7 @@ class Setup {
   Setup(const proto::Config& config, const std::optional<TextWork>& work)
       : config_(config),
         reads_data_(work.has_value()),
+        is_vocab_asked_(config.model().has_vocab()),
         request_{.asked_optimizer = config.optimizer(), .has_data = reads_data_} {
     if (reads_data_ && config.data().train().empty())
       throw InputError("there is no data; set data.train to a file or a folder");
@@ -60,6 +81,14 @@ class Setup {
     if (work) open_data(*work);
     if (resumed_) go_on_from(*resumed_);
     find_skips();
+    if (work && (!resumed_ || result_.is_branch)) record_origin();
+  }
+
+  // A loaded model may lack rows for the last tokens of its own tokenizer, and needs them only if they occur.
+  std::optional<int32_t> vocab_for_data() const {
+    const bool lacks_rows =
+        loaded_ && !resumed_ && !is_vocab_asked_ && largest_id_ >= result_.job.model().vocab();
+    return lacks_rows ? tokenizer_.vocab() : std::nullopt;
   }
 
   RunSetup result() && { return std::move(result_); }
@@ -68,29 +97,38 @@ class Setup {
   void find_checkpoint() {
     const proto::RunConfig& run = config_.run();
     const std::optional<fs::path> own = RunFolder(run.dir()).newest_checkpoint();
-    if (run.has_branch_from()) refuse_branch_into_source(run);
+    refuse_starting_from_itself(config_);
     if (!own && !run.has_branch_from()) return;
     result_.is_branch = request_.is_branch = !own;
-    result_.job.set_resume_from((own ? *own : find_branch_point(run)).string());
-    resumed_ = read_manifest(result_.job.resume_from());
-    if (own && run.has_branch_from() && run.branch_from() != resumed_->config().run().branch_from()) {
-      result_.notes.push_back(
-          fmt::format("run.branch_from={} has no effect, as {} has checkpoints of its own", run.branch_from(),
-                      run.dir()));
-    }
+    if (!own) result_.source = open_branch_point(run);
+    result_.job.set_resume_from(own ? *own : result_.source->folder());
+    const proto::Manifest& stored = resumed_.emplace(own ? read_manifest(*own) : *result_.source->manifest());
+    hold_against_origin(config_, stored, !own);
+    *result_.job.mutable_started_from() = stored.origin();
+    *result_.job.mutable_file_digests() = stored.file_digests();
+    inherit_keys(config_, stored.config(), !own);
   }
 
   void open_source() {
-    const std::string& from = config_.model().from();
     // A run that has a checkpoint no longer needs the model that it began with.
-    if (resumed_ && resumed_->config().model().from() == from) {
+    if (resumed_) {
       loaded_ = resumed_->model();
       return;
     }
-    const auto source = open_model(from);
-    loaded_ = source->model();
-    tokenizer_origin_ = TokenizerOrigin{source->folder(), source->tokenizer()};
-    if (!resumed_) result_.job.set_weights_from(source->folder().string());
+    const StoredModel& source = *(result_.source = open_model(config_.model().from()));
+    loaded_ = source.model();
+    tokenizer_origin_ = TokenizerOrigin{source.folder(), source.tokenizer()};
+    result_.job.set_weights_from(source.folder().string());
+  }
+
+  void record_origin() {
+    proto::Origin& origin = *result_.job.mutable_started_from();
+    if (result_.is_branch) {
+      *origin.mutable_branch() = describe_ancestor(*result_.source, config_.run().branch_from());
+    } else if (result_.source) {
+      *origin.mutable_model() = describe_ancestor(*result_.source, config_.model().from());
+    }
+    origin.set_run_id(to_hexadecimal(checksum_of(proto::to_json(origin) + proto::to_json(config_))));
   }
 
   // No more of the data's keys than it takes to know the vocabulary.
@@ -139,17 +177,24 @@ class Setup {
                                 : "; to train it on longer sequences, raise model.max_positions");
     }
     if (!reads_data_ && resumed_ && !wanted.has_vocab()) wanted.set_vocab(resumed_->model().vocab());
+    if (loaded_ && !resumed_ && !is_vocab_asked_ && tokenizer_.extends_models())
+      wanted.set_vocab(std::max(wanted.vocab(), tokenizer_.vocab().value_or(0)));
     wanted.set_vocab(tokenizer_.fit_vocab(wanted));
     result_.asked_model = wanted;
 
     const ModelSpec& model = *result_.job.mutable_model() =
         size_model(resumed_ ? with_sizes_of(wanted, resumed_->config().model()) : wanted);
-    if (const auto change = loaded_ ? architecture_change(*loaded_, model) : std::nullopt) {
+    if (const auto change = loaded_ && !resumed_ ? change_to_loaded(*loaded_, model) : std::nullopt) {
       throw InputError("model.{}={}, but {} has {}; leave the key out", change->key, change->after,
                        config_.model().from(), change->before);
     }
-    if (const auto obstacle = huggingface::export_obstacle(model))
+    if (const auto obstacle = tokenizer_.export_obstacle(model))
       result_.notes.push_back("it cannot be exported: " + *obstacle);
+    if (loaded_ && model.vocab() > loaded_->vocab()) {
+      result_.notes.push_back(
+          fmt::format("the vocabulary grows from {} to {}, and new rows start at the mean of the old",
+                      loaded_->vocab(), model.vocab()));
+    }
     if (loaded_) return;  // its shape is not the user's to choose
     for (std::string& note : sizing_notes(wanted, model)) result_.notes.push_back(std::move(note));
   }
@@ -161,6 +206,8 @@ class Setup {
     if (asked.has_params()) model.set_params(asked.params());
     if (asked.has_aspect_ratio()) model.set_aspect_ratio(asked.aspect_ratio());
     proto::fill_defaults(config_);
+    if (!config_.checkpoint().has_keep()) config_.mutable_checkpoint()->set_keep(kUsualKeep);
+    config_.mutable_data()->set_every_file(config_.data().every_file());
     *config_.mutable_model() = model;
     if (const auto& rate = config_.optimizer();
         rate.has_min_lr() && rate.schedule() == proto::RATE_SCHEDULE_CONSTANT)
@@ -171,6 +218,7 @@ class Setup {
                                                              : steps);
     *result_.job.mutable_config() = config_;
     tokenizer_.describe_in(result_.job);
+    choose_eval_samples(result_.job, resumed_ ? &*resumed_ : nullptr);
   }
 
   void open_data(const TextWork& work) {
@@ -186,6 +234,9 @@ class Setup {
     job.set_train_fingerprint(identity.fingerprint);
     job.mutable_train_sources()->Add(identity.sources.begin(), identity.sources.end());
     job.set_validation_tokens(dataset.validation.tokens());
+    job.set_validation_samples(Samples(dataset.validation, validation_rules(job)).count());
+    digest_training_data(dataset.training_files, job, work.check_stop);
+    largest_id_ = dataset.largest_id;
     if (resumed_) request_.kinship = find_kinship(*resumed_, dataset.training, job);
   }
 
@@ -219,6 +270,8 @@ class Setup {
 
   proto::Config config_;
   bool reads_data_;
+  bool is_vocab_asked_;
+  int32_t largest_id_ = 0;
   ResumeRequest request_;
   std::optional<proto::Manifest> resumed_;
   std::optional<ModelSpec> loaded_;  // model.from's
@@ -238,6 +291,11 @@ void choose_run_folder(proto::Config& config, const fs::path& config_path) {
 
 RunSetup set_up_run(proto::Config config, const fs::path& config_path, TextWork work) {
   choose_run_folder(config, config_path);
+  Setup setup(config, work);
+  const std::optional<int32_t> vocab = setup.vocab_for_data();
+  if (!vocab) return std::move(setup).result();
+  config.mutable_model()->set_vocab(*vocab);
+  std::move(setup).result().text->keep();
   return Setup(config, std::move(work)).result();
 }
 
@@ -248,6 +306,7 @@ RunSetup set_up_plan(proto::Config config, const fs::path& config_path) {
 
 void plan_run(RunSetup& setup, const proto::Cluster& cluster) {
   plan_job(setup.job, cluster, Purpose::train);
+  plan_evaluations(setup.job);
   if (setup.stored_layout) {
     for (std::string& note : layout_changes(*setup.stored_layout, setup.job.config().parallel()))
       setup.notes.push_back(std::move(note));

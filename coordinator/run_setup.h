@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/stored_model.h"
 #include "checkpoint/tokenizer_files.h"
 #include "coordinator/text_store.h"
 #include "proto/cluster.pb.h"
@@ -19,6 +20,8 @@ struct RunSetup {
   proto::ModelConfig asked_model;
   TokenizerFiles tokenizer_files;
   std::shared_ptr<TextStore> text;  // none if the data was not read
+  // The other run's checkpoint or the model that it starts from, pinned until the ranks have read it.
+  std::shared_ptr<StoredModel> source;
   // Whether job.resume_from is another run's checkpoint, which must be left as it is.
   bool is_branch = false;
   // The `parallel` section of that checkpoint, or of the run's own.

@@ -34,15 +34,16 @@ std::string TextStore::prefix_for(const RawText& text, const Encoding& encoding)
   constexpr size_t kMostLetters = 40;
   const fs::path source = fs::weakly_canonical(fs::absolute(text.source.path()));
   const DataFile& first = text.files.front();
-  const std::string settings = fmt::format(
+  std::string settings = fmt::format(
       "{}\n{}\n{}\n{}\n{}\n{}\n{}", source.string(), text.number, static_cast<int>(first.format), first.field,
       encoding.tokenizer.fingerprint(), encoding.end_of_document, encoding.skips_bad_lines);
+  for (const int32_t id : encoding.start) settings += fmt::format("\n{}", id);
   std::string name = source.filename().string().substr(0, kMostLetters);
   std::ranges::replace_if(name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
   return (folder_ / fmt::format("{}-{}", name, to_hexadecimal(checksum_of(settings)))).string();
 }
 
-std::string TextStore::store(const RawText& text, const TokenizerChoice& tokenizer, int32_t end_of_document) {
+std::string TextStore::store(const RawText& text, const TokenizerChoice& tokenizer, const proto::Job& job) {
   constexpr int64_t kMostDisposableTokens = 1 << 22;
   ProgressBar bar("prepare " + text.source.path(),
                   [](const std::string& line) { fmt::print(stderr, "{}\n", line); });
@@ -53,13 +54,13 @@ std::string TextStore::store(const RawText& text, const TokenizerChoice& tokeniz
     overseeing.emplace(*work_.pulse);
   }
   std::pair<int64_t, int64_t> latest;
-  const Encoding encoding{tokenizer.for_text(), end_of_document, data_.skip_bad_lines(), work_.threads,
-                          [&](int64_t done, int64_t total) {
-                            work_.check_stop();
-                            if (task && latest != std::pair{done, total}) work_.pulse->beat();
-                            latest = {done, total};
-                            bar.update(done, total);
-                          }};
+  Encoding encoding = encoding_of(job, tokenizer.for_text(), work_.threads);
+  encoding.on_progress = [&](int64_t done, int64_t total) {
+    work_.check_stop();
+    if (task && latest != std::pair{done, total}) work_.pulse->beat();
+    latest = {done, total};
+    bar.update(done, total);
+  };
   std::string prefix = prefix_for(text, encoding);
   make_folder(folder_);
   const Preparation& made =
@@ -70,9 +71,9 @@ std::string TextStore::store(const RawText& text, const TokenizerChoice& tokeniz
 }
 
 Dataset TextStore::open(const TokenizerChoice& tokenizer, proto::Job& job) {
-  return open_dataset(data_, [&](const RawText& text) {
-    return *job.add_prepared() = store(text, tokenizer, job.end_of_document());
-  });
+  return open_dataset(
+      data_, [&](const RawText& text) { return *job.add_prepared() = store(text, tokenizer, job); },
+      job.tokenizer().start());
 }
 
 std::vector<std::string> TextStore::notes() const {

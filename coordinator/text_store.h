@@ -36,7 +36,7 @@ class TextStore {
 
  private:
   std::string prefix_for(const RawText& text, const Encoding& encoding) const;
-  std::string store(const RawText& text, const TokenizerChoice& tokenizer, int32_t end_of_document);
+  std::string store(const RawText& text, const TokenizerChoice& tokenizer, const proto::Job& job);
 
   proto::DataConfig data_;
   fs::path folder_;

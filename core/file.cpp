@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <system_error>
@@ -101,6 +102,21 @@ void write_atomically(const fs::path& path, std::string_view bytes) {
 
 void sync_path(const fs::path& path) {
   File(path, File::Mode::read).sync();
+}
+
+// Not its device, whose number differs between hosts.
+std::string file_mark(const fs::path& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) return "";
+  return fmt::format("{:x}-{:x}-{:x}.{:x}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec);
+}
+
+std::string read_head(const fs::path& path, int64_t most) {
+  const File file(path, File::Mode::read);
+  std::string head(std::min(most, file.size()), '\0');
+  file.read_at(0, std::as_writable_bytes(std::span(head)));
+  return head;
 }
 
 void make_folder(const fs::path& path) {

@@ -50,9 +50,13 @@ class AtomicFile {
 
 // Also reads pipes, and the files of /proc, which have no size.
 std::string read_file(const fs::path& path);
+// The first `most` bytes, or all if it has fewer.
+std::string read_head(const fs::path& path, int64_t most);
 void write_atomically(const fs::path& path, std::string_view bytes);
 // Puts a file's bytes, or a folder's entries, on disk.
 void sync_path(const fs::path& path);
+// The same for every path to one file, through links too, until the file is changed. Empty if there is none.
+std::string file_mark(const fs::path& path);
 // Makes a folder and its parents. The path is the user's choice, so failure is an InputError.
 void make_folder(const fs::path& path);
 

@@ -1,31 +1,26 @@
 #include "data/data_files.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <array>
 #include <cctype>
+#include <map>
 #include <set>
 
 #include "core/error.h"
+#include "core/file_names.h"
+#include "data/file_kinds.h"
+#include "data/prepared_record.h"
 
 namespace kerf {
 namespace {
-
-std::string lower_extension(const fs::path& path) {
-  std::string extension = path.extension().string();
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return extension;
-}
-
-bool is_among(const std::string& word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
 
 // Whether the entry only accompanies a token file.
 bool is_companion(const fs::path& entry, const std::set<fs::path>& entries) {
   const std::string name = entry.string();
   if (name.ends_with(kPreparedSuffix))
     return entries.contains(name.substr(0, name.size() - kPreparedSuffix.size()) + ".bin");
-  return lower_extension(entry) == ".idx" && entries.contains(partner_of(entry, ".bin"));
+  return has_extension(entry, ".idx") && entries.contains(partner_of(entry, ".bin"));
 }
 
 void list_folder(const fs::path& folder, std::set<fs::path>& ancestors, std::vector<fs::path>& files) {
@@ -56,25 +51,134 @@ std::vector<fs::path> files_at(const std::string& path) {
   return {fs::exists(path + ".BIN") ? path + ".BIN" : path};
 }
 
-proto::DataFormat format_by_name(const fs::path& path) {
-  std::string extension = lower_extension(path);
-  if (extension == ".idx") return proto::DATA_FORMAT_MEGATRON;
-  if (extension == ".bin")
-    return fs::exists(partner_of(path, ".idx")) ? proto::DATA_FORMAT_MEGATRON : proto::DATA_FORMAT_LLMC;
-  if (is_among(extension, {".gz", ".gzip", ".zst", ".zstd"})) extension = lower_extension(path.stem());
-  if (is_among(extension, {".jsonl", ".ndjson", ".jsonlines"})) return proto::DATA_FORMAT_JSONL;
-  return extension == ".json" ? proto::DATA_FORMAT_AUTO : proto::DATA_FORMAT_TEXT;
-}
-
 // Text would pass for bare ids, two letters at a time.
 void refuse_text_as_tokens(const DataFile& file) {
-  const std::string extension = lower_extension(file.path);
-  const bool is_text = is_among(extension, {".txt", ".md", ".json", ".jsonl", ".ndjson", ".gz", ".zst"});
-  if (!file.holds_tokens() || extension == ".bin" || (file.is_named && !is_text)) return;
+  const std::string extension = lower_case(file.path.extension());
+  const bool is_text =
+      is_among(extension, {".txt", ".md", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".gz", ".zst"});
+  if (!file.holds_tokens() || is_among(extension, {".bin", ".npy"}) || (file.is_named && !is_text)) return;
   throw InputError(
       "{} is declared as token ids, but its name is not that of a .bin file; name the token files alone, and "
       "give a format only to their entries, as in {{path: train.bin, format: nanogpt}}",
       file.path.string());
+}
+
+void require_regular_file(const fs::path& path) {
+  if (!fs::exists(path)) throw InputError("the data file {} does not exist", path.string());
+  if (!fs::is_regular_file(path)) throw InputError("the data file {} is not a regular file", path.string());
+}
+
+void note_left_out(const std::vector<DataFile>& files, const std::string& folder, std::string_view why,
+                   std::vector<std::string>* notes) {
+  constexpr size_t kMostNames = 20;
+  if (notes == nullptr || files.empty()) return;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < std::min(files.size(), kMostNames); ++i)
+    names.push_back(files[i].path.lexically_relative(folder));
+  if (files.size() > kMostNames) names.push_back(fmt::format("and {} more", files.size() - kMostNames));
+  notes->push_back(fmt::format("left out of {}, {}: {}", folder, why, fmt::join(names, ", ")));
+}
+
+std::vector<DataFile> list_source(const proto::DataSource& source, const proto::DataConfig& data,
+                                  std::vector<std::string>* notes) {
+  const proto::DataFormat declared = source.has_format() ? source.format() : data.format();
+  const bool is_named = !fs::is_directory(source.path());
+  std::vector<DataFile> files;
+  for (fs::path& path : files_at(source.path())) {
+    require_regular_file(path);
+    files.push_back(
+        {std::move(path), declared, source.has_field() ? source.field() : data.field(), is_named});
+  }
+  if (!is_named && !data.every_file() && declared != proto::DATA_FORMAT_TEXT) {
+    note_left_out(sort_out_folder(files, declared), source.path(), "as they only accompany its data", notes);
+    if (files.empty())
+      throw InputError("the data folder {} holds only cards, licences and scripts", source.path());
+  } else if (declared == proto::DATA_FORMAT_AUTO) {
+    for (DataFile& file : files)
+      file.format = data.every_file() ? plainest_format(file.path) : recognize_format(file.path, file.field);
+  }
+  for (DataFile& file : files) {
+    if (file.format == proto::DATA_FORMAT_MEGATRON) {
+      if (has_extension(file.path, ".idx")) file.path = partner_of(file.path, ".bin");
+      require_regular_file(file.path);
+      file.record = megatron_file(file.path).record;
+    }
+    refuse_text_as_tokens(file);
+  }
+  return files;
+}
+
+// Its own, and those of the files that it was prepared from.
+std::vector<std::string> marks_of(const DataFile& file) {
+  std::vector<std::string> marks{file_mark(file.path)};
+  if (file.record)
+    marks.insert(marks.end(), file.record->input_marks().begin(), file.record->input_marks().end());
+  return marks;
+}
+
+std::map<std::string, fs::path> validation_files_by_mark(const proto::DataConfig& data) {
+  std::map<std::string, fs::path> files;
+  for (const proto::DataSource& source : data.validation()) {
+    try {
+      for (const DataFile& file : list_files(source, data)) {
+        for (const std::string& mark : marks_of(file)) files.emplace(mark, file.path);
+      }
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): whoever reads that source reports it
+    }
+  }
+  return files;
+}
+
+void take_out_validation(std::vector<DataFile>& files, const std::string& source,
+                         const std::map<std::string, fs::path>& validation, std::vector<std::string>* notes) {
+  std::vector<DataFile> kept;
+  std::vector<DataFile> held_out;
+  for (DataFile& file : files) {
+    const std::vector<std::string> marks = marks_of(file);
+    const auto shared =
+        std::ranges::find_if(marks, [&](const auto& mark) { return validation.contains(mark); });
+    if (shared != marks.end() && (file.is_named || shared != marks.begin())) {
+      throw InputError(
+          "{} of data.train {} {} of data.validation, which would be trained on; {}, or use "
+          "data.validation_split in place of data.validation",
+          file.path.string(),
+          shared == marks.begin() ? "is the same data as" : "was prepared from the same data as",
+          validation.at(*shared).string(),
+          shared == marks.begin() ? "name other files" : "prepare it again without that");
+    }
+    (shared == marks.end() ? kept : held_out).push_back(std::move(file));
+  }
+  if (kept.empty()) {
+    throw InputError(
+        "all of {} in data.train is validation data too; name other files, or use data.validation_split in "
+        "place "
+        "of data.validation",
+        source);
+  }
+  note_left_out(held_out, source, "as they are validation data", notes);
+  files = std::move(kept);
+}
+
+// Each source holds out its own end, which another may have further in. Equal sources have equal ends.
+void refuse_overlap_under_split(const std::vector<std::vector<DataFile>>& sources) {
+  std::set<std::vector<std::string>> distinct;
+  std::map<std::string, fs::path> seen;
+  for (const std::vector<DataFile>& files : sources) {
+    std::vector<std::string> own(files.size());
+    std::ranges::transform(files, own.begin(), [](const DataFile& file) { return file_mark(file.path); });
+    if (!distinct.insert(own).second) continue;
+    for (const DataFile& file : files) {
+      for (const std::string& mark : marks_of(file)) {
+        const auto [earlier, is_new] = seen.emplace(mark, file.path);
+        if (is_new) continue;
+        throw InputError(
+            "data.train has the same data twice, as {} and {}, so what data.validation_split holds out of "
+            "one "
+            "could be trained on in the other; name it once",
+            earlier->second.string(), file.path.string());
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -86,39 +190,38 @@ fs::path partner_of(const fs::path& path, std::string extension) {
   return fs::path(path).replace_extension(extension);
 }
 
-std::vector<DataFile> list_files(const proto::DataSource& source, const proto::DataConfig& data) {
-  const proto::DataFormat declared = source.has_format() ? source.format() : data.format();
-  std::vector<DataFile> files;
+std::vector<DataFile> list_files(const proto::DataSource& source, const proto::DataConfig& data,
+                                 std::vector<std::string>* notes) {
   try {
-    const bool is_named = !fs::is_directory(source.path());
-    for (fs::path& path : files_at(source.path())) {
-      const auto format = declared == proto::DATA_FORMAT_AUTO ? format_by_name(path) : declared;
-      if (format == proto::DATA_FORMAT_MEGATRON && lower_extension(path) == ".idx" && fs::exists(path))
-        path = partner_of(path, ".bin");
-      if (!fs::exists(path)) throw InputError("the data file {} does not exist", path.string());
-      if (!fs::is_regular_file(path))
-        throw InputError("the data file {} is not a regular file", path.string());
-      files.push_back(
-          {std::move(path), format, source.has_field() ? source.field() : data.field(), is_named});
-      refuse_text_as_tokens(files.back());
-    }
+    std::error_code unreadable;
+    if (fs::is_directory(source.path()) &&
+        fs::exists(source.path() + std::string(kPreparedSuffix), unreadable))
+      throw InputError("{0} names both a folder and prepared tokens; write {0}/ or {0}.bin", source.path());
+    return list_source(source, data, notes);
   } catch (const fs::filesystem_error& failure) {
     throw InputError("cannot read {}: {}", failure.path1().string(), failure.code().message());
   }
-  return files;
 }
 
-std::vector<DataFile> list_files(const proto::DataConfig& data) {
-  std::vector<DataFile> files;
-  for (const DataSources* sources : {&data.train(), &data.validation()}) {
-    for (const proto::DataSource& source : *sources) {
-      std::ranges::move(list_files(source, data), std::back_inserter(files));
-      std::error_code unreadable;
-      if (fs::is_directory(source.path()) &&
-          fs::exists(source.path() + std::string(kPreparedSuffix), unreadable))
-        throw InputError("{0} names both a folder and prepared tokens; write {0}/ or {0}.bin", source.path());
-    }
+std::vector<std::vector<DataFile>> list_training_files(const proto::DataConfig& data,
+                                                       std::vector<std::string>* notes) {
+  std::vector<std::vector<DataFile>> sources;
+  if (data.train().empty()) return sources;
+  const std::map<std::string, fs::path> validation = validation_files_by_mark(data);
+  for (const proto::DataSource& source : data.train()) {
+    sources.push_back(list_files(source, data, notes));
+    if (!validation.empty()) take_out_validation(sources.back(), source.path(), validation, notes);
   }
+  if (data.validation_split() > 0) refuse_overlap_under_split(sources);
+  return sources;
+}
+
+std::vector<DataFile> list_files(const proto::DataConfig& data, std::vector<std::string>* notes) {
+  std::vector<DataFile> files;
+  for (std::vector<DataFile>& source : list_training_files(data, notes))
+    std::ranges::move(source, std::back_inserter(files));
+  for (const proto::DataSource& source : data.validation())
+    std::ranges::move(list_files(source, data, notes), std::back_inserter(files));
   return files;
 }
 

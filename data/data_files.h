@@ -3,37 +3,24 @@
 #include <string>
 #include <vector>
 
-#include "core/file.h"
-#include "proto/config.pb.h"
+#include "data/data_file.h"
 
-// Which files a config's data names, and what each holds.
+// Which files a config's data names.
 namespace kerf {
 
 using DataSources = google::protobuf::RepeatedPtrField<proto::DataSource>;
 
-// Beside X.bin, if `kerf prepare` made it.
-inline constexpr std::string_view kPreparedSuffix = ".kerf.json";
+// A folder gives its files in the order of their paths, but for hidden ones and those that only accompany
+// data. `data` gives the defaults, and `notes` gets the names of what is left out.
+std::vector<DataFile> list_files(const proto::DataSource& source, const proto::DataConfig& data,
+                                 std::vector<std::string>* notes = nullptr);
 
-struct DataFile {
-  fs::path path;  // of a Megatron pair, the .bin
-  // AUTO stands for raw text whose name leaves open whether it is JSON Lines: a .json file, compressed or
-  // not.
-  proto::DataFormat format = proto::DATA_FORMAT_TEXT;
-  std::string field;      // of a JSON line
-  bool is_named = false;  // by the user, and not just found in a folder
+// Those of each training source. A folder's are without the validation data; any other way in which that
+// would be trained on is an InputError.
+std::vector<std::vector<DataFile>> list_training_files(const proto::DataConfig& data,
+                                                       std::vector<std::string>* notes = nullptr);
 
-  bool holds_tokens() const {
-    return format == proto::DATA_FORMAT_MEGATRON || format == proto::DATA_FORMAT_LLMC ||
-           format == proto::DATA_FORMAT_NANOGPT;
-  }
-};
-
-// `data` gives the defaults. A folder gives its files in the order of their paths, but for hidden ones.
-std::vector<DataFile> list_files(const proto::DataSource& source, const proto::DataConfig& data);
 // Of the training data, then of the validation data.
-std::vector<DataFile> list_files(const proto::DataConfig& data);
-
-// The file with the same stem and that extension, in the case of `path`'s own: X.IDX for X.BIN.
-fs::path partner_of(const fs::path& path, std::string extension);
+std::vector<DataFile> list_files(const proto::DataConfig& data, std::vector<std::string>* notes = nullptr);
 
 }  // namespace kerf

@@ -1,11 +1,14 @@
 #include "data/dataset.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
 
 #include "core/checksum.h"
 #include "core/error.h"
+#include "data/prepared_record.h"
 #include "data/token_file.h"
 
 namespace kerf {
@@ -44,37 +47,49 @@ class EncodedText final : public TokenSource {
 
 class SourceOpener {
  public:
-  SourceOpener(const proto::DataConfig& data, const OpenText& open_text)
-      : data_(data), open_text_(open_text) {}
+  SourceOpener(const OpenText& open_text, const proto::DocumentStart& start)
+      : open_text_(open_text), start_(ids_of(start)) {}
 
-  Corpus open(const proto::DataSource& source) {
-    const std::vector<DataFile> files = list_files(source, data_);
+  // Appends what it opens to `opened`.
+  Corpus open(const proto::DataSource& source, const std::vector<DataFile>& files,
+              std::vector<DigestibleFile>& opened) {
     Corpus corpus;
     int texts = 0;
-    for (auto file = files.begin(); file != files.end();) {
+    for (auto file = files.begin(); file != files.end(); corpus.add(opened.back().tokens)) {
       const auto tokens = std::find_if(file, files.end(), std::mem_fn(&DataFile::holds_tokens));
       if (tokens == file) {
-        corpus.add(open_tokens(*file++));
+        opened.push_back(open_tokens(*file++));
         continue;
       }
       const auto text = open_text_({source, texts++, {file, tokens}});
       const auto* prefix = std::get_if<std::string>(&text);
-      corpus.add(prefix != nullptr ? open_tokens({*prefix + ".bin", proto::DATA_FORMAT_MEGATRON})
-                                   : std::get<1>(text));
+      opened.push_back(prefix != nullptr ? open_tokens(megatron_file(*prefix + ".bin"))
+                                         : DigestibleFile{std::get<1>(text), true});
       file = tokens;
     }
     return corpus;
   }
 
+  int32_t largest_id() const { return largest_id_; }
+
  private:
-  std::shared_ptr<const TokenSource> open_tokens(const DataFile& file) {
+  DigestibleFile open_tokens(const DataFile& file) {
     constexpr int kMostKeptOpen = 128;  // of the usual 1,024 descriptors, MPI needs many
-    return open_token_file(file, opened_++ < kMostKeptOpen);
+    const bool stays_open = opened_++ < kMostKeptOpen;
+    const std::string mark = fmt::format("{} {}", file_mark(file.path), static_cast<int>(file.format));
+    if (!file.record) return {open_token_file(file, stays_open), false, mark};
+    largest_id_ = std::max(largest_id_, file.record->largest_id());
+    if (!file.record->has_start() && !start_.empty())
+      return {open_with_starts(file, start_, stays_open), true,
+              fmt::format("{} {}", mark, fmt::join(start_, ","))};
+    const bool is_as_made = file.record->bin_modified() == time_of_modification(file.path);
+    return {open_token_file(file, stays_open), true, mark, is_as_made ? file.record->digest() : ""};
   }
 
-  const proto::DataConfig& data_;
   const OpenText& open_text_;
+  std::vector<int32_t> start_;
   int opened_ = 0;
+  int32_t largest_id_ = 0;
 };
 
 Mixture empty_mixture(const DataSources& sources) {
@@ -110,6 +125,26 @@ void check_weights(const DataSources& sources, std::string_view key) {
   }
   if (std::ranges::none_of(sources, [](const proto::DataSource& source) { return source.weight() > 0; }))
     throw InputError("every weight of data.{} is 0", key);
+}
+
+// With what a split holds out.
+Dataset open_training(const proto::DataConfig& data, SourceOpener& opener) {
+  check_sources(data);
+  const bool is_split = data.validation_split() > 0;
+  Dataset dataset{empty_mixture(data.train()), empty_mixture(is_split ? data.train() : data.validation())};
+  const std::vector<std::vector<DataFile>> files = list_training_files(data);
+  for (int i = 0; i < data.train_size(); ++i) {
+    const Corpus whole = opener.open(data.train(i), files[i], dataset.training_files);
+    const int64_t cut =
+        whole.size() - std::llround(data.validation_split() * static_cast<double>(whole.size()));
+    corpus_for(dataset.training, i).add(whole, {0, cut});
+    if (!is_split) continue;
+    Corpus& held_out = corpus_for(dataset.validation, i);
+    held_out.add(whole, {cut, whole.size()});
+    if (dataset.validation.is_blend() && held_out.samples(data.seq_len()) == 0)
+      dataset.validation.weights[i] = 0;
+  }
+  return dataset;
 }
 
 }  // namespace
@@ -164,27 +199,32 @@ void check_sources(const proto::DataConfig& data) {
     throw InputError("data.validation and data.validation_split both give validation data; leave one out");
 }
 
-Dataset open_dataset(const proto::DataConfig& data, const OpenText& open_text) {
-  check_sources(data);
-  const bool is_split = data.validation_split() > 0;
-  Dataset dataset{empty_mixture(data.train()), empty_mixture(is_split ? data.train() : data.validation())};
-  SourceOpener opener(data, open_text);
-  for (int i = 0; i < data.train_size(); ++i) {
-    const Corpus whole = opener.open(data.train(i));
-    const int64_t cut =
-        whole.size() - std::llround(data.validation_split() * static_cast<double>(whole.size()));
-    corpus_for(dataset.training, i).add(whole, {0, cut});
-    if (!is_split) continue;
-    Corpus& held_out = corpus_for(dataset.validation, i);
-    held_out.add(whole, {cut, whole.size()});
-    if (dataset.validation.is_blend() && held_out.samples(data.seq_len()) == 0)
-      dataset.validation.weights[i] = 0;
-  }
+Dataset open_training_data(const proto::DataConfig& data, const OpenText& open_text,
+                           const proto::DocumentStart& start) {
+  SourceOpener opener(open_text, start);
+  return open_training(data, opener);
+}
+
+Dataset open_dataset(const proto::DataConfig& data, const OpenText& open_text,
+                     const proto::DocumentStart& start) {
+  SourceOpener opener(open_text, start);
+  Dataset dataset = open_training(data, opener);
+  std::vector<DigestibleFile> unused;
   for (int i = 0; i < data.validation_size(); ++i) {
-    const Corpus whole = opener.open(data.validation(i));
+    const Corpus whole = opener.open(data.validation(i), list_files(data.validation(i), data), unused);
     corpus_for(dataset.validation, i).add(whole, {0, whole.size()});
   }
+  dataset.largest_id = opener.largest_id();
   return dataset;
+}
+
+Encoding encoding_of(const proto::Job& job, const Tokenizer& tokenizer, int threads) {
+  return {.tokenizer = tokenizer,
+          .end_of_document =
+              job.has_end_of_document() ? job.end_of_document() : tokenizer.end_of_document().value_or(0),
+          .skips_bad_lines = job.config().data().skip_bad_lines(),
+          .threads = threads,
+          .start = ids_of(job.tokenizer().start())};
 }
 
 }  // namespace kerf

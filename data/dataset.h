@@ -7,6 +7,7 @@
 #include "data/blend.h"
 #include "data/corpus.h"
 #include "data/data_files.h"
+#include "data/digest.h"
 #include "data/text/encode_documents.h"
 #include "proto/plan.pb.h"
 
@@ -37,6 +38,8 @@ std::vector<double> weights_of(const DataSources& sources);
 struct Dataset {
   Mixture training;
   Mixture validation;
+  std::vector<DigestibleFile> training_files;
+  int32_t largest_id = 0;  // as far as records tell
 };
 
 // Consecutive files of raw text in one source.
@@ -56,6 +59,17 @@ OpenText text_prepared_as(const google::protobuf::RepeatedPtrField<std::string>&
 // Throws an InputError for weights or a split that make no sense. It opens nothing.
 void check_sources(const proto::DataConfig& data);
 // A held-out part of a blend that is too short for one sample gets no weight.
-Dataset open_dataset(const proto::DataConfig& data, const OpenText& open_text);
+// `start` goes before each document of files that kerf 0.1 prepared, which knew no BOS.
+Dataset open_dataset(const proto::DataConfig& data, const OpenText& open_text,
+                     const proto::DocumentStart& start = {});
+// The same, but data.validation is only kept out of it, and need not be there.
+Dataset open_training_data(const proto::DataConfig& data, const OpenText& open_text,
+                           const proto::DocumentStart& start);
+
+inline std::vector<int32_t> ids_of(const proto::DocumentStart& start) {
+  return {start.ids().begin(), start.ids().end()};
+}
+// How a job reads raw text.
+Encoding encoding_of(const proto::Job& job, const Tokenizer& tokenizer, int threads = 1);
 
 }  // namespace kerf

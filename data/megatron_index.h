@@ -20,11 +20,12 @@ class MegatronIndex {
   MegatronIndex(const fs::path& path, const SteadyFile& ids, bool stays_open);
 
   IdType type() const { return type_; }
+  int64_t documents() const { return std::max<int64_t>(0, document_marks_ - 1); }
+  int64_t start_of_document(int64_t document) const;  // in tokens
   void find_starts(Range tokens, std::vector<int64_t>& starts) const;
 
  private:
   int64_t offset_of_sequence(int64_t sequence) const;  // in bytes
-  int64_t start_of_document(int64_t document) const;   // in tokens
 
   SteadyFile file_;
   IdType type_;

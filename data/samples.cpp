@@ -15,9 +15,20 @@ int64_t consumed_at(const proto::BlendStart& start, size_t source) {
 
 }  // namespace
 
+int64_t eval_samples_of(const proto::Job& job) {
+  if (!job.has_validation_samples()) return job.eval_samples();
+  return job.eval_samples() > 0 ? std::min(job.eval_samples(), job.validation_samples())
+                                : job.validation_samples();
+}
+
+bool is_eval_subset_drawn(const proto::Job& job) {
+  return !job.config().train().has_eval_samples() && eval_samples_of(job) < job.validation_samples();
+}
+
 SampleRules validation_rules(const proto::Job& job) {
   const proto::DataConfig& data = job.config().data();
   SampleRules rules{.seq_len = data.seq_len(), .vocab = job.model().vocab()};
+  if (is_eval_subset_drawn(job)) rules.shuffle_seed = 0;
   if (!data.mask_documents()) return rules;
   rules.masks_by = DocumentMark{
       job.has_end_of_document() ? std::optional(job.end_of_document()) : std::nullopt, data.has_eod()};
@@ -26,6 +37,7 @@ SampleRules validation_rules(const proto::Job& job) {
 
 SampleRules training_rules(const proto::Job& job) {
   SampleRules rules = validation_rules(job);
+  rules.shuffle_seed.reset();
   if (job.config().data().shuffle()) rules.shuffle_seed = job.config().train().seed();
   rules.start = job.start().blend_start();
   return rules;

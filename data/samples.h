@@ -16,7 +16,12 @@ struct SampleRules {
   proto::BlendStart start;
 };
 
-// Those of a job's training data, and of its validation data, which is read in order.
+// How many samples each evaluation of a run takes, and whether they are drawn from all over the validation
+// data, rather than from its start.
+int64_t eval_samples_of(const proto::Job& job);
+bool is_eval_subset_drawn(const proto::Job& job);
+
+// Those of a job's training data, and of its validation data.
 SampleRules training_rules(const proto::Job& job);
 SampleRules validation_rules(const proto::Job& job);
 

@@ -1,10 +1,14 @@
 #include "data/token_file.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "core/error.h"
+#include "core/git_lfs.h"
 #include "data/megatron_index.h"
+#include "data/npy_header.h"
+#include "proto/fields.h"
 
 namespace kerf {
 namespace {
@@ -33,7 +37,7 @@ IdType read_llmc_header(const SteadyFile& file) {
     throw InputError(
         "cannot read {}: No such file, and {} has no llm.c header either; if it is bare 16-bit ids, as "
         "nanoGPT "
-        "writes, set data.format=nanogpt",
+        "writes, set data.format=nanogpt, and for 32-bit ones data.format=uint32",
         partner_of(path, ".idx").string(), path);
   }
   if (file.size() < kLlmcHeaderBytes) throw InputError("{} is cut short, inside its llm.c header", path);
@@ -47,16 +51,42 @@ IdType read_llmc_header(const SteadyFile& file) {
   return kind->type;
 }
 
+// Ids of twice the width would read as each id's low half, and then a high half that is 0 or nearly so.
+bool looks_twice_as_wide(const SteadyFile& file, int64_t width) {
+  constexpr int64_t kMostPairs = 4096;
+  constexpr uint32_t kHighHalves = 16;  // of a million 32-bit ids
+  const int64_t pairs = std::min(kMostPairs, file.size() / (2 * width));
+  if (file.size() % (2 * width) != 0) return false;
+  std::vector<std::byte> bytes(pairs * 2 * width);
+  file.read_at(0, bytes);
+  std::array<uint32_t, 2> largest{};
+  for (int64_t i = 0; i < 2 * pairs; ++i) {
+    uint32_t half = 0;
+    std::memcpy(&half, &bytes[i * width], width);
+    largest.at(i % 2) = std::max(largest.at(i % 2), half);
+  }
+  const auto [low, high] = largest;
+  if (high == 0) return pairs >= 4 && low > 0;
+  return width == 2 && pairs >= 8 && high < kHighHalves && low >= kHighHalves * kHighHalves;
+}
+
 // Any file could be read as bare ids, so the signs of the other kinds count against it.
-IdType check_bare_ids(const SteadyFile& file) {
+IdType check_bare_ids(const SteadyFile& file, proto::DataFormat format) {
+  const int64_t width = format == proto::DATA_FORMAT_UINT32 ? 4 : 2;
   const auto refuse = [&](std::string_view why) {
-    throw InputError("{} is declared as nanogpt, but {}", file.path().string(), why);
+    throw InputError("{} is declared as {}, but {}", file.path().string(),
+                     proto::word_for(proto::DataFormat_descriptor()->FindValueByNumber(format)), why);
   };
   if (find_llmc_kind(file) != nullptr) refuse("starts with llm.c's header; leave its format to kerf");
+  if (has_npy_header(file)) refuse("starts with NumPy's header; set its format to npy");
   if (fs::exists(partner_of(file.path(), ".idx"))) refuse("has a Megatron index; leave its format to kerf");
-  if (file.size() % 2 != 0)
-    refuse(fmt::format("its {} bytes are no whole number of 16-bit ids", file.size()));
-  return {2, false};
+  if (file.size() % width != 0)
+    refuse(fmt::format("its {} bytes are no whole number of {}-bit ids", file.size(), 8 * width));
+  if (looks_twice_as_wide(file, width)) {
+    refuse(width == 2 ? "every second value is 0 or nearly so, as in 32-bit ids; set its format to uint32"
+                      : "every second value is 0, as in 64-bit ids; save them with numpy.save");
+  }
+  return {width, false};
 }
 
 // The narrow ids lie at the start of the same memory, so the last is widened first.
@@ -73,14 +103,20 @@ void widen_in_place(std::span<int64_t> ids) {
 class TokenFile final : public TokenSource {
  public:
   TokenFile(const DataFile& file, bool stays_open) : ids_(file.path, stays_open) {
+    refuse_lfs_pointer(file.path);
     if (file.format == proto::DATA_FORMAT_MEGATRON) {
       type_ = index_.emplace(partner_of(file.path, ".idx"), ids_, stays_open).type();
     } else if (file.format == proto::DATA_FORMAT_LLMC) {
       type_ = read_llmc_header(ids_);
       header_bytes_ = kLlmcHeaderBytes;
       documents_ = Documents::start_with_mark;
+    } else if (file.format == proto::DATA_FORMAT_NPY) {
+      const NpyHeader header = read_npy_header(ids_);
+      type_ = header.type;
+      header_bytes_ = header.bytes;
+      documents_ = Documents::end_with_mark;
     } else {
-      type_ = check_bare_ids(ids_);
+      type_ = check_bare_ids(ids_, file.format);
       documents_ = Documents::end_with_mark;
     }
   }
@@ -101,6 +137,8 @@ class TokenFile final : public TokenSource {
     if (index_) index_->find_starts(tokens, starts);
   }
 
+  const MegatronIndex& index() const { return index_.value(); }  // NOLINT(bugprone-unchecked-optional-access)
+
  private:
   SteadyFile ids_;
   std::optional<MegatronIndex> index_;
@@ -109,7 +147,58 @@ class TokenFile final : public TokenSource {
   Documents documents_ = Documents::listed;
 };
 
+class StartedDocuments final : public TokenSource {
+ public:
+  StartedDocuments(const DataFile& file, std::vector<int32_t> start, bool stays_open)
+      : file_(file, stays_open), start_(std::move(start)), documents_(file_.index().documents()) {}
+
+  std::string path() const override { return file_.path(); }
+  int64_t size() const override { return file_.size() + documents_ * std::ssize(start_); }
+
+  void read(int64_t first, std::span<int64_t> ids) const override {
+    for (int64_t document = document_at(first); !ids.empty(); ++document) {
+      const int64_t begin = start_of(document);
+      for (; !ids.empty() && first < begin + std::ssize(start_); ids = ids.subspan(1))
+        ids.front() = start_.at(first++ - begin);
+      const int64_t count = std::clamp<int64_t>(start_of(document + 1) - first, 0, std::ssize(ids));
+      file_.read(first - (document + 1) * std::ssize(start_), ids.first(count));
+      first += count;
+      ids = ids.subspan(count);
+    }
+  }
+
+  void find_starts(Range tokens, std::vector<int64_t>& starts) const override {
+    for (int64_t document = document_at(tokens.begin); start_of(document) < tokens.end; ++document) {
+      if (const int64_t begin = start_of(document); begin >= tokens.begin) starts.push_back(begin);
+    }
+  }
+
+ private:
+  int64_t start_of(int64_t document) const {
+    return document < documents_ ? file_.index().start_of_document(document) + document * std::ssize(start_)
+                                 : size();
+  }
+
+  int64_t document_at(int64_t token) const {
+    Range candidates{0, documents_};
+    while (candidates.size() > 1) {
+      const int64_t middle = candidates.begin + candidates.size() / 2;
+      (start_of(middle) <= token ? candidates.begin : candidates.end) = middle;
+    }
+    return candidates.begin;
+  }
+
+  TokenFile file_;
+  std::vector<int32_t> start_;
+  int64_t documents_;
+};
+
 }  // namespace
+
+std::unique_ptr<TokenSource> open_with_starts(const DataFile& file, std::vector<int32_t> start,
+                                              bool stays_open) {
+  return std::make_unique<StartedDocuments>(file, std::move(start), stays_open);
+}
 
 std::unique_ptr<TokenSource> open_token_file(const DataFile& file, bool stays_open) {
   return std::make_unique<TokenFile>(file, stays_open);

@@ -32,8 +32,9 @@ done
 [[ -x $(type -P -- "$1") ]] || refuse "there is no program $1"
 
 for ((failures = 1; ; ++failures)); do
-  # In a session of its own, since a terminal's Ctrl-C would make mpirun kill the ranks.
-  setsid "$@" &
+  # In a session of its own, since a terminal's Ctrl-C would make mpirun end the job.
+  # mpirun has no handler for USR1 while it starts or exits, when that would end it and lose the ranks' status.
+  setsid env --ignore-signal=USR1 -- "$@" &
   job=$!
   # The request is repeated, as mpirun drops one that comes before it has ranks.
   ticks=0

@@ -34,6 +34,10 @@ esac
 [[ -n ${SLURM_JOB_ID:-} ]] || refuse "this is no Slurm job: submit it with sbatch, or use restart.sh"
 command -v "$mpirun" >/dev/null || refuse "there is no $mpirun on $HOSTNAME"
 
+# One task of an array has the array's own id, which by itself stands for all of them.
+job_id=$SLURM_JOB_ID
+[[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || job_id=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+
 # The count outlives a requeue in this file.
 tally=kerf-$SLURM_JOB_ID.failures failures=0
 [[ ${SLURM_RESTART_COUNT:-0} == 0 || ! -s $tally ]] || failures=$(<"$tally")
@@ -47,7 +51,7 @@ finish() {
 requeue() {
   say "$1; requeueing"
   # The requeue's own TERM may come before the answer.
-  "${shield[@]}" scontrol requeue "$SLURM_JOB_ID" || finish "Slurm refused: submit the same command to go on"
+  "${shield[@]}" scontrol requeue "$job_id" || finish "Slurm refused: submit the same command to go on"
   exit "$status"
 }
 
@@ -56,7 +60,8 @@ srun --overlap --nodes=1 --ntasks=1 --mpi=none --job-name=listener --quiet sleep
 listener=$!
 
 # On TERM, mpirun and its daemons on the other nodes would kill the ranks in the middle of their save.
-shield=(env --block-signal=TERM)
+# And mpirun has no handler for USR1 while it starts or exits, when that would end it and lose the ranks' status.
+shield=(env --block-signal=TERM --ignore-signal=USR1)
 OMPI_MCA_orte_launch_agent="${shield[*]} ${OMPI_MCA_orte_launch_agent:-orted}" \
   "${shield[@]}" "$mpirun" --bind-to none "$@" &
 job=$!
@@ -83,7 +88,7 @@ status=$?
 ((status != 0 && status != 2)) || finish "ended with status $status"
 
 # scancel looks like any other TERM, and a requeue would undo it. If Slurm is requeueing the job, the count must stay.
-state=$(squeue --noheader --jobs="$SLURM_JOB_ID" --states=all --format=%T)
+state=$(squeue --noheader --jobs="$job_id" --states=all --format=%T)
 if [[ $state != RUNNING ]]; then
   say "ended with status $status; the job's state is ${state:-unknown}, so the rest is up to Slurm"
   exit "$status"

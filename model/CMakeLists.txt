@@ -8,7 +8,7 @@ set_source_files_properties(${graph} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 kerf_folder(model
   SOURCES
     ownership.cpp partition.cpp presets.cpp sizing.cpp sizing_notes.cpp slices.cpp spec.cpp stage.cpp switches.cpp
-    attention_layer.cpp block.cpp latent_attention.cpp position_tables.cpp stage_parts.cpp
+    attention_layer.cpp block.cpp latent_attention.cpp learning_rate.cpp position_tables.cpp stage_parts.cpp
     ${graph}
     huggingface/config.cpp huggingface/families.cpp huggingface/rope.cpp huggingface/tensors.cpp
     huggingface/translations.cpp

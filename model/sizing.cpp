@@ -17,6 +17,7 @@ namespace {
 constexpr int kMostLayers = 4096;
 constexpr int kMostWidth = 262144;
 constexpr int kMostFfnWidth = 4194304;
+constexpr double kMostRatioMiss = 3;  // by which the count may deepen a model
 
 struct Request {
   proto::ModelConfig keys;  // over their preset
@@ -140,8 +141,12 @@ Candidate try_width(const Request& request, int width) {
   const auto layers_for = [&](double share) {
     return keys.has_layers() ? keys.layers() : nearest_layers(1 + (share - first) / further);
   };
+  // Where embeddings take the budget, only dozens of tiny layers could make up the count.
+  const bool is_free = !keys.has_layers() && !keys.has_width();
+  const int deepest = is_free ? nearest_layers(kMostRatioMiss * ideal_layers + 1) : kMostLayers;
   Candidate best;
-  for (int layers = layers_for(1 - kCountTolerance); layers <= layers_for(1 + kCountTolerance); ++layers) {
+  for (int layers = std::min(deepest, layers_for(1 - kCountTolerance));
+       layers <= std::min(deepest, layers_for(1 + kCountTolerance)); ++layers) {
     // Loss is flat in the aspect ratio, so the count matters more.
     constexpr double kCountWeight = 2;
     const double error = std::abs(first + (layers - 1) * further - 1);
@@ -165,6 +170,10 @@ Candidate choose_shape(Request request) {
   for (uint64_t units = 1; unit * units <= kMostWidth;
        units += std::max<uint64_t>(1, std::bit_floor(units) / 32)) {
     const auto width = static_cast<int>(unit * units);
+    // Any other would leave heads of 8, or of an odd size such as 22.
+    if (keys.has_params() && !keys.has_heads() && !keys.has_head_dim() &&
+        width % (16 * std::max(1, keys.kv_heads())) != 0)
+      continue;
     try {
       const Candidate candidate = try_width(request, width);
       best = std::min(best, candidate);

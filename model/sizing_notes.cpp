@@ -36,6 +36,19 @@ std::vector<std::string> sizing_notes(const proto::ModelConfig& asked, const Mod
                     format_count(asked.params()), format_count(count)));
   }
 
+  constexpr double kMostEmbeddingShare = 0.75;
+  const int64_t embeddings =
+      int64_t{model.vocab()} * model.embedding_width() * (model.tie_embeddings() ? 1 : 2);
+  if (const double share = static_cast<double>(embeddings) / static_cast<double>(count);
+      asked.has_params() && share > kMostEmbeddingShare) {
+    notes.push_back(fmt::format(
+        "the embeddings take {:.0f}% of the budget, and leave {} for {} of width {}; raise model.params, "
+        "{}or use a "
+        "smaller vocabulary than {}",
+        std::floor(100 * share), format_count(count - embeddings), counted(model.layers(), "layer"),
+        model.width(), model.tie_embeddings() ? "" : "set model.tie_embeddings=true, ", model.vocab()));
+  }
+
   const double width = model.width();
   const double aspect_ratio = width / model.layers();
   const double meant = asked.has_aspect_ratio() ? asked.aspect_ratio() : kUsualAspectRatio;

@@ -81,6 +81,10 @@ bool is_gated(proto::Activation activation) {
   }
 }
 
+double usual_yarn_amplitude(double factor) {
+  return 1 + 0.1 * std::log(std::max(1.0, factor));
+}
+
 void settle_rope(const ModelSpec& model, proto::RopeConfig& rope) {
   proto::fill_defaults(rope);
   if (!rope.has_dims()) {
@@ -102,7 +106,7 @@ void settle_rope(const ModelSpec& model, proto::RopeConfig& rope) {
   }
   if (is_yarn) {
     if (!rope.has_truncate()) rope.set_truncate(true);
-    if (!rope.has_amplitude()) rope.set_amplitude(1 + 0.1 * std::log(std::max(1.0, rope.factor())));
+    if (!rope.has_amplitude()) rope.set_amplitude(usual_yarn_amplitude(rope.factor()));
   } else {
     rope.clear_truncate();
     rope.clear_amplitude();

@@ -125,6 +125,33 @@ void check_layers(const ModelSpec& model) {
   }
 }
 
+// Which dimensions turn, and in what pairs. Only that is tied to the weights.
+proto::RopeConfig without_angles(const proto::RopeConfig& rope) {
+  proto::RopeConfig rest;
+  if (rope.has_dims()) rest.set_dims(rope.dims());
+  if (rope.has_fraction()) rest.set_fraction(rope.fraction());
+  if (rope.has_pairs()) rest.set_pairs(rope.pairs());
+  return rest;
+}
+
+// Another scaling starts from its own defaults, and another factor gives yarn another amplitude.
+void change_angles(proto::RopeConfig& rope, proto::RopeConfig asked, int trained_positions) {
+  if (asked.has_scaling() && asked.scaling() != rope.scaling()) {
+    proto::RopeConfig fresh = without_angles(rope);
+    fresh.set_base(rope.base());
+    if (asked.scaling() == proto::ROPE_SCALING_YARN || asked.scaling() == proto::ROPE_SCALING_LLAMA3)
+      fresh.set_original_positions(rope.has_original_positions() ? rope.original_positions()
+                                                                 : trained_positions);
+    rope = fresh;
+  }
+  const bool has_usual_amplitude = std::abs(rope.amplitude() - usual_yarn_amplitude(rope.factor())) < 1e-12;
+  if (asked.has_factor() && asked.factor() != rope.factor() && has_usual_amplitude) rope.clear_amplitude();
+  asked.clear_dims();
+  asked.clear_fraction();
+  asked.clear_pairs();
+  rope.MergeFrom(asked);
+}
+
 void settle_latents(ModelSpec& model) {
   if (model.kv_heads() != model.heads()) {
     throw InputError(
@@ -186,9 +213,38 @@ ModelConfig over_loaded(const ModelSpec& loaded, const ModelConfig& asked) {
   // The loaded keys that `asked` leaves idle are dropped, so that the change of architecture is what is
   // reported.
   ModelConfig model = loaded;
-  lay_over(model, asked);
+  proto::RopeConfig repeated = loaded.rope();
+  repeated.MergeFrom(asked.rope());
+  repeated.clear_fraction();
+  if (model.has_rope() && !proto::differences(loaded.rope(), repeated).empty()) {
+    // As in Gemma 3, the layers that see the whole context may have a RoPE of their own. It is the one that a
+    // longer context is about.
+    bool is_taken = false;
+    for (proto::LayerConfig& entry : *model.mutable_pattern()) {
+      if (!asked.pattern().empty() || !entry.has_rope() || layer_under(loaded, entry).window() > 0) continue;
+      change_angles(*entry.mutable_rope(), asked.rope(), loaded.max_positions());
+      is_taken = true;
+    }
+    if (!is_taken) change_angles(*model.mutable_rope(), asked.rope(), loaded.max_positions());
+  }
+  ModelConfig rest = asked;
+  if (asked.has_rope() && model.has_rope()) *rest.mutable_rope() = without_angles(asked.rope());
+  lay_over(model, rest);
   drop_idle_keys(model, asked);
   return model;
+}
+
+std::optional<proto::Difference> change_to_loaded(const ModelSpec& loaded, const ModelSpec& model) {
+  const auto without_any_angles = [](ModelSpec spec) {
+    if (spec.has_rope()) *spec.mutable_rope() = without_angles(spec.rope());
+    for (proto::LayerConfig& entry : *spec.mutable_pattern()) {
+      if (entry.has_rope()) *entry.mutable_rope() = without_angles(entry.rope());
+    }
+    return spec;
+  };
+  ModelSpec before = without_any_angles(loaded);
+  before.set_vocab(std::max(loaded.vocab(), model.vocab()));
+  return architecture_change(before, without_any_angles(model));
 }
 
 }  // namespace kerf

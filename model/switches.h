@@ -15,5 +15,8 @@ void settle_switches(ModelSpec& model);
 
 // What a config asks of a loaded model: its keys over that model's.
 proto::ModelConfig over_loaded(const ModelSpec& loaded, const proto::ModelConfig& asked);
+// How a model differs from the one that gives its weights, other than in RoPE's angles or by a larger
+// vocabulary.
+std::optional<proto::Difference> change_to_loaded(const ModelSpec& loaded, const ModelSpec& model);
 
 }  // namespace kerf

@@ -5,14 +5,45 @@
 #include <cstdlib>
 
 #include "core/error.h"
-#include "core/file.h"
+#include "core/file_names.h"
 
 namespace kerf {
 namespace {
 
 constexpr const char* kPluginVariable = "KERF_CUDA_PLUGIN";
 
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code absent;
+  return {fs::directory_iterator(folder, absent), {}};
+}
+
+// As one with no driver shows.
+bool is_nvidia_card(const fs::path& pci_device) try {
+  return read_file(pci_device / "vendor").starts_with("0x10de") &&
+         read_file(pci_device / "class").starts_with("0x03");
+} catch (const InputError&) {
+  return false;
+}
+
 }  // namespace
+
+std::optional<std::string> sign_of_gpu(const fs::path& root) {
+  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+      visible != nullptr && is_among(visible, {"", "-1", "NoDevFiles"})) {  // the last is Slurm's
+    return std::nullopt;
+  }
+  if (std::getenv(kPluginVariable) != nullptr) return fmt::format("{} is set", kPluginVariable);
+  for (const fs::path& device : entries_of(root / "dev")) {
+    const std::string name = device.filename();
+    if (name.starts_with("nvidia") && name.size() > 6 &&
+        name.find_first_not_of("0123456789", 6) == std::string::npos)
+      return "the host has " + device.string();
+  }
+  for (const fs::path& device : entries_of(root / "sys/bus/pci/devices")) {
+    if (is_nvidia_card(device)) return "the host has an NVIDIA card at " + device.filename().string();
+  }
+  return std::nullopt;
+}
 
 std::string find_gpu_plugin() {
   if (const char* named = std::getenv(kPluginVariable)) return named;

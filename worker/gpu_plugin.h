@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "core/file.h"
 #include "parallel/transport.h"
 #include "worker/device.h"
 
@@ -43,6 +45,10 @@ std::string find_gpu_plugin();
 const GpuPlugin& load_gpu_plugin(const std::string& path);
 // The one that is found, if there is an NVIDIA driver.
 const GpuPlugin& load_gpu_plugin();
+
+// Why this process is meant to use a GPU, if it is: a plug-in is named, or the host has an NVIDIA card that
+// is not hidden from it. `root` stands for /.
+std::optional<std::string> sign_of_gpu(const fs::path& root = "/");
 
 }  // namespace kerf
 

@@ -10,9 +10,10 @@ Dataset open_on_this_rank(const proto::Job& job) {
   std::unique_ptr<Tokenizer> tokenizer;
   const OpenText encode_here = [&](const RawText& text) {
     if (!tokenizer) tokenizer = open_tokenizer(job.tokenizer_path(), job.tokenizer());
-    return text_in_memory({*tokenizer, job.end_of_document(), data.skip_bad_lines()})(text);
+    return text_in_memory(encoding_of(job, *tokenizer))(text);
   };
-  return open_dataset(data, job.prepared().empty() ? encode_here : text_prepared_as(job.prepared()));
+  return open_dataset(data, job.prepared().empty() ? encode_here : text_prepared_as(job.prepared()),
+                      job.tokenizer().start());
 }
 
 }  // namespace

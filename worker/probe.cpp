@@ -31,6 +31,7 @@ void probe_gpu(int rank_on_host, proto::RankResources& resources) {
     gpu.set_free_bytes(found.free_bytes);
   } catch (const Error& reason) {
     resources.set_why_no_gpu(reason.what());
+    if (const auto sign = sign_of_gpu()) resources.set_gpu_expected(*sign);
   }
 }
 

@@ -73,6 +73,11 @@ void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next, const E
 }
 
 double RankModel::mean_loss(const Samples& samples, Range numbers) {
+  return mean_loss_unless([](int64_t /*rounds*/) { return false; }, samples, numbers).value_or(0);
+}
+
+std::optional<double> RankModel::mean_loss_unless(const GivesUp& gives_up, const Samples& samples,
+                                                  Range numbers) {
   const Pulse::Task task(world_.pulse(), "evaluating");
   const int64_t count = numbers.size();
   const int64_t batch = job_.config().train().batch();
@@ -83,6 +88,7 @@ double RankModel::mean_loss(const Samples& samples, Range numbers) {
                           : next_step_;
   };
   for (int64_t round = 0; round < rounds; ++round) {
+    if (gives_up(rounds - round)) return std::nullopt;
     run(evaluation_, order_of(round), order_of(round + 1));
     sum_totals();
     loss += read_totals().loss;

@@ -30,6 +30,9 @@ class RankModel {
   // In rounds of train.batch. Every rank takes part in every round, though
   // its share may be empty.
   double mean_loss(const Samples& samples, Range numbers);
+  // None if `gives_up` says so, on all ranks alike. It is asked before each round, with the rounds left.
+  using GivesUp = std::function<bool(int64_t rounds)>;
+  std::optional<double> mean_loss_unless(const GivesUp& gives_up, const Samples& samples, Range numbers);
   // Clears the totals, runs this replica's share of the samples forward and backward, and completes the
   // gradients. Not for weights alone. The samples of the `next` call are read meanwhile.
   void find_gradients(const Samples& samples, Range numbers, Range next);

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "checkpoint/removal.h"
 #include "checkpoint/shards.h"
 #include "worker/kernels/cpu/cpu_device.h"
 
@@ -64,9 +65,7 @@ Saver::Source Saver::copy_to_snapshot() {
 proto::SaveReport Saver::write(const fs::path& checkpoint, const Source& source) const {
   proto::SaveReport report;
   try {
-    std::error_code failure;
-    fs::create_directories(checkpoint, failure);
-    if (failure) throw Error("cannot make the folder {}: {}", checkpoint.string(), failure.message());
+    mark_unfinished(checkpoint);
     ShardWriter writer(checkpoint, world_.rank());
     for (const State state : kAllStates) {
       for (const Holding& holding : owned_) {

@@ -1,5 +1,6 @@
 #include "worker/state_files.h"
 
+#include "checkpoint/changed_models.h"
 #include "checkpoint/shards.h"
 #include "core/error.h"
 #include "model/stage.h"
@@ -55,7 +56,8 @@ void load_state(const proto::Job& job, Device& device, const ParameterStore& sto
     const std::unique_ptr<StoredModel> checkpoint = open_checkpoint(job.resume_from());
     for (const State state : kAllStates) fill_from(*checkpoint, state, device, store, filling);
   } else if (job.has_weights_from()) {
-    fill_from(*open_model(job.weights_from()), State::weight, device, store, filling);
+    fill_from(*grow_vocabulary(reopen_model(job.weights_from()), job.model().vocab()), State::weight, device,
+              store, filling);
   } else {
     fill(State::weight, device, store, filling, [&](const Piece& piece, std::span<float> values) {
       draw_initial_weights(piece.tensor, piece.box, job.config().train().seed(), values);

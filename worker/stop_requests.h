@@ -9,9 +9,12 @@
 
 namespace kerf {
 
-// From here on SIGUSR1 and SIGTERM ask the run to save and stop. run.time_limit counts from this call too.
+// From here on SIGUSR1, SIGTERM, SIGHUP and SIGINT ask the run to save and stop, and a second SIGINT ends the
+// process. run.time_limit counts from this call too.
 void listen_for_stop_signals();
 bool has_stop_signal();
+// The process that sent the latest SIGTERM, or 0.
+int sender_of_termination();
 
 // What one rank knows of reasons to stop early. A request is a number, and 0 is none, so that the ranks can
 // agree on the greatest of theirs.

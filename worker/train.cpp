@@ -4,11 +4,14 @@
 #include <array>
 #include <cmath>
 #include <exception>
+#include <utility>
 #include <variant>
 
 #include "checkpoint/run_folder.h"
 #include "checkpoint/save_steps.h"
 #include "core/units.h"
+#include "model/stage.h"
+#include "parallel/mpi/mpirun_hold.h"
 #include "worker/cpu_peak.h"
 #include "worker/saver.h"
 #include "worker/state_files.h"
@@ -17,10 +20,6 @@
 
 namespace kerf {
 namespace {
-
-bool is_due(int step, int every) {
-  return every > 0 && step % every == 0;
-}
 
 // Every rank has the same numbers, so all of them throw this together, before anything poisoned is saved.
 JobError divergence(const std::string& symptom) {
@@ -51,6 +50,7 @@ class TrainingLoop {
     if (!is_on_gpus(config_) && !config_.log().has_peak_flops())
       ready.set_cpu_peak_flops(measure_cpu_peak(world_, job_.plan().threads(world_.rank())));
     send([&](proto::Report& report) { *report.mutable_ready() = ready; });
+    const MpirunHold hold(world_, sender_of_termination);
     proto::EndReport end;
     try {
       while (!end.has_step()) end = advance();
@@ -90,6 +90,27 @@ class TrainingLoop {
     });
   }
 
+  // Returns false if a request to stop came first. An evaluation that is nearly done is finished.
+  bool evaluate(proto::Report& step_report) {
+    constexpr double kSecondsOfGrace = 0.5;
+    const Stopwatch stopwatch;
+    Stopwatch round;
+    double round_seconds = step_seconds_ * kForwardShare;
+    bool is_first = true;
+    const std::optional<double> loss = trainer_.validation_loss([&](int64_t rounds) {
+      if (!std::exchange(is_first, false)) round_seconds = std::exchange(round, {}).seconds();
+      std::array agreed{stop_requests_.poll(saver_.seconds_to_save()),
+                        round_seconds * static_cast<double>(rounds)};
+      world_.keep_greatest(agreed);
+      const auto [stop_request, seconds_left] = agreed;
+      return stop_request > 0 && seconds_left > kSecondsOfGrace;
+    });
+    if (!loss) return false;
+    step_report.mutable_step()->set_val_loss(*loss);
+    step_report.set_eval_seconds(stopwatch.seconds());
+    return true;
+  }
+
   // Returns a failure of the validation data, which is no reason to lose the training.
   std::exception_ptr take_step() {
     const int step = trainer_.progress().step() + 1;
@@ -107,16 +128,21 @@ class TrainingLoop {
       row.set_peak_bytes(std::max(row.peak_bytes(), step_report.accounts().rbegin()->peak_bytes()));
     }
     std::exception_ptr bad_validation;
-    if (job_.validation_tokens() > 0 &&
-        (is_due(row.step(), config_.train().eval_every()) || row.step() == config_.train().steps())) {
+    bool was_given_up = false;
+    if (job_.validation_tokens() > 0 && evaluations_in(config_.train(), {step, step + 1}) > 0) {
       try {
-        row.set_val_loss(trainer_.validation_loss());
+        was_given_up = !evaluate(step_report);
       } catch (const JobError&) {
         bad_validation = std::current_exception();
       }
     }
     send([&](proto::Report& report) { report = step_report; });
     if (is_traced) send_trace(step, trace);
+    if (was_given_up) {
+      send([&](proto::Report& report) {
+        report.set_event(fmt::format("eval    left out after step {}, as a stop is asked for", step));
+      });
+    }
 
     if (row.skipped()) stop_if_ruined();
     if (!std::isfinite(row.val_loss()))

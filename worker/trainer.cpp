@@ -4,7 +4,7 @@
 
 #include "core/stopwatch.h"
 #include "data/next_samples.h"
-#include "worker/learning_rate.h"
+#include "model/learning_rate.h"
 
 namespace kerf {
 namespace {
@@ -18,6 +18,7 @@ Range samples_of_last_update(const proto::Progress& progress, int64_t batch) {
 
 Trainer::Trainer(const proto::Job& job, const World& world, const Backend& backend, const Role& role)
     : config_(job.config()),
+      eval_samples_(eval_samples_of(job)),
       accountant_(backend.transport()),
       progress_(job.start()),
       sound_samples_(samples_of_last_update(progress_, config_.train().batch())),
@@ -82,10 +83,8 @@ proto::StepReport Trainer::step() {
   return report;
 }
 
-double Trainer::validation_loss() {
-  int64_t count = data_.validation.count();
-  if (config_.train().eval_samples() > 0) count = std::min(count, config_.train().eval_samples());
-  return model_.mean_loss(data_.validation, {0, count});
+std::optional<double> Trainer::validation_loss(const RankModel::GivesUp& gives_up) {
+  return model_.mean_loss_unless(gives_up, data_.validation, {0, eval_samples_});
 }
 
 bool Trainer::has_ruined_weights() {

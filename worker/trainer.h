@@ -18,7 +18,7 @@ class Trainer {
 
   // If the gradient is not finite, the step uses up its samples and changes nothing else.
   proto::StepReport step();
-  double validation_loss();
+  std::optional<double> validation_loss(const RankModel::GivesUp& gives_up);
   // Whether a few of the samples of the latest update no longer give a finite loss.
   bool has_ruined_weights();
 
@@ -26,6 +26,7 @@ class Trainer {
   void issue_step(Range samples, const AdamW& rule, bool is_diagnosed);
 
   const proto::Config& config_;
+  int64_t eval_samples_;
   Accountant& accountant_;
   proto::Progress progress_;
   Range sound_samples_;  // of the latest update

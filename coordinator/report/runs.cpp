@@ -95,6 +95,10 @@ void check_page_path(const fs::path& page, const std::vector<RunFolder>& runs) {
   if (!fs::status_known(status)) throw InputError("cannot write --out {}: {}", shown, failure.message());
   if (fs::exists(status) && !fs::is_regular_file(status))
     throw InputError("--out {} is there already, and is not a file", shown);
+  if (fs::exists(status) && !fs::is_empty(page) &&
+      read_head(page, 1024).find("<title>kerf report</title>") == std::string::npos)
+    throw InputError(
+        "--out {} is there already, and is no report of kerf's; move it away, or choose another name", shown);
   if (::access(folder.c_str(), W_OK | X_OK) != 0)
     throw InputError("cannot write --out {}: {}", shown, std::generic_category().message(errno));
 }

@@ -32,6 +32,8 @@ class Log {
   void write(std::string_view line) const;
   // In the file alone: an error reaches the terminal on standard error, once, from main.
   void record_error(std::string_view message) const;
+  // Waits until the file has the lines so far.
+  void finish_file() const { for_file_.finish(); }
   // On a terminal, it stays under the lines.
   void show(std::optional<Bar> bar) const;
 

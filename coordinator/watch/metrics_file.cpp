@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include <fstream>
 #include <utility>
 
@@ -9,7 +10,8 @@
 
 namespace kerf {
 
-MetricsFile::MetricsFile(const fs::path& path, int last_kept_step, const std::function<void(double)>& on_loss)
+MetricsFile::MetricsFile(const fs::path& path, int last_kept_step,
+                         const std::function<void(int, double)>& on_loss)
     : file_(path, File::Mode::append) {
   std::ifstream rows(path, std::ios::binary);
   uintmax_t read = 0;
@@ -19,7 +21,8 @@ MetricsFile::MetricsFile(const fs::path& path, int last_kept_step, const std::fu
     const auto row = nlohmann::json::parse(line, nullptr, false);
     if (!row.contains("step")) continue;  // damage among the kept rows costs no row after it
     if (row["step"] > last_kept_step) break;
-    if (on_loss && row.contains("loss") && row["loss"].is_number()) on_loss(row["loss"]);
+    if (on_loss && row["step"].is_number() && row.contains("loss"))
+      on_loss(row["step"], row["loss"].is_number() ? row["loss"].get<double>() : std::nan(""));
     kept = read;
   }
   fs::resize_file(path, kept);

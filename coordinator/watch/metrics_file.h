@@ -14,8 +14,8 @@ namespace kerf {
 class MetricsFile {
  public:
   // Drops the rows after `last_kept_step`, which a resumed run will make again, and any half-written one.
-  // `on_loss` gets the loss of each that stays.
-  MetricsFile(const fs::path& path, int last_kept_step, const std::function<void(double)>& on_loss = {});
+  // `on_loss` gets the step and the loss of each that stays.
+  MetricsFile(const fs::path& path, int last_kept_step, const std::function<void(int, double)>& on_loss = {});
 
   // It does not wait for the disk. While that is full, rows stay in memory.
   void append(const proto::StepReport& row) const;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <span>
 
+#include "checkpoint/save_steps.h"
 #include "core/units.h"
 
 namespace kerf {
@@ -26,9 +27,15 @@ std::string describe_diagnostics(const proto::StepReport& row) {
 
 }  // namespace
 
-// From the mean so far, which has evaluations and saves in it.
+// From the means so far, of which a step's has the saves in it. Until there has been an evaluation, the plan
+// says how many steps one is worth.
 std::string StepLines::time_left() const {
-  return format_duration(seconds() / steps_taken() * (job_.last_step() - latest_.step()));
+  const double step = (seconds() - eval_seconds_) / steps_taken();
+  const double evaluation = evaluations_ > 0 ? eval_seconds_ / evaluations_
+                                             : step * job_.plan().eval_seconds() / job_.plan().step_seconds();
+  const Range left{latest_.step() + 1, job_.last_step() + 1};
+  return format_duration(step * static_cast<double>(left.size()) +
+                         evaluation * static_cast<double>(evaluations_in(job_.config().train(), left)));
 }
 
 std::string StepLines::step_line() const {
@@ -42,11 +49,13 @@ std::string StepLines::step_line() const {
       format_bytes(row.peak_bytes()), time_left());
 }
 
-Lines StepLines::add(const proto::StepReport& row, std::optional<double> usual_loss) {
+Lines StepLines::add(const proto::StepReport& row, std::optional<double> usual_loss, double eval_seconds) {
   const bool was_in_spike = latest_.spike();
   if (!latest_.has_step()) first_loss_ = row.loss();
   latest_ = row;
   step_seconds_ += row.step_seconds();
+  eval_seconds_ += eval_seconds;
+  evaluations_ += row.has_val_loss() ? 1 : 0;
   seconds_at_peak_ += row.peak_share() * row.step_seconds();
 
   Lines lines{step_line()};
@@ -84,6 +93,13 @@ Lines StepLines::summary() const {
   if (latest_.has_peak_share())
     speed.push_back(fmt::format("{:.0f}% of peak", 100 * seconds_at_peak_ / step_seconds_));
   speed.push_back(fmt::format("at most {} a rank", format_bytes(latest_.peak_bytes())));
+
+  if (evaluations_ > 0) {
+    speed.push_back(fmt::format(
+        "and {} in {}, which leaves {} tokens a second", counted(evaluations_, "evaluation"),
+        format_seconds(eval_seconds_),
+        format_count(std::llround(static_cast<double>(tokens) / (step_seconds_ + eval_seconds_)))));
+  }
 
   Row learning{fmt::format("loss from {:.4f} to {:.4f}", first_loss_, latest_.loss())};
   if (latest_validated_ && best_validated_) {

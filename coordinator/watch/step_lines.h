@@ -17,7 +17,7 @@ class StepLines {
   explicit StepLines(const proto::Job& job) : job_(job) {}
 
   // The step's line, and those of its events. `usual_loss` comes with a spike.
-  Lines add(const proto::StepReport& row, std::optional<double> usual_loss);
+  Lines add(const proto::StepReport& row, std::optional<double> usual_loss, double eval_seconds);
   Log::Bar bar() const;
   Lines summary() const;
   double seconds() const { return stopwatch_.seconds(); }
@@ -35,7 +35,9 @@ class StepLines {
   double first_loss_ = 0;
   double step_seconds_ = 0;     // in all
   double seconds_at_peak_ = 0;  // that the same work would have taken
-  int spikes_ = 0;              // runs of them
+  double eval_seconds_ = 0;     // in all
+  int evaluations_ = 0;
+  int spikes_ = 0;  // runs of them
   int skipped_ = 0;
 };
 

@@ -27,14 +27,9 @@ bool is_under_mpirun() {
   return !variable_or_empty("OMPI_COMM_WORLD_RANK").empty();
 }
 
-std::string terminal_of_mpirun(int descriptor) {
-  for (const char* marks_lines : {"OMPI_MCA_orte_tag_output", "OMPI_MCA_orte_timestamp_output"}) {
-    if (!variable_or_empty(marks_lines).empty()) return "";
-  }
-  std::error_code unknown;
-  const std::string path =
-      fs::read_symlink(fmt::format("/proc/{}/fd/{}", find_mpirun(), descriptor), unknown);
-  return path.starts_with("/dev/pts/") || path.starts_with("/dev/tty") ? path : "";
+bool mpirun_marks_lines() {
+  return !variable_or_empty("OMPI_MCA_orte_tag_output").empty() ||
+         !variable_or_empty("OMPI_MCA_orte_timestamp_output").empty();
 }
 
 int columns_of(int descriptor) {
@@ -47,7 +42,7 @@ int columns_of(int descriptor) {
 
 Terminal::Terminal(int descriptor)
     : descriptor_(descriptor),
-      shown_on_(is_under_mpirun() ? terminal_of_mpirun(descriptor) : ""),
+      shown_on_(is_under_mpirun() && !mpirun_marks_lines() ? terminal_of_mpirun(descriptor) : ""),
       is_live_(columns() > 0 && variable_or_empty("TERM") != "dumb"),
       has_colour_(is_live_ && variable_or_empty("NO_COLOR").empty()) {}
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "core/units.h"
-#include "data/text/json_line.h"
+#include "data/text/json_shape.h"
 
 namespace kerf {
 namespace {
@@ -17,39 +17,20 @@ constexpr size_t kBatchBytes = 1 << 20;
 constexpr size_t kMostParts = 1024;
 constexpr size_t kNowhere = std::string_view::npos;
 
-// Appends blocks until `find` finds a place from `from` on, and returns that place.
-template <class Find>
-size_t read_until(TextStream& stream, std::string& text, size_t from, const Find& find) {
-  for (;;) {
-    if (const size_t at = find(from); at != kNowhere) return at;
-    from = text.size();
-    const std::string_view block = text.size() > kLongestStretch ? std::string_view() : stream.next();
-    if (block.empty()) return kNowhere;
-    text += block;
-  }
-}
-
-// Of a .json file, by its first line. If not, it is to be read as text.
-bool holds_json_lines(const DataFile& file) {
-  TextStream stream(file.path);
-  std::string text;
-  const auto content = [&](size_t from) { return text.find_first_not_of(" \t\r\n", from); };
-  const bool may_be_text = !file.is_named && !stream.is_compressed();
-  const size_t begin = read_until(stream, text, 0, content);
-  if (begin == kNowhere) return !may_be_text;
-  if (text[begin] == '{') {
-    const size_t end = read_until(stream, text, begin, [&](size_t from) { return text.find('\n', from); });
-    const JsonLine line = read_json_line(std::string_view(text).substr(begin, end - begin), file.field);
-    if (line.is_object && (line.has_field || stream.is_compressed())) return true;
-    if (line.is_object && end != kNowhere && read_until(stream, text, end, content) != kNowhere) return true;
-  }
-  if (may_be_text) return false;
+// Of a .json file, by its start.
+proto::DataFormat settle_json_format(const DataFile& file) {
+  using enum JsonShape::Layout;
+  const JsonShape shape = find_json_shape(file.path, file.field);
+  if (shape.layout == lines) return proto::DATA_FORMAT_JSONL;
+  if (!file.is_named && !shape.is_compressed) return proto::DATA_FORMAT_TEXT;
+  if (shape.layout == blank) return proto::DATA_FORMAT_JSONL;
+  if (shape.layout == array) return proto::DATA_FORMAT_JSON;
   throw InputError(
-      "{} does not start as JSON Lines do, with one object a line that has the field {:?}; convert it (for "
-      "an "
-      "array: jq -c '.[]'), name the field with --field (data.field), or declare it text or jsonl with "
-      "--format "
-      "(data.format)",
+      "{} does not start as JSON Lines do, with one object a line that has the field {:?}, nor as an array "
+      "of "
+      "such; convert it (for an array under a key: jq -c '.KEY[]'), name the field with --field "
+      "(data.field), "
+      "or declare it text or jsonl with --format (data.format)",
       file.path.string(), file.field);
 }
 
@@ -79,10 +60,14 @@ bool BatchReader::fill(TextBatch& batch) {
     bool has_room = true;
     while (has_room && !files_.empty()) {
       if (!stream_) open_file();
-      has_room = read_part(batch) && batch.bytes.size() < kBatchBytes && batch.parts.size() < kMostParts;
+      const bool has_records = records_ != nullptr;
+      if (has_records) read_record(batch);
+      has_room = (has_records || read_part(batch)) && batch.bytes.size() < kBatchBytes &&
+                 batch.parts.size() < kMostParts;
     }
   } catch (const StreamFault& fault) {
-    const std::string line = stream_ ? fmt::format(":{}", part_.first_line) : "";
+    const std::string line =
+        stream_ ? fmt::format(":{}", records_ ? records_->line() : part_.first_line) : "";
     batch.fault =
         std::make_exception_ptr(InputError("{}{}: {}", files_[0].path.string(), line, fault.what()));
   } catch (...) {
@@ -102,12 +87,33 @@ std::vector<std::string> BatchReader::notes() const {
 void BatchReader::open_file() {
   const DataFile& file = files_[0];
   if (file.holds_tokens()) throw InputError("{} is a token file, not raw text", file.path.string());
-  part_ = {.file = &file, .holds_lines = file.format == proto::DATA_FORMAT_JSONL};
-  if (file.format == proto::DATA_FORMAT_AUTO) {
-    part_.holds_lines = holds_json_lines(file);
-    if (!part_.holds_lines) json_read_as_text_.push_back(&file);
-  }
+  proto::DataFormat format = file.format;
+  if (format == proto::DATA_FORMAT_AUTO) format = settle_json_format(file);
+  if (format == proto::DATA_FORMAT_TEXT && format != file.format) json_read_as_text_.push_back(&file);
+  part_ = {&file, format == proto::DATA_FORMAT_JSONL ? TextPart::Kind::lines : TextPart::Kind::text};
   stream_ = std::make_unique<TextStream>(file.path);
+  if (format == proto::DATA_FORMAT_JSON) records_ = json_array_records(*stream_, file.field);
+  if (is_table(format))
+    records_ = table_records(*stream_, find_dialect(file.path, format, file.field), file.field);
+}
+
+void BatchReader::close_file() {
+  bytes_of_closed_files_ += stream_->bytes_read();
+  records_.reset();
+  stream_.reset();
+  files_ = files_.subspan(1);
+}
+
+void BatchReader::read_record(TextBatch& batch) {
+  const std::optional<Record> record = records_->next();
+  if (!record) return close_file();
+  const bool is_bad = !record->fault.empty();
+  const std::string& bytes = is_bad ? record->fault : record->text;
+  batch.bytes += bytes;
+  batch.parts.push_back({.file = part_.file,
+                         .kind = is_bad ? TextPart::Kind::bad_record : TextPart::Kind::record,
+                         .first_line = record->line,
+                         .size = bytes.size()});
 }
 
 // Returns whether the file has ended. If not, the batch is full.
@@ -127,26 +133,24 @@ bool BatchReader::read_part(TextBatch& batch) {
       searched = stretch().size();
       if (searched <= kLongestStretch) continue;
       throw StreamFault("{} is longer than {}, the limit; split it into several documents",
-                        part_.holds_lines ? "the line" : "text that the tokenizer cannot take in pieces",
+                        holds_lines() ? "the line" : "text that the tokenizer cannot take in pieces",
                         format_bytes(kLongestStretch));
     }
   } catch (const StreamFault&) {
     // What came before may hold an earlier fault.
-    close_part(batch, begin, part_.holds_lines ? stretch().rfind('\n') + 1 : settled_part(stretch()).size());
+    close_part(batch, begin, holds_lines() ? stretch().rfind('\n') + 1 : settled_part(stretch()).size());
     throw;
   }
   part_.ends_file = true;
   close_part(batch, begin, stretch().size());
-  bytes_of_closed_files_ += stream_->bytes_read();
-  stream_.reset();
-  files_ = files_.subspan(1);
+  close_file();
   return true;
 }
 
 bool BatchReader::append_block(std::string& bytes, size_t begin) {
   std::string_view block = stream_->next();
   if (block.empty()) return false;
-  if (!part_.holds_lines) {
+  if (!holds_lines()) {
     if (block[0] == '\n' && bytes.size() > begin && bytes.back() == '\r') bytes.pop_back();
     for (size_t at = block.find("\r\n"); at != kNowhere; at = block.find("\r\n")) {
       bytes += block.substr(0, at);
@@ -160,7 +164,7 @@ bool BatchReader::append_block(std::string& bytes, size_t begin) {
 // 0 if there is none. The first `searched` bytes are known to hold none, and are mostly left alone, so that
 // the time stays linear.
 size_t BatchReader::find_cut(std::string_view stretch, size_t searched) const {
-  if (part_.holds_lines) {
+  if (holds_lines()) {
     const void* last = ::memrchr(stretch.data() + searched, '\n', stretch.size() - searched);
     return last == nullptr ? 0 : static_cast<const char*>(last) - stretch.data() + 1;
   }

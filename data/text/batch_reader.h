@@ -8,19 +8,22 @@
 #include <vector>
 
 #include "data/data_files.h"
-#include "data/text/text_stream.h"
+#include "data/text/records.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace kerf {
 
-// Of a JSON line, and of text with no place to cut.
-inline constexpr size_t kLongestStretch = size_t{256} << 20;
-
-// A stretch of one file: whole JSON lines, or a piece of a text with CRLF as LF. Nothing in it is checked
-// yet.
+// A stretch of one file.
 struct TextPart {
+  enum class Kind : uint8_t {
+    text,        // a piece of one, with CRLF as LF, and not checked yet
+    lines,       // whole JSON lines, not checked yet
+    record,      // the text of one
+    bad_record,  // why one has no text
+  };
+
   const DataFile* file = nullptr;
-  bool holds_lines = false;
+  Kind kind = Kind::text;
   bool continues = false;
   bool ends_file = false;
   int64_t first_line = 1;
@@ -47,7 +50,10 @@ class BatchReader {
 
  private:
   void open_file();
+  void close_file();
+  bool holds_lines() const { return part_.kind == TextPart::Kind::lines; }
   bool read_part(TextBatch& batch);
+  void read_record(TextBatch& batch);
   bool append_block(std::string& bytes, size_t begin);
   size_t find_cut(std::string_view stretch, size_t searched) const;
   void close_part(TextBatch& batch, size_t begin, size_t size);
@@ -55,8 +61,9 @@ class BatchReader {
   std::span<const DataFile> files_;  // the open one, and those to come
   const Tokenizer& tokenizer_;
   std::unique_ptr<TextStream> stream_;
-  TextPart part_;      // the next of the open file
-  std::string carry_;  // what was read beyond the last cut
+  std::unique_ptr<Records> records_;  // of that stream, if it is an array or a table
+  TextPart part_;                     // the next of the open file
+  std::string carry_;                 // what was read beyond the last cut
   int64_t bytes_of_closed_files_ = 0;
   std::vector<const DataFile*> json_read_as_text_;
 };

@@ -39,7 +39,12 @@ class BatchEncoder {
       std::string_view bytes = batch.text.bytes;
       for (const TextPart& part : batch.text.parts) {
         const std::string_view text = bytes.substr(0, part.size);
-        part.holds_lines ? encode_lines(part, text, batch) : encode_text(part, text, batch);
+        switch (part.kind) {
+          case TextPart::Kind::text: encode_text(part, text, batch); break;
+          case TextPart::Kind::lines: encode_lines(part, text, batch); break;
+          case TextPart::Kind::record: encode_record(text, batch); break;
+          case TextPart::Kind::bad_record: count_bad_record(*part.file, part.first_line, text, batch); break;
+        }
         bytes.remove_prefix(part.size);
       }
     } catch (...) {
@@ -55,6 +60,7 @@ class BatchEncoder {
                        static_cast<uint8_t>(text[at]));
     }
     if (batch.text.fault) return;
+    if (!part.continues) start_document(batch);
     if (!text.empty() || !part.continues) encoder_->encode(text, part.continues, batch.ids);
     if (part.ends_file) end_document(batch);
   }
@@ -66,17 +72,29 @@ class BatchEncoder {
       if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());  // of joined files
       if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
       const JsonLine json = read_json_line(line, part.file->field);
-      if (json.fault.empty()) {
-        encoder_->encode(json.text, false, batch.ids);
-        end_document(batch);
-        ++batch.good_lines;
-      } else if (batch.bad_lines++ == 0) {
-        batch.first_bad_line = fmt::format("{}:{}: {}", part.file->path.string(), number, json.fault);
-        if (encoding_.skips_bad_lines) continue;
-        throw InputError("{}; to skip and count such lines, set --skip-bad-lines (data.skip_bad_lines)",
-                         batch.first_bad_line);
-      }
+      json.fault.empty() ? encode_record(json.text, batch)
+                         : count_bad_record(*part.file, number, json.fault, batch);
     }
+  }
+
+  void encode_record(std::string_view text, EncodedBatch& batch) {
+    start_document(batch);
+    encoder_->encode(text, false, batch.ids);
+    end_document(batch);
+    ++batch.good_lines;
+  }
+
+  void count_bad_record(const DataFile& file, int64_t line, std::string_view fault,
+                        EncodedBatch& batch) const {
+    if (batch.bad_lines++ > 0) return;
+    batch.first_bad_line = fmt::format("{}:{}: {}", file.path.string(), line, fault);
+    if (encoding_.skips_bad_lines) return;
+    throw InputError("{}; to skip and count such lines, set --skip-bad-lines (data.skip_bad_lines)",
+                     batch.first_bad_line);
+  }
+
+  void start_document(EncodedBatch& batch) const {
+    batch.ids.insert(batch.ids.end(), encoding_.start.begin(), encoding_.start.end());
   }
 
   void end_document(EncodedBatch& batch) const {
@@ -203,7 +221,7 @@ TextCounts encode_documents(std::span<const DataFile> files, const Encoding& enc
   }
 
   if (counts.skipped_lines > 0 && good_lines == 0)
-    throw InputError("every JSON line is bad, starting with {}", first_bad_line);
+    throw InputError("every line is bad, starting with {}", first_bad_line);
   if (counts.documents == 0) {
     const std::string others = " and " + counted(std::ssize(files) - 1, "other file");
     throw InputError("there is no document in {}{}", files[0].path.string(), files.size() > 1 ? others : "");

@@ -19,6 +19,7 @@ struct Encoding {
   // Called many times a second, on the caller's thread, with the bytes read and their total, as they lie on
   // disk. The total may be 0. What it throws ends the work.
   std::function<void(int64_t done, int64_t total)> on_progress;
+  std::vector<int32_t> start;  // the ids before each document
 
   void report(int64_t done, int64_t total) const {
     if (on_progress) on_progress(done, total);

@@ -29,7 +29,8 @@ bool has_surrogate(std::string_view text) {
 // NOLINTBEGIN(readability-identifier-naming): RapidJSON names the methods
 class FieldFinder final : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, FieldFinder> {
  public:
-  FieldFinder(const std::string& field, JsonLine& line) : field_(field), line_(line) {}
+  FieldFinder(const std::string& field, std::string_view noun, JsonLine& line)
+      : field_(field), noun_(noun), line_(line) {}
 
   bool Null() { return value("null"); }
   bool Bool(bool /*value*/) { return value("a boolean"); }
@@ -69,7 +70,8 @@ class FieldFinder final : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>,
 
  private:
   bool value(std::string_view kind) {
-    if (depth_ == 0) line_.fault = fmt::format("the line is not a JSON object, but starts with {}", kind);
+    if (depth_ == 0)
+      line_.fault = fmt::format("the {} is not a JSON object, but starts with {}", noun_, kind);
     if (std::exchange(is_wanted_, false))
       line_.fault = fmt::format("the field {:?} is {}, not a string", field_, kind);
     return depth_ > 0;
@@ -77,11 +79,12 @@ class FieldFinder final : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>,
 
   bool descend() {
     if (++depth_ <= kDeepestJsonLine) return true;
-    line_.fault = fmt::format("the line is nested more than {} deep, the limit", kDeepestJsonLine);
+    line_.fault = fmt::format("the {} is nested more than {} deep, the limit", noun_, kDeepestJsonLine);
     return false;
   }
 
   std::string_view field_;
+  std::string_view noun_;
   JsonLine& line_;
   std::string_view text_;
   std::array<std::string_view, 12> keys_;  // the first of them
@@ -91,28 +94,30 @@ class FieldFinder final : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>,
 };
 // NOLINTEND(readability-identifier-naming)
 
-std::string describe_syntax_fault(std::string_view line, const rapidjson::ParseResult& result) {
+std::string describe_syntax_fault(std::string_view line, std::string_view noun,
+                                  const rapidjson::ParseResult& result) {
   const size_t at = result.Offset();
   if (result.Code() == rapidjson::kParseErrorStringUnicodeSurrogateInvalid)
     return std::string(kLoneSurrogate);
   if (result.Code() == rapidjson::kParseErrorDocumentRootNotSingular && line[at - 1] == '\r')
     return "the line ends in a CR alone, where JSON Lines need LF or CRLF";
   if (at >= line.size())
-    return "the line ends before its JSON does: it is cut short, or one of several for an object";
+    return fmt::format("the {} ends before its JSON does: it is cut short, or one of several for an object",
+                       noun);
   std::string cause = rapidjson::GetParseError_En(result.Code());
   cause.front() = static_cast<char>(std::tolower(cause.front()));
   if (cause.back() == '.') cause.pop_back();
-  return fmt::format("the line is not JSON at its byte {}, {:?}: {}", at + 1, line.substr(at, 20), cause);
+  return fmt::format("the {} is not JSON at its byte {}, {:?}: {}", noun, at + 1, line.substr(at, 20), cause);
 }
 
 }  // namespace
 
-JsonLine read_json_line(std::string_view line, const std::string& field) {
+JsonLine read_json_line(std::string_view line, const std::string& field, std::string_view noun) {
   // Python writes NaN and Infinity unasked. No number is needed, so none is converted.
   constexpr unsigned kFlags =
       rapidjson::kParseInsituFlag | rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
   JsonLine json{.text = std::string(line)};
-  FieldFinder finder(field, json);
+  FieldFinder finder(field, noun, json);
   rapidjson::InsituStringStream stream(json.text.data());
   const rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, finder);
   json.is_object = !result.IsError();
@@ -121,11 +126,12 @@ JsonLine read_json_line(std::string_view line, const std::string& field) {
   if (const size_t at = std::min(find_invalid_utf8(line), line.find('\0')); at != std::string_view::npos) {
     json.fault = fmt::format("byte {:#04x} is not UTF-8 text", static_cast<uint8_t>(line[at]));
   } else if (result.IsError()) {
-    if (result.Code() != rapidjson::kParseErrorTermination) json.fault = describe_syntax_fault(line, result);
+    if (result.Code() != rapidjson::kParseErrorTermination)
+      json.fault = describe_syntax_fault(line, noun, result);
   } else if (!json.has_field) {
     json.fault =
-        fmt::format("the line has no field {:?} (it has {}); name the right one with --field (data.field)",
-                    field, finder.list_keys());
+        fmt::format("the {} has no field {:?} (it has {}); name the right one with --field (data.field)",
+                    noun, field, finder.list_keys());
   }
   if (json.fault.empty()) {
     json.text.erase(0, finder.text().data() - json.text.data()).resize(finder.text().size());

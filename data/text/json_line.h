@@ -15,6 +15,7 @@ struct JsonLine {
   bool has_field = false;
 };
 
-JsonLine read_json_line(std::string_view line, const std::string& field);
+// Faults call it `noun`.
+JsonLine read_json_line(std::string_view line, const std::string& field, std::string_view noun = "line");
 
 }  // namespace kerf

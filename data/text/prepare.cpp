@@ -1,9 +1,9 @@
 #include "data/text/prepare.h"
 
-#include <google/protobuf/util/json_util.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <future>
@@ -13,6 +13,7 @@
 
 #include "core/checksum.h"
 #include "core/units.h"
+#include "data/digest.h"
 #include "data/text/megatron_writer.h"
 #include "data/text/output_lock.h"
 #include "proto/json.h"
@@ -22,6 +23,8 @@ namespace {
 
 // In the order in which they take their places. Without its index, a pair is accepted by no reader.
 constexpr std::array<std::string_view, 3> kOutputSuffixes{".bin", kPreparedSuffix, ".idx"};
+
+constexpr size_t kMostMarkedInputs = 16'000;  // that a record has room for
 
 // Listings of data folders skip it.
 fs::path hidden_beside(const fs::path& prefix, std::string_view suffix) {
@@ -72,12 +75,37 @@ class Preparer {
     record_.set_tokenizer_fingerprint(encoding.tokenizer.fingerprint());
     record_.set_vocab(encoding.tokenizer.vocab());
     record_.set_end_of_document(encoding.end_of_document);
+    record_.mutable_start()->mutable_ids()->Add(encoding.start.begin(), encoding.start.end());
     stamp_inputs();
   }
 
   bool try_to_lock() {
     make_folder(fs::absolute(prefix_).parent_path());
     return lock_.try_to_take();
+  }
+
+  // After a crash between the renames, the record of the .bin is still a draft.
+  void refuse_others_files() const {
+    std::vector<proto::Prepared> records;
+    for (const fs::path& path :
+         {fs::path(prefix_ + std::string(kPreparedSuffix)), draft_of(prefix_, kPreparedSuffix)}) {
+      try {
+        if (const auto record = read_record(path)) records.push_back(*record);
+      } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it vouches for nothing
+      }
+    }
+    const auto check = [&](const char* suffix, int64_t (proto::Prepared::*bytes)() const) {
+      const std::string path = prefix_ + suffix;
+      std::error_code unreadable;
+      if (!fs::exists(fs::symlink_status(path, unreadable))) return;
+      const auto size = static_cast<int64_t>(fs::file_size(path, unreadable));
+      if (std::ranges::count(records, size, bytes) > 0) return;
+      throw InputError(
+          "{} is there already, and no {}{} shows that kerf wrote it; move it away, or choose another --out",
+          path, prefix_, kPreparedSuffix);
+    };
+    check(".bin", &proto::Prepared::bin_bytes);
+    check(".idx", &proto::Prepared::idx_bytes);
   }
 
   // The progress is what the holder of the lock has written.
@@ -102,6 +130,9 @@ class Preparer {
     const bool is_fresh = old && old->input_stamp() == record_.input_stamp() &&
                           old->tokenizer_fingerprint() == record_.tokenizer_fingerprint() &&
                           old->end_of_document() == record_.end_of_document() &&
+                          std::ranges::equal(old->start().ids(), record_.start().ids()) &&
+                          (!old->has_bin_modified() || !has_size(".bin", old->bin_bytes()) ||
+                           old->bin_modified() == time_of_modification(prefix_ + ".bin")) &&
                           has_size(".bin", old->bin_bytes()) && has_size(".idx", old->idx_bytes());
     if (!is_fresh) return std::nullopt;
     Preparation reused{.record = *old, .is_reused = true};
@@ -115,7 +146,14 @@ class Preparer {
   Preparation make(const std::string& tokenizer_name) {
     const OutputDrafts drafts(prefix_);
     MegatronWriter writer(drafts.path(".bin"), drafts.path(".idx"), record_.vocab());
-    TextCounts counts = encode_documents(files_, encoding_, std::bind_front(&MegatronWriter::write, &writer));
+    IdDigest digest;
+    int32_t largest_id = 0;
+    TextCounts counts =
+        encode_documents(files_, encoding_, [&](std::span<const int32_t> ids, std::span<const size_t> ends) {
+          writer.write(ids, ends);
+          digest.add(ids);
+          for (const int32_t id : ids) largest_id = std::max(largest_id, id);
+        });
     // A disk may take minutes to catch up.
     std::future<void> finished = std::async(std::launch::async, [&] { writer.finish(); });
     do {
@@ -129,6 +167,9 @@ class Preparer {
     record_.set_skipped_lines(counts.skipped_lines);
     record_.set_bin_bytes(static_cast<int64_t>(fs::file_size(drafts.path(".bin"))));
     record_.set_idx_bytes(static_cast<int64_t>(fs::file_size(drafts.path(".idx"))));
+    record_.set_digest(digest.text());
+    record_.set_bin_modified(time_of_modification(drafts.path(".bin")));
+    record_.set_largest_id(largest_id);
     const File record(drafts.path(kPreparedSuffix), File::Mode::replace);
     record.write(proto::to_json(record_, 2) + "\n");
     record.sync();
@@ -156,6 +197,7 @@ class Preparer {
                                       status.st_ctim.tv_nsec, static_cast<int>(file.format),
                                       file.format == proto::DATA_FORMAT_AUTO && file.is_named, file.field,
                                       fs::absolute(file.path).lexically_normal().string()));
+      if (files_.size() <= kMostMarkedInputs) record_.add_input_marks(file_mark(file.path));
       input_bytes_ += status.st_size;
       encoding_.report(0, input_bytes_);
     }
@@ -189,6 +231,7 @@ Preparation prepare(std::span<const DataFile> files, const Encoding& encoding,
   Preparer preparer(files, encoding, prefix);
   if (!preparer.try_to_lock())
     throw InputError("another process is preparing {}; wait for it, or choose another output", prefix);
+  preparer.refuse_others_files();
   return preparer.make(tokenizer_name);
 }
 
@@ -200,25 +243,6 @@ Preparation prepare_unless_fresh(std::span<const DataFile> files, const Encoding
   while (!preparer.try_to_lock()) preparer.wait();
   if (std::optional<Preparation> reused = preparer.reuse()) return *reused;
   return preparer.make(tokenizer_name);
-}
-
-std::optional<proto::Prepared> read_prepared(const std::string& prefix) {
-  constexpr uintmax_t kLargestRecord = 1 << 20;
-  const std::string path = prefix + std::string(kPreparedSuffix);
-  std::error_code failure;
-  if (!fs::exists(path, failure)) return std::nullopt;
-  proto::Prepared record;
-  google::protobuf::util::JsonParseOptions options;
-  options.ignore_unknown_fields = true;  // a later kerf may add some
-  const bool is_sound = fs::file_size(path, failure) <= kLargestRecord &&
-                        google::protobuf::util::JsonStringToMessage(read_file(path), &record, options).ok() &&
-                        record.has_tokenizer_fingerprint() && record.has_tokens() &&
-                        record.has_end_of_document() && 0 <= record.end_of_document() &&
-                        record.end_of_document() < record.vocab();
-  if (!is_sound)
-    throw InputError("{} is damaged; prepare the data again, or remove that file to use them unchecked",
-                     path);
-  return record;
 }
 
 }  // namespace kerf

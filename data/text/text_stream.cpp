@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "core/git_lfs.h"
 #include "data/text/archives.h"
 
 namespace kerf {
@@ -146,6 +147,7 @@ TextStream::TextStream(const fs::path& path)
     refuse_unmarked_utf16(text_->head());
   }
   if (text_->head().starts_with(kByteOrderMark)) text_->skip(kByteOrderMark.size());
+  if (is_lfs_pointer(text_->head())) throw StreamFault("{}", kLfsAdvice);
 }
 
 }  // namespace kerf

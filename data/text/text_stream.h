@@ -9,6 +9,9 @@
 
 namespace kerf {
 
+// Of a record, and of text with no place to cut.
+inline constexpr size_t kLongestStretch = size_t{256} << 20;
+
 // A file's text: out of its archive, converted if a byte-order mark says UTF-16 or UTF-32, and without that
 // mark. Anything else is taken for UTF-8, unchecked. The constructor too may throw a StreamFault.
 class TextStream {

@@ -31,7 +31,18 @@ class BpeEncoder final : public Encoder, private TextSink {
 BpeTokenizer::BpeTokenizer(Parts parts) : parts_(std::move(parts)) {
   std::string rules;
   for (const auto& step : parts_.steps) rules += step->describe() + "\n";
-  fingerprint_ = to_hexadecimal(checksum_of(rules + parts_.model.describe()));
+  fingerprint_ = is_bytes() ? std::string(ByteTokenizer::kName)
+                            : to_hexadecimal(checksum_of(rules + parts_.model.describe()));
+}
+
+// As an export writes that tokenizer.
+bool BpeTokenizer::is_bytes() const {
+  if (!parts_.steps.empty() || least_vocab() != ByteTokenizer::kEndOfDocument || vocab() != least_vocab() + 1)
+    return false;
+  for (int32_t id = 0; id < least_vocab(); ++id) {
+    if (decode_at(id, false) != ByteTokenizer().decode(id)) return false;
+  }
+  return true;
 }
 
 std::unique_ptr<Encoder> BpeTokenizer::encoder() const {

@@ -25,6 +25,7 @@ class BpeTokenizer final : public Tokenizer {
     std::map<std::string, int32_t, std::less<>> added_ids;
     std::map<int32_t, std::string> added_texts;  // as they are sought
     bool decodes_added = true;                   // if not, they stand for themselves
+    std::vector<int32_t> start_of_document;
   };
 
   explicit BpeTokenizer(Parts parts);
@@ -39,10 +40,12 @@ class BpeTokenizer final : public Tokenizer {
   int32_t least_vocab() const override { return parts_.model.vocabulary().end_of_ids(); }
   std::optional<int32_t> find(std::string_view token) const override;
   std::optional<int32_t> end_of_document() const override { return end_of_document_; }
+  std::vector<int32_t> start_of_document() const override { return parts_.start_of_document; }
   std::string fingerprint() const override { return fingerprint_; }
 
  private:
   std::string decode_at(int32_t id, bool is_first) const;
+  bool is_bytes() const;
 
   Parts parts_;
   std::optional<int32_t> end_of_document_;

@@ -91,7 +91,7 @@ size_t JsonComponent::choice(const char* key, Names names, size_t usual) const {
 void JsonComponent::allow_keys(Names known) const {
   for (const auto& [key, value] : object_->items()) {
     if (key != "type" && std::ranges::find(known, key) == known.end() && !value.is_null())
-      throw UnsupportedTokenizer("the option {}", path_of(printable(key)));
+      throw UnsupportedTokenizer("the option {}", path_of(key));
   }
 }
 
@@ -105,7 +105,7 @@ void JsonComponent::refuse(std::string_view circumstance) const {
 }
 
 std::string JsonComponent::path_of(std::string_view key) const {
-  return fmt::format("{}{}{}", place_, place_.empty() ? "" : ".", key);
+  return fmt::format("{}{}{}", place_, place_.empty() ? "" : ".", printable(key, 100));
 }
 
 void JsonComponent::fail(const char* key, std::string_view expected) const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/git_lfs.h"
 #include "core/input_limits.h"
 
 namespace kerf {
@@ -137,12 +138,15 @@ class DocumentBuilder final : public nlohmann::json::json_sax_t {
 }  // namespace
 
 std::string read_tokenizer_file(const fs::path& path) {
-  return read_file_under(path, kLargestTokenizerFile, "a tokenizer's file");
+  std::string bytes = read_file_under(path, kLargestTokenizerFile, "a tokenizer's file");
+  if (is_lfs_pointer(bytes)) throw InputError("{}: {}", path.string(), kLfsAdvice);
+  return bytes;
 }
 
-JsonDocument::JsonDocument(const fs::path& path) : tree(std::make_unique<nlohmann::json>()) {
+JsonDocument::JsonDocument(const fs::path& path, const std::string& text)
+    : tree(std::make_unique<nlohmann::json>()) {
   DocumentBuilder builder(path, *this);
-  nlohmann::json::sax_parse(read_tokenizer_file(path), &builder);  // it skips a byte-order mark
+  nlohmann::json::sax_parse(text, &builder);  // it skips a byte-order mark
 }
 
 JsonDocument::~JsonDocument() = default;

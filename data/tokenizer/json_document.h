@@ -20,7 +20,9 @@ std::string read_tokenizer_file(const fs::path& path);
 // A tokenizer's JSON file, read within limits on its size and nesting. The entries of model.vocab and
 // model.merges, which are nearly all of it, are kept out of the tree: that is several times as fast.
 struct JsonDocument {
-  explicit JsonDocument(const fs::path& path);
+  explicit JsonDocument(const fs::path& path) : JsonDocument(path, read_tokenizer_file(path)) {}
+  // The path is only for messages.
+  JsonDocument(const fs::path& path, const std::string& text);
   ~JsonDocument();
 
   std::unique_ptr<nlohmann::json> tree;

@@ -1,8 +1,11 @@
 #include "data/tokenizer/json_steps.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 
 #include "data/tokenizer/characters.h"
+#include "data/tokenizer/json_document.h"
 #include "data/tokenizer/known_patterns.h"
 #include "data/tokenizer/normal_forms.h"
 #include "data/tokenizer/rewriters.h"
@@ -65,6 +68,32 @@ SplitBehavior behavior_of(const JsonComponent& component) {
       "behavior", {"Isolated", "Removed", "Contiguous", "MergedWithPrevious", "MergedWithNext"}, 0));
 }
 
+// What a post-processor adds after a text gives way to the end of the document.
+std::vector<int32_t> ids_put_first(const JsonComponent& processor) {
+  constexpr size_t kMostIds = 64;
+  std::vector<int32_t> ids;
+  const auto add = [&](const nlohmann::json& id) {
+    if (!id.is_number_unsigned() || id >= kMostTokenIds || ids.size() == kMostIds)
+      throw InputError("its post_processor adds what is no id, or more than {} of them", kMostIds);
+    ids.push_back(id.get<int32_t>());
+  };
+  const std::string type = processor.type();
+  if (type == "TemplateProcessing") {
+    for (const JsonComponent& piece : processor.children("single")) {
+      if (piece.find("Sequence") != nullptr) break;
+      const std::string name = piece.child("SpecialToken").text("id", kLongestPattern);
+      const nlohmann::json* listed = processor.child("special_tokens").child(name.c_str()).find("ids");
+      for (const nlohmann::json& id : listed != nullptr ? *listed : nlohmann::json()) add(id);
+    }
+  } else if (type == "RobertaProcessing" || type == "BertProcessing") {
+    const nlohmann::json* pair = processor.find("cls");
+    add(pair != nullptr && pair->is_array() && pair->size() == 2 ? pair->back() : nlohmann::json());
+  } else if (type != "ByteLevel") {
+    processor.refuse();
+  }
+  return ids;
+}
+
 class StepsReader {
  public:
   JsonSteps read(const JsonComponent& file) && {
@@ -75,11 +104,9 @@ class StepsReader {
     growth_ = {};
     for (const JsonComponent& one : file.sequence("decoder", "decoders")) add_decoder(one);
     if (file.find("decoder") == nullptr) add_implied_decoder(file);
-    // These only add special tokens and move offsets, and kerf asks for neither.
     for (const JsonComponent& one : file.sequence("post_processor", "processors")) {
-      const JsonComponent::Names known{"ByteLevel", "TemplateProcessing", "RobertaProcessing",
-                                       "BertProcessing"};
-      if (std::ranges::find(known, one.type()) == known.end()) one.refuse();
+      const std::vector<int32_t> ids = ids_put_first(one);
+      steps_.start_of_document.insert(steps_.start_of_document.begin(), ids.begin(), ids.end());
     }
     return std::move(steps_);
   }

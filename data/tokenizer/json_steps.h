@@ -8,13 +8,14 @@
 
 namespace kerf {
 
-// The normalizer, pre_tokenizer and decoder of a tokenizer.json.
+// The normalizer, pre_tokenizer, decoder and post_processor of a tokenizer.json.
 struct JsonSteps {
   TextSteps normalizer;
   TextSteps pre_tokenizer;
   bool ends_in_bytes = false;  // the last pre-tokenizer is ByteLevel, and leaves the spelling to the model
   std::vector<DecoderStep> decoder;
   bool decodes_bytes = false;  // with ByteLevel
+  std::vector<int32_t> start_of_document;
 };
 
 JsonSteps read_steps(const JsonComponent& file);

@@ -12,12 +12,12 @@
 #include "core/checksum.h"
 #include "core/input_limits.h"
 #include "data/text/utf8.h"
-#include "data/tokenizer/end_of_document.h"
 #include "data/tokenizer/json_document.h"
 #include "data/tokenizer/seam.h"
+#include "data/tokenizer/sentencepiece_json.h"
 #include "data/tokenizer/token_decoder.h"
+#include "data/tokenizer/tokenizer_json.h"
 #include "data/tokenizer/word_cache.h"
-#include "proto/sentencepiece.pb.h"
 
 namespace kerf {
 namespace {
@@ -92,12 +92,8 @@ std::string fingerprint_of(const PieceModel& model) {
 
 class SentencePieceTokenizer final : public Tokenizer {
  public:
-  SentencePieceTokenizer(const fs::path& path, std::optional<int32_t> usual_end) {
-    PieceModel model;
-    if (!model.ParseFromString(read_tokenizer_file(path)) || model.pieces().empty()) {
-      throw UnsupportedTokenizer(
-          "{} is not a SentencePiece model; if it is tiktoken's, use its tokenizer.json", path.string());
-    }
+  SentencePieceTokenizer(const fs::path& path, PieceModel model, const TokenizerSettings& settings,
+                         std::optional<int32_t> usual_end) {
     if (!stays_in_bounds(model.normalizer().precompiled_charsmap()))
       throw InputError("cannot use {}: its normalizer's table is damaged", path.string());
     for (const PieceModel::Piece& piece : model.pieces()) {
@@ -119,7 +115,9 @@ class SentencePieceTokenizer final : public Tokenizer {
       load(path, model, continuing_);
     }
     if (!usual_end && whole_.eos_id() >= 0) usual_end = whole_.eos_id();
-    end_of_document_ = find_end_of_document(*this, path.parent_path(), usual_end);
+    end_of_document_ = settings.end_of_document(*this, usual_end);
+    const int32_t bos = settings.id_of(*this, "bos_token").value_or(whole_.bos_id());
+    if (settings.flag("add_bos_token").value_or(false) && bos >= 0) start_of_document_ = {bos};
   }
 
   std::unique_ptr<Encoder> encoder() const override { return std::make_unique<PieceEncoder>(*this); }
@@ -151,6 +149,7 @@ class SentencePieceTokenizer final : public Tokenizer {
   }
 
   std::optional<int32_t> end_of_document() const override { return end_of_document_; }
+  std::vector<int32_t> start_of_document() const override { return start_of_document_; }
   std::string fingerprint() const override { return fingerprint_; }
 
  private:
@@ -239,13 +238,37 @@ class SentencePieceTokenizer final : public Tokenizer {
   bool drops_first_space_ = false;
   Joints joints_;
   std::optional<int32_t> end_of_document_;
+  std::vector<int32_t> start_of_document_;
   std::string fingerprint_;
 };
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> read_sentencepiece_model(const fs::path& path, std::optional<int32_t> usual_end) {
-  return std::make_unique<SentencePieceTokenizer>(path, usual_end);
+PieceModel parse_sentencepiece_model(const fs::path& path) {
+  PieceModel model;
+  if (model.ParseFromString(read_tokenizer_file(path)) && !model.pieces().empty()) return model;
+  throw UnsupportedTokenizer("{} is not a SentencePiece model; if it is tiktoken's, use its tokenizer.json",
+                             path.string());
+}
+
+std::unique_ptr<Tokenizer> read_sentencepiece_model(const fs::path& path, std::optional<int32_t> usual_end,
+                                                    bool stands_alone) {
+  const PieceModel model = parse_sentencepiece_model(path);
+  const TokenizerSettings settings(path.parent_path(), stands_alone);
+  auto own = std::make_unique<SentencePieceTokenizer>(path, model, settings, usual_end);
+  if (is_read_as_by_transformers(model, settings))
+    return parse_tokenizer_json(as_tokenizer_json(model, settings).dump(), path, own->end_of_document(),
+                                false);
+  nlohmann::json file = nlohmann::json::object();
+  settings.apply_to(file);
+  for (const nlohmann::json& token : file.value("added_tokens", nlohmann::json())) {
+    if (own->find(content_of(token))) continue;
+    throw UnsupportedTokenizer(
+        "the files beside {} add the token `{}`, which kerf can add only to a BPE model with a "
+        "tokenizer_config.json; name the .model itself to do without it",
+        path.string(), printable(content_of(token), 100));
+  }
+  return own;
 }
 
 }  // namespace kerf

@@ -46,6 +46,8 @@ class Tokenizer {
   virtual std::optional<int32_t> find(std::string_view token) const = 0;
   // None if the tokenizer's files name no such token.
   virtual std::optional<int32_t> end_of_document() const = 0;
+  // What transformers' tokenizer(text) puts before a text's own ids.
+  virtual std::vector<int32_t> start_of_document() const { return {}; }
   // Equal for tokenizers with the same tokens and rules, however their files are written. Prepared data and
   // checkpoints store it.
   virtual std::string fingerprint() const = 0;
@@ -72,6 +74,18 @@ class ByteTokenizer final : public Tokenizer {
 // The id that a user names by its number, or else by the token's text; if neither, an InputError. `key` is
 // what they set, such as --eod.
 int32_t id_of_token(const Tokenizer& tokenizer, const std::string& token, std::string_view key);
+std::optional<int32_t> id_in_digits(const std::string& token);
+
+// The ids that data.bos or --bos names; none for `auto`. Without a tokenizer, only a number names one.
+std::optional<std::vector<int32_t>> named_start(const Tokenizer* tokenizer, const std::string& bos,
+                                                std::string_view key);
+
+// What a model's documents start and end with: as in its training, or else as its tokenizer has it.
+std::vector<int32_t> start_of_document_of(const Tokenizer& tokenizer, const proto::TokenizerInfo& info);
+std::optional<int32_t> end_of_document_of(const Tokenizer& tokenizer, const proto::TokenizerInfo& info);
+// All at which a model's text ends, that one first. `folder` may have a generation_config.json.
+std::vector<int32_t> stop_ids_of(const fs::path& folder, const proto::TokenizerInfo& info,
+                                 const Tokenizer* tokenizer);
 
 // A tokenizer that may well be sound, but needs something that kerf lacks.
 class UnsupportedTokenizer : public InputError {
@@ -80,7 +94,8 @@ class UnsupportedTokenizer : public InputError {
 };
 
 // The tokenizer of a stored model, given its folder() and tokenizer(); `path` may also be a tokenizer.json
-// or a SentencePiece .model. If there is none that kerf can apply, an InputError says why.
+// or a SentencePiece .model, which then stands alone. If there is none that kerf can apply, an InputError
+// says why.
 std::unique_ptr<Tokenizer> open_tokenizer(const fs::path& path, const proto::TokenizerInfo& info);
 
 }  // namespace kerf

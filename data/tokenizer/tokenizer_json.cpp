@@ -13,9 +13,9 @@
 #include "data/tokenizer/added_tokens.h"
 #include "data/tokenizer/bpe_tokenizer.h"
 #include "data/tokenizer/characters.h"
-#include "data/tokenizer/end_of_document.h"
 #include "data/tokenizer/json_document.h"
 #include "data/tokenizer/json_steps.h"
+#include "data/tokenizer/settings.h"
 
 namespace kerf {
 namespace {
@@ -114,7 +114,8 @@ class NormalizedText final : public TextSink {
 };
 
 // The reference library numbers added tokens itself, so a file that says otherwise has two readings.
-int32_t number_added_token(const std::string& content, size_t stated, BpeTokenizer::Parts& parts) {
+int32_t number_added_token(const std::string& content, std::optional<size_t> stated,
+                           BpeTokenizer::Parts& parts) {
   const Vocabulary& vocabulary = parts.model.vocabulary();
   std::optional<int32_t> id = vocabulary.find(content);
   if (!id) {
@@ -123,14 +124,14 @@ int32_t number_added_token(const std::string& content, size_t stated, BpeTokeniz
     if (vocabulary.token(*id) != nullptr)
       throw InputError("`{}` shares the id {} with another", printable(content), *id);
   }
-  if (stated != static_cast<size_t>(*id))
-    throw InputError("`{}` has the id {}, where {} is due", printable(content), stated, *id);
+  if (stated && *stated != static_cast<size_t>(*id))
+    throw InputError("`{}` has the id {}, where {} is due", printable(content), *stated, *id);
   return *id;
 }
 
 // Those that are sought in the raw text, and those that are then sought in the normalized rest; each by id.
 std::array<std::vector<AddedToken>, 2> read_added_tokens(const JsonComponent& file,
-                                                         const TextSteps& normalizer,
+                                                         const TextSteps& normalizer, bool splits_special,
                                                          BpeTokenizer::Parts& parts) {
   if (file.find("added_tokens") == nullptr) return {};
   std::map<int32_t, std::pair<AddedToken, bool>> tokens;
@@ -140,7 +141,8 @@ std::array<std::vector<AddedToken>, 2> read_added_tokens(const JsonComponent& fi
     entry.allow_keys({"id", "content", "special", "normalized", "lstrip", "rstrip", "single_word"});
     const std::string content = entry.text("content", kLongestAddedToken);
     if (content.empty()) continue;
-    const int32_t id = number_added_token(content, entry.number("id"), parts);
+    const int32_t id = number_added_token(
+        content, entry.find("id") != nullptr ? std::optional(entry.number("id")) : std::nullopt, parts);
     const bool is_normalized = entry.flag("normalized");
     const std::string sought = is_normalized ? normalized.of(content) : content;
     if (sought.empty() || sought.size() > kLongestAddedToken)
@@ -149,6 +151,7 @@ std::array<std::vector<AddedToken>, 2> read_added_tokens(const JsonComponent& fi
     if (bytes > kMostAddedBytes)
       throw InputError("its added tokens have more than {} bytes", kMostAddedBytes);
     if (parts.added_ids.contains(content)) parts.added_texts[id] = sought;
+    if (splits_special && entry.flag("special", false)) continue;
     tokens[id] = {{sought, id, entry.flag("lstrip"), entry.flag("rstrip"), entry.flag("single_word", false)},
                   is_normalized};
   }
@@ -163,18 +166,23 @@ std::array<std::vector<AddedToken>, 2> read_added_tokens(const JsonComponent& fi
   return groups;
 }
 
-BpeTokenizer::Parts take_parts(JsonDocument& document) {
+BpeTokenizer::Parts take_parts(JsonDocument& document, const TokenizerSettings& settings) {
+  settings.apply_to(*document.tree);
   const JsonComponent file(*document.tree, "");
   if (file.find("model") == nullptr) throw InputError("it has no model, so it is no tokenizer.json");
   check_is_bpe(file.child("model"));
-  file.allow_keys(
-      {"version", "added_tokens", "normalizer", "pre_tokenizer", "model", "post_processor", "decoder"});
+  // As in transformers, truncation and padding are a call's to ask for.
+  file.allow_keys({"version", "added_tokens", "normalizer", "pre_tokenizer", "model", "post_processor",
+                   "decoder", "truncation", "padding"});
   file.allow_value("version", "1.0");
   JsonSteps steps = read_steps(file);
   BpeTokenizer::Parts parts{.model = take_model(document, file.child("model"), steps.ends_in_bytes),
                             .decoder = std::move(steps.decoder),
-                            .decodes_added = !steps.decodes_bytes};
-  auto [raw, normalized] = read_added_tokens(file, steps.normalizer, parts);
+                            .decodes_added = !steps.decodes_bytes,
+                            .start_of_document = std::move(steps.start_of_document)};
+  const bool splits_special =
+      !settings.stands_alone() && settings.flag("split_special_tokens").value_or(false);
+  auto [raw, normalized] = read_added_tokens(file, steps.normalizer, splits_special, parts);
   if (!raw.empty()) parts.steps.push_back(added_tokens_step(std::move(raw)));
   std::ranges::move(steps.normalizer, std::back_inserter(parts.steps));
   if (!normalized.empty()) parts.steps.push_back(added_tokens_step(std::move(normalized)));
@@ -184,17 +192,28 @@ BpeTokenizer::Parts take_parts(JsonDocument& document) {
 
 }  // namespace
 
-std::unique_ptr<Tokenizer> read_tokenizer_json(const fs::path& path, std::optional<int32_t> usual_end) {
-  JsonDocument document(path);
+std::unique_ptr<Tokenizer> read_tokenizer_json(const fs::path& path, std::optional<int32_t> usual_end,
+                                               bool stands_alone) {
+  return parse_tokenizer_json(read_tokenizer_file(path), path, usual_end, stands_alone);
+}
+
+std::unique_ptr<Tokenizer> parse_tokenizer_json(const std::string& text, const fs::path& path,
+                                                std::optional<int32_t> usual_end, bool stands_alone) {
+  JsonDocument document(path, text);
+  const TokenizerSettings settings(path.parent_path(), stands_alone);
   std::unique_ptr<BpeTokenizer> tokenizer;
   try {
-    tokenizer = std::make_unique<BpeTokenizer>(take_parts(document));
+    tokenizer = std::make_unique<BpeTokenizer>(take_parts(document, settings));
+    for (const int32_t id : tokenizer->start_of_document()) {
+      if (id >= tokenizer->vocab())
+        throw InputError("its post_processor adds the id {}, which no token has", id);
+    }
   } catch (const UnsupportedTokenizer& lack) {
     throw UnsupportedTokenizer("{} needs {}, which kerf lacks", path.string(), lack.what());
   } catch (const InputError& fault) {
     throw InputError("cannot use {}: {}", path.string(), fault.what());
   }
-  tokenizer->set_end_of_document(find_end_of_document(*tokenizer, path.parent_path(), usual_end));
+  tokenizer->set_end_of_document(settings.end_of_document(*tokenizer, usual_end));
   return tokenizer;
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/input_limits.h"
+#include "core/transformers_version.h"
 #include "model/huggingface/families.h"
 #include "model/huggingface/settings.h"
 #include "model/presets.h"
@@ -167,6 +168,7 @@ Json write_model(const Family& family, const ModelSpec& model) {
 proto::TokenizerInfo read_special_ids(const Settings& config) {
   proto::TokenizerInfo tokenizer;
   if (config["bos_token_id"].is_number_unsigned()) tokenizer.set_bos_id(config.count("bos_token_id"));
+  if (config["pad_token_id"].is_number_unsigned()) tokenizer.set_pad_id(config.count("pad_token_id"));
   for (const Json& id : config["eos_token_id"]) {  // one id iterates as a list of itself
     if (!id.is_number_unsigned()) continue;
     if (!std::in_range<int>(id.get<uint64_t>())) config.refuse("eos_token_id", "no id is so large");
@@ -225,13 +227,21 @@ Description parse_config(std::string_view json) {
   }
 }
 
-const Family& family_for(const ModelSpec& model) {
+const Family& family_for(const ModelSpec& model, std::string_view tokenizer_class) {
   std::optional<Misfit> nearest;
   for (const bool is_own : {true, false}) {
     const bool has_own_reason = nearest.has_value();
     for (const Family& family : families()) {
       if ((family.preset == model.preset()) != is_own) continue;
-      const std::optional<Misfit> misfit = try_family(family, model);
+      std::optional<Misfit> misfit = try_family(family, model);
+      if (const std::string_view forced = family.forced_tokenizer;
+          !misfit && !forced.empty() && !tokenizer_class.empty() && forced != tokenizer_class) {
+        misfit = {
+            fmt::format("transformers reads the tokenizer of any {} as a {}, which would give other ids than "
+                        "this model's",
+                        family.model_type, forced),
+            0};
+      }
       if (!misfit) return family;
       if (!has_own_reason && (!nearest || misfit->distance < nearest->distance)) nearest = misfit;
     }
@@ -239,9 +249,9 @@ const Family& family_for(const ModelSpec& model) {
   throw InputError("{}, and no other Hugging Face family fits", nearest.value_or(Misfit{}).reason);
 }
 
-std::optional<std::string> export_obstacle(const ModelSpec& model) {
+std::optional<std::string> export_obstacle(const ModelSpec& model, std::string_view tokenizer_class) {
   try {
-    family_for(model);
+    family_for(model, tokenizer_class);
     return std::nullopt;
   } catch (const InputError& refusal) {
     return refusal.what();
@@ -252,8 +262,9 @@ std::string write_config(const Description& description, DType dtype) {
   const auto& [family, model, tokenizer] = description;
   Json config = write_model(*family, model);
   config["torch_dtype"] = config["dtype"] = name_of(dtype);
+  config["transformers_version"] = kTransformersVersion;
   // An absent id would be the family's usual one.
-  config["pad_token_id"] = nullptr;
+  config["pad_token_id"] = tokenizer.has_pad_id() ? Json(tokenizer.pad_id()) : Json();
   config["bos_token_id"] = tokenizer.has_bos_id() ? Json(tokenizer.bos_id()) : Json();
   Json& eos = config["eos_token_id"];
   for (const int id : tokenizer.eos_ids()) eos.push_back(id);

@@ -24,10 +24,10 @@ struct Description {
 Description parse_config(std::string_view json);
 
 // The family that holds the model exactly: its preset's if that one does. Otherwise an InputError that names
-// the switch in the way.
-const Family& family_for(const ModelSpec& model);
+// the switch in the way. If the model's tokenizer needs a class, families that force another are passed over.
+const Family& family_for(const ModelSpec& model, std::string_view tokenizer_class = "");
 // That refusal, if there would be one.
-std::optional<std::string> export_obstacle(const ModelSpec& model);
+std::optional<std::string> export_obstacle(const ModelSpec& model, std::string_view tokenizer_class = "");
 
 std::string write_config(const Description& description, DType dtype);
 

@@ -68,7 +68,7 @@ std::vector<Family> make_families() {
       "num_attention_heads": 32, "num_key_value_heads": 32, "head_dim": null, "hidden_act": "silu",
       "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "tie_word_embeddings": false,
       "attention_dropout": 0, "sliding_window": 4096, "max_window_layers": 28})",
-     {kQwenWindows, kWholeRope}, like_llama()},
+     {kQwenWindows, kWholeRope}, like_llama(), !kHeadsDivideWidth, {}, "Qwen2Tokenizer"},
 
     {proto::PRESET_QWEN3, "qwen3", "Qwen3ForCausalLM", R"({
       "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,

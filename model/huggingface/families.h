@@ -58,6 +58,8 @@ struct Family {
   bool heads_divide_width = false;  // or transformers will not load it
   // Other spellings, each with the key that it overrides.
   std::vector<std::pair<const char*, const char*>> aliases;
+  // The class that transformers 5 reads its tokenizer with, whatever the files say.
+  std::string_view forced_tokenizer;
 };
 
 // In the order in which export tries them.

@@ -35,6 +35,13 @@ pid_t find_mpirun() {
   return 0;
 }
 
+std::string terminal_of_mpirun(int descriptor) {
+  std::error_code unknown;
+  const std::string path =
+      fs::read_symlink(fmt::format("/proc/{}/fd/{}", find_mpirun(), descriptor), unknown);
+  return path.starts_with("/dev/pts/") || path.starts_with("/dev/tty") ? path : "";
+}
+
 void force_mpirun_to_end() {
   const pid_t mpirun = find_mpirun();
   if (mpirun == 0) return;

@@ -55,6 +55,7 @@ Watchdog::Watchdog(const World& world, MPI_Comm ranks, double timeout_seconds)
     : world_(world),
       timeout_(timeout_seconds),
       tick_(std::clamp(timeout_seconds / 20, 0.01, 0.2)),
+      period_(std::min(timeout_ / 10, std::max(0.3, world.size() / kHeartbeatsASecond))),
       judges_(choose_judges(world)),
       hosts_(gather_hosts(ranks, world.size())),
       hotline_(world.size() > 1 && mpi_allows_threads() ? std::make_unique<Hotline>(ranks, judges_)
@@ -88,14 +89,28 @@ void Watchdog::hang_up() {
   if (messenger_.joinable()) messenger_.join();
 }
 
+void Watchdog::fall_silent() {
+  const std::lock_guard lock(mutex_);
+  has_fallen_silent_ = true;
+}
+
+bool Watchdog::hears_all_ranks() {
+  constexpr double kLateSeconds = 0.75;  // a heartbeat waits for a tick at each end
+  const std::lock_guard lock(mutex_);
+  if (has_fallen_silent_ || has_reported_ || another_has_reported_) return false;
+  for (int rank = 1; rank < world_.size(); ++rank) {
+    if (!is_connected_ || now_ - heard_.at(rank).at > period_ + kLateSeconds) return false;
+  }
+  return true;
+}
+
 void Watchdog::carry_messages() {
-  const double period = std::min(timeout_ / 10, std::max(1.0, world_.size() / kHeartbeatsASecond));
   double next_beat = 0;
   bool has_announced = false;
   std::unique_lock lock(mutex_);
   while (is_connected_) {
-    const bool beats = now_ >= next_beat;
-    if (beats) next_beat = now_ + period;
+    const bool beats = now_ >= next_beat && !has_fallen_silent_;
+    if (beats) next_beat = now_ + period_;
     const Heartbeat own = world_.pulse().heartbeat(now_ - own_progress_at_);
     const bool announces = has_reported_ && !std::exchange(has_announced, true);
     const bool closes = hangs_up_ && !has_reported_ && !another_has_reported_;

@@ -31,6 +31,10 @@ class Watchdog {
   void record_with(World::HangRecorder recorder);
   // Returns once all ranks have called it. From then on it makes no MPI call, and watches this rank alone.
   void hang_up();
+  // For a rank that is about to abort.
+  void fall_silent();
+  // On a judge.
+  bool hears_all_ranks();
 
  private:
   struct Heard {
@@ -49,6 +53,7 @@ class Watchdog {
   const World& world_;
   const double timeout_;
   const double tick_;
+  const double period_;  // between heartbeats
   std::vector<int> judges_;
   std::vector<std::string> hosts_;    // by rank
   std::unique_ptr<Hotline> hotline_;  // none for one rank, or if MPI takes calls from only one thread
@@ -66,6 +71,7 @@ class Watchdog {
   bool hangs_up_ = false;
   bool has_reported_ = false;
   bool another_has_reported_ = false;
+  bool has_fallen_silent_ = false;
   bool ends_ = false;
 
   std::thread messenger_;

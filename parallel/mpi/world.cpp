@@ -86,6 +86,10 @@ void World::record_hangs_with(HangRecorder recorder) const {
   watchdog_->record_with(std::move(recorder));
 }
 
+bool World::hears_all_ranks() const {
+  return watchdog_ && watchdog_->hears_all_ranks();
+}
+
 int World::ranks_on_host() const {
   return static_cast<int>(std::ranges::count(seats_, seats_[rank_].host, &Seat::host));
 }
@@ -176,6 +180,7 @@ bool World::all_fail_too() const {
 }
 
 void World::abort(int status) const {
+  if (watchdog_) watchdog_->fall_silent();
   if (uses_mpi_) {
     // MPI_Abort waits for the launcher, which may be out of reach.
     std::thread([status] {

@@ -50,6 +50,9 @@ class World {
   using HangRecorder = std::function<void(const std::string&)>;
   void record_hangs_with(HangRecorder recorder) const;
 
+  // On rank 0, from any thread: whether each rank has given a sign of life within the last second or so.
+  bool hears_all_ranks() const;
+
   // Every rank calls the next six at the same point.
 
   // From here to the end of the process, a Watchdog ends the job if it hangs. Rank 0's timeout counts.

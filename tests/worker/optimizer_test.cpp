@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
+#include "model/learning_rate.h"
 #include "tests/support/device_checks.h"
 #include "worker/kernels/cpu/cpu_device.h"
-#include "worker/learning_rate.h"
 
 namespace kerf::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "worker/learning_rate.h"
+#include "model/learning_rate.h"
 
 #include <algorithm>
 #include <cmath>

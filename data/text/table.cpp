@@ -1,0 +1,199 @@
+#include <csv.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <deque>
+#include <vector>
+
+#include "core/input_limits.h"
+#include "core/units.h"
+#include "data/text/records.h"
+#include "data/text/utf8.h"
+
+namespace kerf {
+namespace {
+
+struct TableRow {
+  std::vector<std::string> cells;
+  int64_t line = 1;
+};
+
+// libcsv's rows, without the empty ones.
+class TableRows {
+ public:
+  TableRows(TextStream& stream, TableDialect dialect) : stream_(stream) {
+    csv_init(&parser_, kStrict);
+    csv_set_delim(&parser_, dialect.delimiter);
+    csv_set_quote(&parser_, dialect.has_quotes ? '"' : 0xff);       // a byte that no UTF-8 has
+    csv_set_space_func(&parser_, [](unsigned char) { return 0; });  // or it would trim them
+    csv_set_blk_size(&parser_, 1 << 20);
+  }
+  TableRows(const TableRows&) = delete;
+  TableRows& operator=(const TableRows&) = delete;
+  ~TableRows() { csv_free(&parser_); }
+
+  std::optional<TableRow> next() {
+    while (done_.empty() && !has_ended_) read_line();
+    if (done_.empty()) return std::nullopt;
+    TableRow row = std::move(done_.front());
+    done_.pop_front();
+    return row;
+  }
+
+  int64_t line() const { return row_.line; }
+
+ private:
+  static constexpr unsigned char kStrict = CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL;
+  static constexpr size_t kMostColumns = 1 << 16;
+
+  static void add_cell(void* text, size_t size, void* self) {
+    static_cast<TableRows*>(self)->row_.cells.emplace_back(static_cast<const char*>(size > 0 ? text : ""),
+                                                           size);
+  }
+
+  static void end_row(int /*last*/, void* self) {
+    auto& rows = *static_cast<TableRows*>(self);
+    if (!std::ranges::all_of(rows.row_.cells, &std::string::empty))
+      rows.done_.push_back(std::move(rows.row_));
+    rows.row_ = {.line = rows.line_};
+    rows.row_bytes_ = 0;
+  }
+
+  void read_line() {
+    if (rest_.empty()) rest_ = stream_.next();
+    if (rest_.empty()) {
+      has_ended_ = true;
+      if (csv_fini(&parser_, add_cell, end_row, this) != 0) fail_at_quote("is never closed");
+      return;
+    }
+    std::string_view line = rest_.substr(0, std::min(rest_.find('\n'), rest_.size() - 1) + 1);
+    rest_.remove_prefix(line.size());
+    if (line.ends_with('\n')) ++line_;
+    row_bytes_ += line.size();
+    if (row_bytes_ > kLongestStretch || row_.cells.size() > kMostColumns) {
+      throw StreamFault("the row has more than {} or {} cells, the limits; is a quote left open?",
+                        format_bytes(kLongestStretch), kMostColumns);
+    }
+    while (line.remove_prefix(parse(line)), !line.empty()) {
+      // Only within quotes is there doubt. Elsewhere one stands for itself, as it does to Python.
+      if (parser_.quoted != 0 || line.front() != '"') fail_at_quote("is followed by more text");
+      csv_set_opts(&parser_, CSV_REPALL_NL);
+      line.remove_prefix(parse(line.substr(0, 1)));
+      csv_set_opts(&parser_, kStrict);
+    }
+  }
+
+  size_t parse(std::string_view text) {
+    const size_t taken = csv_parse(&parser_, text.data(), text.size(), add_cell, end_row, this);
+    if (csv_error(&parser_) > CSV_EPARSE) throw std::bad_alloc();
+    return taken;
+  }
+
+  [[noreturn]] void fail_at_quote(std::string_view cause) {
+    throw StreamFault(
+        "a quoted cell {}; {}", cause,
+        csv_get_delim(&parser_) == '\t'
+            ? "if quotes in this file are plain text, set --format (data.format) to unquoted_tsv"
+            : "a quote within quotes must be doubled");
+  }
+
+  TextStream& stream_;
+  csv_parser parser_{};
+  std::string_view rest_;  // of the latest block
+  TableRow row_;
+  size_t row_bytes_ = 0;
+  std::deque<TableRow> done_;
+  int64_t line_ = 1;
+  bool has_ended_ = false;
+};
+
+std::optional<TableRow> read_header(TableRows& rows) {
+  std::optional<TableRow> header = rows.next();
+  const bool is_excels_hint = header && header->cells.size() <= 2 && header->cells[0].starts_with("sep=");
+  return is_excels_hint ? rows.next() : header;
+}
+
+std::string with_plain_line_ends(std::string text) {
+  size_t kept = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at];
+  }
+  text.resize(kept);
+  return text;
+}
+
+class Table final : public Records {
+ public:
+  Table(TextStream& stream, TableDialect dialect, std::string column)
+      : rows_(stream, dialect), column_(std::move(column)) {}
+
+  std::optional<Record> next() override {
+    if (columns_ == 0 && !find_column()) return std::nullopt;
+    std::optional<TableRow> row = rows_.next();
+    if (!row) return std::nullopt;
+    std::vector<std::string>& cells = row->cells;
+    if (cells.size() != columns_) {
+      return Record{.fault = fmt::format("the row has {}, and the header {}",
+                                         counted(std::ssize(cells), "cell"), columns_),
+                    .line = row->line};
+    }
+    std::string& text = cells[place_];
+    if (const size_t at = std::min(find_invalid_utf8(text), text.find('\0')); at != std::string::npos) {
+      return Record{.fault = fmt::format("byte {:#04x} is not UTF-8 text, so save the table as UTF-8",
+                                         static_cast<uint8_t>(text[at])),
+                    .line = row->line};
+    }
+    return Record{.text = with_plain_line_ends(std::move(text)), .line = row->line};
+  }
+
+  int64_t line() const override { return columns_ == 0 ? 1 : rows_.line(); }
+
+ private:
+  bool find_column() {
+    const std::optional<TableRow> header = read_header(rows_);
+    if (!header) return false;
+    const std::vector<std::string>& names = header->cells;
+    if (std::ranges::count(names, column_) > 1) throw StreamFault("the column {:?} is given twice", column_);
+    place_ = std::ranges::find(names, column_) - names.begin();
+    if (place_ == names.size()) {
+      throw StreamFault(
+          "the first row has no column {:?} (it has \"{}\"); name the right one with --field (data.field), "
+          "or make the header the first row",
+          column_, printable(fmt::format("{}", fmt::join(names, "\", \"")), 300));
+    }
+    columns_ = names.size();
+    return true;
+  }
+
+  TableRows rows_;
+  std::string column_;
+  size_t place_ = 0;
+  size_t columns_ = 0;  // until the header is read
+};
+
+}  // namespace
+
+TableDialect find_dialect(const fs::path& path, proto::DataFormat format, const std::string& column) {
+  const bool has_quotes = format != proto::DATA_FORMAT_UNQUOTED_TSV;
+  const std::string_view delimiters = format == proto::DATA_FORMAT_CSV ? ",;\t|" : "\t";
+  TableDialect widest{delimiters.front(), has_quotes};
+  size_t most_cells = 0;
+  for (const char delimiter : delimiters) {
+    TextStream stream(path);
+    TableRows rows(stream, {delimiter, has_quotes});
+    try {
+      const std::vector<std::string> names = read_header(rows).value_or(TableRow{}).cells;
+      if (std::ranges::count(names, column) > 0) return {delimiter, has_quotes, true};
+      if (names.size() > most_cells) widest.delimiter = delimiter;
+      most_cells = std::max(most_cells, names.size());
+    } catch (const StreamFault&) {  // NOLINT(bugprone-empty-catch): its quotes end at another delimiter
+    }
+  }
+  return widest;
+}
+
+std::unique_ptr<Records> table_records(TextStream& stream, TableDialect dialect, const std::string& column) {
+  return std::make_unique<Table>(stream, dialect, column);
+}
+
+}  // namespace kerf
