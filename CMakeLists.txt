@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(kerf VERSION 0.1.0 LANGUAGES C CXX)
+project(kerf VERSION 0.2.0 LANGUAGES C CXX)
 
 option(KERF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(KERF_FUZZ "With clang and KERF_SANITIZE: build for libFuzzer, as tests/fuzz/run.sh does" OFF)

@@ -1,8 +1,9 @@
-"""Writes token ids in Megatron's indexed format."""
+"""Writes and reads token ids in Megatron's indexed format."""
 
 import struct
 from array import array
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 UINT16, INT32 = ("H", 8), ("i", 4)  # the array module's code, and Megatron's
@@ -13,3 +14,11 @@ def write_tokens(path: Path, ids: Sequence[int], vocab: int) -> None:
     letter, code = UINT16 if vocab <= 1 << 16 else INT32
     path.write_bytes(array(letter, ids).tobytes())
     path.with_suffix(".idx").write_bytes(b"MMIDIDX\0\0" + struct.pack("<QBQQiqqq", 1, code, 1, 2, len(ids), 0, 0, 1))
+
+
+def read_documents(prefix: Path) -> list[list[int]]:
+    """Those of a pair that `kerf prepare` made."""
+    index = Path(f"{prefix}.idx").read_bytes()
+    code, count = struct.unpack_from("<BQ", index, 17)
+    ids = iter(array(UINT16[0] if code == UINT16[1] else INT32[0], Path(f"{prefix}.bin").read_bytes()))
+    return [list(islice(ids, length)) for length in struct.unpack_from(f"<{count}i", index, 34)]

@@ -11,7 +11,7 @@ add_custom_target(kerf_programs DEPENDS ${programs})
 set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 
 # As in the source tree, so that the docs' paths and the schemas' imports hold.
-install(FILES README.md DESTINATION share/kerf)
+install(FILES README.md CHANGELOG.md DESTINATION share/kerf)
 install(DIRECTORY docs DESTINATION share/kerf)
 install(DIRECTORY proto DESTINATION share/kerf FILES_MATCHING PATTERN *.proto)
 install(DIRECTORY deploy/examples DESTINATION share/kerf/deploy FILES_MATCHING PATTERN *.yaml)

@@ -31,6 +31,17 @@ void choose_eval_samples(proto::Job& job, const proto::Manifest* stored) {
   job.set_eval_samples(is_as_before ? stored->eval_samples() : affordable);
 }
 
+void count_validation_samples(proto::Job& job) try {
+  if (!has_validation(job.config())) return;
+  proto::DataConfig data = job.config().data();
+  if (!data.validation().empty()) data.clear_train();
+  const OpenText no_text = [](const RawText&) -> std::string { throw InputError("raw text is not read"); };
+  const Mixture validation = open_dataset(data, no_text, job.tokenizer().start()).validation;
+  job.set_validation_samples(Samples(validation, validation_rules(job)).count());
+} catch (const InputError&) {
+  job.clear_validation_samples();
+}
+
 void plan_evaluations(proto::Job& job) {
   const proto::TrainConfig& train = job.config().train();
   if (!has_validation(job.config()) || eval_samples_of(job) == 0) return;

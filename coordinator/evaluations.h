@@ -12,6 +12,9 @@ namespace kerf {
 // at the checkpoint, so that the losses can be compared.
 void choose_eval_samples(proto::Job& job, const proto::Manifest* stored);
 
+// For a job that is only planned. It learns their number if the data is there, as token files.
+void count_validation_samples(proto::Job& job);
+
 // Adds evaluation to a planned job's times, if it has any and their size is known.
 void plan_evaluations(proto::Job& job);
 

@@ -78,7 +78,7 @@ class Setup {
     choose_tokenizer();
     choose_model();
     fill_config();
-    if (work) open_data(*work);
+    work ? open_data(*work) : count_validation_samples(result_.job);
     if (resumed_) go_on_from(*resumed_);
     find_skips();
     if (work && (!resumed_ || result_.is_branch)) record_origin();

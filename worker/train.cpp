@@ -92,7 +92,7 @@ class TrainingLoop {
 
   // Returns false if a request to stop came first. An evaluation that is nearly done is finished.
   bool evaluate(proto::Report& step_report) {
-    constexpr double kSecondsOfGrace = 0.5;
+    constexpr double kSecondsOfGrace = 2;
     const Stopwatch stopwatch;
     Stopwatch round;
     double round_seconds = step_seconds_ * kForwardShare;

@@ -79,6 +79,15 @@ json model_json(const SpModel& model) {
           {"byte_fallback", model.trainer().byte_fallback()}};
 }
 
+std::string as_pattern(std::string_view text) {
+  std::string pattern;
+  for (const char letter : text) {
+    if (std::string_view(R"(\^$.|?*+()[]{})").find(letter) != std::string_view::npos) pattern += '\\';
+    pattern += letter;
+  }
+  return pattern;
+}
+
 // The library's normalizer, and its search for the user's own pieces.
 void add_library_steps(const SpModel& model, json& file) {
   const SpModel::Normalizer& rules = model.normalizer();
@@ -93,22 +102,30 @@ void add_library_steps(const SpModel& model, json& file) {
   file["normalizer"] = {{"type", "Sequence"}, {"normalizers", steps}};
 
   std::vector<std::string> own;
+  std::vector<std::string> controls;
+  const bool is_unigram = model.trainer().model_type() == SpModel::Trainer::UNIGRAM;
   for (const SpPiece& piece : model.pieces()) {
-    if (piece.type() == SpPiece::USER_DEFINED) own.push_back(piece.text());
-  }
-  if (own.empty()) return;
-  std::ranges::stable_sort(own, std::greater{}, &std::string::size);
-  std::string pattern;
-  for (const std::string& text : own) {
-    if (!pattern.empty()) pattern += '|';
-    for (const char letter : text) {
-      if (std::string_view(R"(\^$.|?*+()[]{})").find(letter) != std::string_view::npos) pattern += '\\';
-      pattern += letter;
+    const std::string_view text = piece.text();
+    if (piece.type() == SpPiece::USER_DEFINED) own.push_back(as_pattern(text));
+    // Unigram would take such a piece rather than two unknown characters, unless the text is cut within it.
+    if (is_unigram && (piece.type() == SpPiece::CONTROL || piece.type() == SpPiece::UNKNOWN) &&
+        !text.empty()) {
+      const size_t last = character_before(text, text.size());
+      controls.push_back(
+          fmt::format("{}(?={})", as_pattern(text.substr(0, last)), as_pattern(text.substr(last))));
     }
   }
-  file["pre_tokenizer"] = {
-      {"type", "Split"}, {"pattern", {{"Regex", pattern}}}, {"behavior", "Isolated"}, {"invert", false}};
-  if (file["model"]["type"] == "BPE") file["model"]["ignore_merges"] = true;
+  json splits = json::array();
+  for (auto [patterns, behavior] : {std::pair{own, "Isolated"}, std::pair{controls, "MergedWithPrevious"}}) {
+    if (patterns.empty()) continue;
+    std::ranges::stable_sort(patterns, std::greater{}, &std::string::size);
+    splits.push_back({{"type", "Split"},
+                      {"pattern", {{"Regex", fmt::format("{}", fmt::join(patterns, "|"))}}},
+                      {"behavior", behavior},
+                      {"invert", false}});
+  }
+  if (!splits.empty()) file["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", splits}};
+  if (!own.empty() && !is_unigram) file["model"]["ignore_merges"] = true;
 }
 
 }  // namespace

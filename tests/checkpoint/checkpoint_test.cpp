@@ -5,7 +5,7 @@
 
 #include "checkpoint/hdf5_file.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/run_folder.h"
+#include "checkpoint/removal.h"
 #include "checkpoint/shards.h"
 #include "checkpoint/tensor_index.h"
 #include "checkpoint/verify.h"
@@ -160,9 +160,9 @@ TEST_F(Checkpoint, RefusesAManifestThatIsBrokenOrNewer) {
   EXPECT_THAT(with(sealed.substr(0, sealed.size() / 2)), RefusedWith("is damaged: it is cut short"));
   EXPECT_THAT(with("[2]"), RefusedWith("not a kerf manifest"));
   EXPECT_THAT(with(std::string(100'000, '[')), RefusedWith("is damaged: on line 1, it nests more than 64"));
-  EXPECT_THAT(with(replaced(sealed, R"("format_version": 2)", R"("format_version": 3, "more": 1)")),
-              RefusedWith("has format version 3"));
-  const std::string older = replaced(sealed, R"("format_version": 2)", R"("format_version": 1)");
+  EXPECT_THAT(with(replaced(sealed, R"("format_version": 3)", R"("format_version": 4, "more": 1)")),
+              RefusedWith("has format version 4"));
+  const std::string older = replaced(sealed, R"("format_version": 3)", R"("format_version": 1)");
   EXPECT_THAT(with(older), RefusedWith("does not match its checksum"));
 
   // Version 1 has only its own sense to be held against.
@@ -191,30 +191,42 @@ TEST_F(Checkpoint, IsNotCommittedWithAShardMissingOrTwice) {
   EXPECT_THAT(reading_embedding(), RefusedWith("holds no model"));
 }
 
-TEST(RunFolder, RemovesOnlyItsOwnOldAndUnfinishedCheckpoints) {
+std::vector<std::string> files_under(const fs::path& folder) {
+  std::vector<std::string> files;
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    if (!entry.is_directory()) files.push_back(entry.path().lexically_relative(folder));
+  }
+  return files;
+}
+
+TEST(RunFolder, RemovesOnlyWhatIsMarkedAsUnfinished) {
   const Scratch scratch;
-  for (const char* name :
-       {"step-00000009/manifest.json", "step-00000010/manifest.json", "step-00000100/manifest.json",
-        "step-00000200/rank-00000.h5", "step-00000001.keep/manifest.json", "notes/x"}) {
+  for (const char* name : {"step-00000100/manifest.json", "step-00000100/UNFINISHED",
+                           "step-00000200/rank-00000.h5", "step-00000200/UNFINISHED",
+                           "step-00000300/rank-00000.h5", "step-00000001.keep/manifest.json", "notes/x"}) {
     scratch.write(std::string("checkpoints/") + name, "");
   }
   const RunFolder run(scratch.path());
   EXPECT_EQ(run.newest_checkpoint(), run.checkpoint(100));
-  EXPECT_EQ(run.remove_unfinished(), std::vector{run.checkpoint(200)});
-  run.prune(2, 0);
-  std::vector<std::string> left;
-  for (const auto& entry : fs::directory_iterator(run.checkpoints())) left.push_back(entry.path().filename());
-  EXPECT_THAT(left,
-              testing::UnorderedElementsAre("step-00000010", "step-00000100", "step-00000001.keep", "notes"));
+  EXPECT_EQ(clear_unfinished(run).removed, std::vector{run.checkpoint(200)});
+  EXPECT_THAT(files_under(run.checkpoints()),
+              testing::UnorderedElementsAre("step-00000100/manifest.json", "step-00000001.keep/manifest.json",
+                                            "notes/x", "set-aside/step-00000300.no-manifest/rank-00000.h5"));
 }
 
-TEST(RunFolder, KeepsMilestonesBesideTheNewest) {
+TEST(RunFolder, PrunesOnlyItsOwnFilesAndNoneThatArePinned) {
   const Scratch scratch;
+  for (const char* name : {"manifest.json", "rank-00000.h5", "tensors.hdf5", "tokenizer.json", "scores.txt"})
+    scratch.write(std::string("checkpoints/step-00000009/") + name, "");
   const RunFolder run(scratch.path());
-  for (int step = 1; step <= 9; ++step) scratch.write(manifest_path(run.checkpoint(step)), "");
-  run.prune(2, 4);
-  EXPECT_THAT(run.committed_checkpoints(), testing::ElementsAre(run.checkpoint(4), run.checkpoint(7),
-                                                                run.checkpoint(8), run.checkpoint(9)));
+  {
+    const auto pin = PinnedCheckpoint::at(run.root());
+    prune_checkpoint(run, run.checkpoint(9));
+    EXPECT_EQ(files_under(run.checkpoint(9)).size(), 5);
+  }
+  prune_checkpoint(run, run.checkpoint(9));
+  EXPECT_THAT(files_under(run.checkpoints()),
+              testing::ElementsAre("set-aside/step-00000009.other-files/scores.txt"));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
+#include "checkpoint/changed_models.h"
 #include "checkpoint/export.h"
-#include "checkpoint/pooled_heads.h"
 #include "checkpoint/safetensors.h"
 #include "model/huggingface/config.h"
 #include "model/stage.h"
@@ -167,18 +167,18 @@ TEST(HuggingFaceFolder, ExportsTheTensorsThatItLoaded) {
   const Scratch scratch;
   for (const DType dtype : {DType::float32, DType::bfloat16}) {
     const std::string out = scratch / std::string(name_of(dtype));
-    export_to_huggingface(*open_model(published()), out, dtype);
+    export_to_huggingface(open_model(published()), out, {dtype});
     EXPECT_EQ(read_tensors(out), read_tensors(published()));
     EXPECT_EQ(SafetensorsReader(out + "/model.safetensors").entries().at("lm_head.weight").dtype,
               dtype == DType::float32 ? "F32" : "BF16");
-    EXPECT_THAT([&] { export_to_huggingface(*open_model(published()), out, dtype); },
+    EXPECT_THAT([&] { export_to_huggingface(open_model(published()), out, {dtype}); },
                 RefusedWith("already exists"));
   }
 }
 
 TEST(HuggingFaceFolder, MustMatchItsConfig) {
   const Scratch scratch;
-  export_to_huggingface(*open_model(published()), scratch.path(), DType::float32);
+  export_to_huggingface(open_model(published()), scratch.path(), {DType::float32});
   const std::string config = read_file(scratch / "config.json");
   const auto with = [&](const std::string& key, const nlohmann::json& value) {
     auto changed = nlohmann::json::parse(config);
@@ -194,12 +194,14 @@ TEST(HuggingFaceFolder, MustMatchItsConfig) {
   fs::resize_file(scratch / "model.safetensors", fs::file_size(scratch / "model.safetensors") - 1);
   EXPECT_THAT(with("vocab_size", 31), RefusedWith("cut short"));
   scratch.write("model.safetensors", "version https://git-lfs.github.com/spec/v1");
+  EXPECT_THAT(with("vocab_size", 31), RefusedWith("this is a Git LFS pointer"));
+  scratch.write("model.safetensors", "<html>Not found</html>");
   EXPECT_THAT(with("vocab_size", 31), RefusedWith("not a safetensors file"));
 }
 
 TEST(HuggingFaceFolder, RefusesFilesThatAreTooDeepOrTooLarge) {
   const Scratch scratch;
-  export_to_huggingface(*open_model(published()), scratch.path(), DType::float32, 1900);
+  export_to_huggingface(open_model(published()), scratch.path(), {DType::float32, 1900});
   const auto opening = [&] { open_model(scratch.path()); };
   const std::string deep = R"({"a":)" + std::string(100'000, '[') + std::string(100'000, ']') + "}";
   const std::array length{uint64_t{deep.size()}};
@@ -216,7 +218,7 @@ TEST(HuggingFaceFolder, RefusesFilesThatAreTooDeepOrTooLarge) {
 
 TEST(HuggingFaceFolder, IsCutIntoShardsWhenLarge) {
   const Scratch scratch;
-  export_to_huggingface(*open_model(published()), scratch.path(), DType::float32, 1900);
+  export_to_huggingface(open_model(published()), scratch.path(), {DType::float32, 1900});
   EXPECT_EQ(read_tensors(scratch.path()), read_tensors(published()));
   const auto index = nlohmann::json::parse(read_file(scratch / "model.safetensors.index.json"));
   EXPECT_EQ(index.at("metadata").at("total_size"), 4 * count_parameters(open_model(published())->model()));

@@ -160,9 +160,9 @@ TEST_F(Damage, FailsWhatOnlyReadsTheRunAndMovesNothing) {
 
 TEST_F(Damage, IsNotWhatANewerFormatOrAFailedOpenIs) {
   start({}, 2);
-  replace_in(manifest(2), R"("format_version": 2)", R"("format_version": 3)");
-  expect_one_error(run_kerf(1, resuming()), 2, "has format version 3, and this kerf reads up to version 2");
-  replace_in(manifest(2), R"("format_version": 3)", R"("format_version": 2)");
+  replace_in(manifest(2), R"("format_version": 3)", R"("format_version": 4)");
+  expect_one_error(run_kerf(1, resuming()), 2, "has format version 4, and this kerf reads up to version 3");
+  replace_in(manifest(2), R"("format_version": 4)", R"("format_version": 3)");
   // Root may read anything, but nobody can follow this link.
   fs::remove(shard(2));
   fs::create_symlink(shard(2), shard(2));
@@ -203,12 +203,11 @@ TEST(Inspect, SaysWhatEachKindOfModelHolds) {
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     return outcome.out;
   };
-  EXPECT_THAT(
-      inspect(bench.scratch() / "run"),
-      AllOf(HasSubstr("step 2, after 14 samples"), HasSubstr("step 3, after 21 samples"),
-            HasSubstr("step-00000004: an unfinished save of 5 B"), HasSubstr("3 layers of width 24")));
+  EXPECT_THAT(inspect(bench.scratch() / "run"),
+              AllOf(HasSubstr("step 2, after 14 samples"), HasSubstr("step 3, after 21 samples"),
+                    HasSubstr("step-00000004: no manifest, 5 B"), HasSubstr("3 layers of width 24")));
   EXPECT_THAT(inspect(bench.scratch() / "run/checkpoints/step-00000002/"),
-              testing::ContainsRegex(R"(in 1 shard; format version 2.*embedding.weight +\[53, 24\])"));
+              testing::ContainsRegex(R"(in 1 shard; format version 3.*embedding.weight +\[53, 24\])"));
   EXPECT_THAT(inspect(KERF_SOURCE_DIR "/tests/fixtures/llama/model"),
               AllOf(HasSubstr("a Hugging Face model"), HasSubstr("every weight can be read")));
   expect_one_error(run_kerf(1, {"inspect", bench.scratch().path()}), 2, "holds no model");

@@ -17,9 +17,15 @@ class MaskedDocuments : public testing::Test {
     scratch.write("five.bin", packed(ids, 2));
   }
 
-  static Words reading(const std::string& path) {
-    return {"data.train=" + path, "data.validation=" + path, "data.shuffle=false", "model.max_positions=20",
-            "train.eval_samples=4"};
+  // It validates on a copy.
+  Words reading(const fs::path& path) const {
+    for (const char* extension : {".bin", ".idx"}) {
+      const fs::path file = fs::path(path).replace_extension(extension);
+      if (fs::exists(file)) scratch.write("copies/" + file.filename().string(), read_file(file));
+    }
+    return {"data.train=" + path.string(),
+            "data.validation=" + scratch / ("copies/" + path.filename().string()), "data.shuffle=false",
+            "model.max_positions=20", "train.eval_samples=4"};
   }
 
   void train_apart(const std::string& name, const Words& keys) const {

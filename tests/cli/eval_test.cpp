@@ -95,7 +95,7 @@ class Tokenizers : public Eval {
   const std::string source = read_file(fixture + "tokenizer.json");
   const std::string text = nlohmann::json::parse(read_file(fixture + "expected.json")).at("texts").at(2);
   const Words on_text{"model.vocab=~", "data.train=" + scratch.write("text", text),
-                      "data.validation=" + scratch / "text"};
+                      "data.validation=" + scratch.write("copy", text)};
 
   // Laid out as in a Hugging Face cache. Only config.json, which does not travel, says how documents end.
   std::string make_tokenizer(const std::string& name, const std::string& json) const {

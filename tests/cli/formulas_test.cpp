@@ -61,7 +61,8 @@ TEST_P(Formulas, GiveTheSameLossesAndGradients) {
   nlohmann::json config = expected.at("config");
   config["model"] = wanted.at("model");
   config["data"]["train"] = write_tokens(bench.scratch() / "tokens", expected.at("tokens"));
-  config["data"]["validation"] = config["data"]["train"];
+  config["data"]["validation"] = write_tokens(bench.scratch() / "copy", expected.at("tokens"));
+  config["train"]["eval_samples"] = 0;
   const ModelSpec model =
       size_model(read_config(bench.scratch().write("config.yaml", config.dump()), {}).model());
   bench.train("run", {}, {"model.from=" + write_checkpoint(model)});

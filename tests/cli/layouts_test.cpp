@@ -156,7 +156,7 @@ TEST(LayoutCase, EachRankAccountsForItsStep) {
 TEST(Validation, IsTheMeanLossOfItsSamples) {
   const Workbench bench;
   const Words frozen{"optimizer.lr=0", "train.steps=1", "data.shuffle=false",
-                     "data.train=" + bench.scratch() / "validation.bin"};
+                     "data.train=" + write_tokens(bench.scratch() / "copy", random_ids(8 * 20 + 1, 53))};
   bench.train("all", {}, frozen + Words{"train.batch=8"});
   bench.train("rounds", {1, 2, 2}, frozen + Words{"train.batch=7"});
   bench.train("some", {}, frozen + Words{"train.batch=3", "train.eval_samples=3"});

@@ -103,8 +103,8 @@ TEST_F(PlanCommand, RepeatsARunsPlanFromItsClusterFile) {
   EXPECT_THAT(output_of(from_file + Words{"--ranks", "4"}), HasSubstr("not measured"));
 }
 
-// An earlier release sized these keys as 3 layers of width 48, and its manifest is that of a run with those
-// pinned.
+// Another rule may have sized these keys as 4 layers of width 40, and its manifest is that of a run with
+// those pinned.
 TEST_F(PlanCommand, AResumeKeepsTheShapeThatAnotherRuleGave) {
   const Words keys{sizeless,
                    "model.params=100k",
@@ -115,9 +115,9 @@ TEST_F(PlanCommand, AResumeKeepsTheShapeThatAnotherRuleGave) {
                    "parallel.micro_batch=4",
                    "data.train=" + bench.scratch().write("text", std::string(99, 'a'))};
   const Words same = keys + layout_keys({});
-  EXPECT_NE(json_of(Words{"plan"} + same).at("width"), 48);
-  output_of(Words{"train"} + same + Words{"model.layers=3", "model.width=48", "run.stop_after=1"});
-  EXPECT_EQ(json_of(Words{"plan"} + same).at("width"), 48);
+  EXPECT_NE(json_of(Words{"plan"} + same).at("width"), 40);
+  output_of(Words{"train"} + same + Words{"model.layers=4", "model.width=40", "run.stop_after=1"});
+  EXPECT_EQ(json_of(Words{"plan"} + same).at("width"), 40);
   expect_one_error(run_kerf(1, Words{"train"} + same + Words{"model.params=200k"}), 2, "a new run.dir");
   EXPECT_THAT(output_of(Words{"train"} + same), HasSubstr("resuming after step 1"));
 }

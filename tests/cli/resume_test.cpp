@@ -80,7 +80,7 @@ TEST_F(Resume, DropsAnUnfinishedSaveAndTheRowsAfterTheCheckpoint) {
   bench.train("straight", {}, keys);
   bench.train("crashed", {}, keys + Words{"run.stop_after=7"});
   const RunFolder run(bench.scratch() / "crashed");
-  fs::remove(run.checkpoint(7) / "manifest.json");
+  fs::rename(run.checkpoint(7) / "manifest.json", run.checkpoint(7) / "UNFINISHED");
   File(run.metrics(), File::Mode::append).write(R"({"step":8,"lo)");
 
   const std::string log = bench.train("crashed", {}, keys);

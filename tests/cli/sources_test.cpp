@@ -213,7 +213,7 @@ TEST_F(TrainingData, ThatCouldMeanTwoThingsIsRefused) {
   scratch.write("bytes/text", lines_of_text(60));
   refuses("run", any_vocab + Words{"data.train=" + bytes}, "names both a folder and prepared tokens");
   EXPECT_THAT(bench.train("run", {}, any_vocab + Words{"data.train=" + bytes + "/"}),
-              HasSubstr("prepared 1 document"));
+              HasSubstr("prepared 60 documents"));
 }
 
 }  // namespace

@@ -117,7 +117,7 @@ TEST_P(Families, HaveTransformersLossAndGradients) {
 
 TEST_P(Families, ExportToTransformersOwnFiles) {
   const Scratch out;
-  export_to_huggingface(*open_model(folder), out.path(), DType::bfloat16);
+  ASSERT_EQ(run_kerf(1, {"export", folder, "--out", out.path(), "--dtype", "bfloat16"}).status, 0);
   EXPECT_EQ(raw_tensors(out / "model.safetensors"), raw_tensors(folder / "model.safetensors"));
   const SafetensorsReader exported(out / "model.safetensors");
   const SafetensorsReader saved(folder / "model.safetensors");
@@ -130,6 +130,8 @@ TEST_P(Families, ExportToTransformersOwnFiles) {
   const Json rope = theirs.value("rope_parameters", Json::object());
   for (const auto& [key, value] : rope.items()) EXPECT_EQ(ours.at("rope_parameters").at(key), value) << key;
   ours.erase("rope_parameters");
+  EXPECT_EQ(ours.at("transformers_version"), "5.0.0");
+  ours.erase("transformers_version");
   for (const auto& [key, value] : ours.items()) {
     if (theirs.contains(key)) {
       EXPECT_EQ(value, theirs.at(key)) << key;

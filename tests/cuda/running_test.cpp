@@ -112,12 +112,16 @@ TEST_F(OnDoubles, ACudnnThatDisagreesWithOurKernelStopsTheRunBeforeItStarts) {
   }
 }
 
-TEST_F(OnDoubles, WithNoUsableGpuAutoSaysWhyAndCudaIsAnError) {
+TEST_F(OnDoubles, AGpuThatCannotBeUsedIsAnErrorUnlessItIsHidden) {
   for (const auto& [variable, reason] : {std::pair{"KERF_DOUBLE_GPUS=0", "driver version is insufficient"},
                                          {"KERF_DOUBLE_MAJOR=7", "needs sm_80 or newer"},
                                          {"KERF_CUDA_PLUGIN=absent.so", "plug-in does not load"}}) {
     set_up({variable});
     expect_one_error(try_training(2, bfloat16), 2, reason);
+    const Outcome unasked = try_training(1, {"train.device=auto"});
+    expect_one_error(unasked, 2, reason);
+    EXPECT_THAT(unasked.err, HasSubstr("set train.device=cpu"));
+    bench.environment.emplace_back("CUDA_VISIBLE_DEVICES=");
     EXPECT_THAT(bench.train(variable, {}, {"train.device=auto"}),
                 testing::ContainsRegex(std::string("cpu in float32 \\(.*") + reason));
   }

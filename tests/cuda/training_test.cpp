@@ -207,10 +207,11 @@ TEST_F(OnDoubles, DiagnosesAndTracesAsTheCpuDoes) {
 
 TEST_F(OnDoubles, AShortBf16RunEndsWithinOnePercentOfFloat32) {
   const std::string text = KERF_SOURCE_DIR "/tests/fixtures/autocast.txt";
-  const Words keys{"data.train=" + text,    "data.validation=" + text, "model.vocab=257",
-                   "model.layers=2",        "model.init_std=0.02",     "train.steps=80",
-                   "train.eval_every=0",    "optimizer.lr=0.005",      "optimizer.eps=1e-8",
-                   "parallel.micro_batch=7"};
+  const Words keys{"data.train=" + text,  "data.validation=" + bench.scratch().write("copy", read_file(text)),
+                   "model.vocab=257",     "model.layers=2",
+                   "model.init_std=0.02", "train.steps=80",
+                   "train.eval_every=0",  "optimizer.lr=0.005",
+                   "optimizer.eps=1e-8",  "parallel.micro_batch=7"};
   bench.train("float32", {}, keys);
   EXPECT_THAT(bench.train("bf16", {}, keys + Words{"train.device=auto"}),
               HasSubstr("cuda in bfloat16 (a GPU was found)"));

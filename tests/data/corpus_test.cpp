@@ -143,8 +143,9 @@ TEST(NanoGpt, MustBeDeclaredAndLookLikeNoOtherKind) {
   // Pairs of letters would pass for ids.
   const std::string text = scratch.write("folder/input.txt", "ab");
   EXPECT_THAT([&] { declared(text); }, RefusedWith("input.txt is declared as token ids"));
-  fs::rename(text, scratch / "folder/prepare.py");
-  EXPECT_THAT([&] { declared(scratch / "folder"); }, RefusedWith("prepare.py is declared as token ids"));
+  EXPECT_THAT([&] { declared(scratch / "folder"); }, RefusedWith("input.txt is declared as token ids"));
+  scratch.write("scripts/prepare.py", "ab");
+  EXPECT_THAT([&] { declared(scratch / "scripts"); }, RefusedWith("holds only cards, licences and scripts"));
 }
 
 TEST(Corpus, NamesTheFileAndOffsetOfAnIdOutOfRange) {

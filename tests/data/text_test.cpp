@@ -189,7 +189,7 @@ TEST(JsonLines, ThatAreBadAreNamedOrSkipped) {
     EXPECT_THAT(read.counts.notes, ElementsAre(HasSubstr("a.jsonl:3: "s + cause)));
   }
   expect_fault("a.jsonl", "x", "--skip-bad-lines (data.skip_bad_lines)");
-  expect_fault("a.jsonl", "{}\n{}", "every JSON line is bad", skipping_bad_lines());
+  expect_fault("a.jsonl", "{}\n{}", "every line is bad", skipping_bad_lines());
   expect_fault("a.jsonl", "\n\n", "there is no document in");
   EXPECT_LT(read_json_line("{\"" + std::string(100'000, 'k') + "\": 1}", "text").fault.size(), 200);
 }
@@ -199,7 +199,7 @@ TEST(JsonLines, InAJsonFileAreKnownByTheFirstLine) {
   expect_fault("a.json", "{}\n\n{}", "a.json:1: the line has no field");
   expect_fault("a.json.gz", gzipped("{}"), "a.json.gz:1: the line has no field");
   for (const std::string other :
-       {"[{\"text\": \"a\"}]", "{\n  \"text\": \"a\"\n}\n", "{\"name\": \"a\"}\n\n"}) {
+       {"{\"rows\": [{\"text\": \"a\"}]}", "{\n  \"text\": \"a\"\n}\n", "{\"name\": \"a\"}\n\n"}) {
     expect_fault("a.json", other, "--format (data.format)");
     const Scratch scratch;
     for (const char* name : {"a.json", "b.json"}) scratch.write(name, other);

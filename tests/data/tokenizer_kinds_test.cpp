@@ -180,8 +180,10 @@ TEST_F(TokenizerKinds, OfSentencePieceAreStoredAndReopenedThoughAJsonLiesBeside)
   scratch.write("source/tokenizer_config.json", R"({"eos_token": "<s>"})");
   make_folder(scratch / "stored");
   TokenizerFiles(named).write_to(scratch / "stored");
-  EXPECT_EQ(fingerprint_at(scratch / "stored"), fingerprint_at(fixture + "bpe.model"));
-  EXPECT_EQ(open_tokenizer(scratch / "stored", {})->end_of_document(), 1);
+  proto::TokenizerInfo alone;
+  alone.set_stands_alone(true);
+  EXPECT_EQ(open_tokenizer(scratch / "stored", alone)->fingerprint(), fingerprint_at(fixture + "bpe.model"));
+  EXPECT_EQ(open_tokenizer(scratch / "stored", alone)->end_of_document(), 1);
   scratch.write("used/tokenizer.json", "{}");
   EXPECT_THAT([&] { TokenizerFiles(named).write_to(scratch / "used"); },
               RefusedWith("tokenizer.json already exists"));

@@ -80,7 +80,7 @@ TEST_F(Bpe, RefusesWhatItLacksByName) {
            {R"({"decoder": {"type": "CTC"}})", "the decoder CTC"},
            {R"({"post_processor": {"type": "Sequence", "processors": [{"type": "New"}]}})",
             "post_processor New"},
-           {R"({"truncation": {"max_length": 5}})", "the option truncation"},
+           {R"({"novelty": {"max_length": 5}})", "the option novelty"},
            {R"({"model": {"type": "Unigram"}})", "the model Unigram"},
            {R"({"model": {"type": null, "merges": null, "vocab": []}})", "the model Unigram"},
            {R"({"model": {"dropout": 0.1}})", "model.dropout=0.1"},

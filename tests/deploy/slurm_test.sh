@@ -85,6 +85,19 @@ for process in /proc/[0-9]*; do ! find_ranks "${process#/proc/}" || break; done 
 kill -KILL "${ranks[0]}"
 expect_end local 3 PENDING 'failure 1, with status 137; requeueing'
 
+echo "Each task of an array is requeued by itself. The last has the array's own id."
+array=$(sbatch --parsable --array=1-2 --output=task-%a.log "$root/deploy/slurm.sh" sh -c 'echo began; exec sleep 600')
+for task in 1 2; do
+  ids[task-$task]=${array}_$task
+  await grep -qs began "task-$task.log"
+done
+for task in 2 1; do
+  expect "the state of task $task" RUNNING "$(field "task-$task" State)"
+  scancel --batch --signal=USR1 "${array}_$task"
+  expect_end "task-$task" 1 PENDING 'stopped on *; requeueing'
+done
+scancel "$array"
+
 last=$(($(rows "$run") + 5))
 echo "run: {stop_after: $last}" >>config.yaml
 release local

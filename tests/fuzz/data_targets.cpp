@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -29,7 +30,10 @@ char take_byte(std::string_view& input) {
 void try_tokenizer(std::string_view input, const fs::path& folder) {
   const size_t zero = input.find('\0');
   const std::string_view text = zero == std::string_view::npos ? kUsualText : input.substr(zero + 1);
-  const auto tokenizer = read_tokenizer_json(put(folder / "tokenizer.json", input.substr(0, zero)), 0);
+  const std::string_view files = input.substr(0, zero);
+  const size_t one = files.find('\1');
+  put(folder / "tokenizer_config.json", one == std::string_view::npos ? "{}" : files.substr(one + 1));
+  const auto tokenizer = read_tokenizer_json(put(folder / "tokenizer.json", files.substr(0, one)), 0);
   ensure(!tokenizer->fingerprint().empty(), "a tokenizer has no fingerprint");
   const std::vector<int32_t> ids = tokenizer->encode(text);
   for (const int32_t id : ids) {
@@ -53,9 +57,12 @@ void try_tokenizer(std::string_view input, const fs::path& folder) {
 void try_tokens(std::string_view input, const fs::path& folder) {
   const char kind = take_byte(input);
   DataFile file;
-  if (kind == 'L' || kind == 'N') {
-    file = {put(folder / "alone.bin", input),
-            kind == 'L' ? proto::DATA_FORMAT_LLMC : proto::DATA_FORMAT_NANOGPT};
+  const std::map<char, proto::DataFormat> alone{{'L', proto::DATA_FORMAT_LLMC},
+                                                {'N', proto::DATA_FORMAT_NANOGPT},
+                                                {'W', proto::DATA_FORMAT_UINT32},
+                                                {'Y', proto::DATA_FORMAT_NPY}};
+  if (alone.contains(kind)) {
+    file = {put(folder / "alone.bin", input), alone.at(kind)};
   } else {
     const std::string ids(static_cast<unsigned char>(take_byte(input)), '\x81');
     file = {put(folder / "pair.bin", ids), proto::DATA_FORMAT_MEGATRON};
@@ -78,8 +85,14 @@ void try_tokens(std::string_view input, const fs::path& folder) {
 
 void try_text(std::string_view input, const fs::path& folder) {
   constexpr std::array kFormats{proto::DATA_FORMAT_TEXT, proto::DATA_FORMAT_JSONL, proto::DATA_FORMAT_AUTO};
-  const unsigned choice = static_cast<unsigned char>(take_byte(input)) % 6;
-  const DataFile file{put(folder / "corpus", input), kFormats[choice % 3], "text", true};
+  const std::map<char, proto::DataFormat> others{{'J', proto::DATA_FORMAT_JSON},
+                                                 {'C', proto::DATA_FORMAT_CSV},
+                                                 {'T', proto::DATA_FORMAT_TSV},
+                                                 {'U', proto::DATA_FORMAT_UNQUOTED_TSV}};
+  const char kind = take_byte(input);
+  const unsigned choice = others.contains(kind) ? 3 : static_cast<unsigned char>(kind) % 6;
+  const DataFile file{put(folder / "corpus", input),
+                      others.contains(kind) ? others.at(kind) : kFormats[choice % 3], "text", true};
   const ByteTokenizer tokenizer;
   std::string text;  // with a newline for each end of a document
   int64_t documents = 0;

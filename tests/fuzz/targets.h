@@ -17,11 +17,13 @@ void try_safetensors(std::string_view input, const fs::path& folder);
 void try_manifest(std::string_view input, const fs::path& folder);
 // A config.json.
 void try_huggingface(std::string_view input, const fs::path& folder);
-// A tokenizer.json, then perhaps a zero byte and a text to encode.
+// A tokenizer.json; perhaps the byte 1 and a tokenizer_config.json; perhaps a zero byte and a text to encode.
 void try_tokenizer(std::string_view input, const fs::path& folder);
-// L and an llm.c file; N and a nanoGPT file; or M, a byte for the size of the .bin, and a Megatron index.
+// L and an llm.c file; N or W and bare ids of 16 or 32 bits; Y and a NumPy file; or M, a byte for the size of
+// the .bin, and a Megatron index.
 void try_tokens(std::string_view input, const fs::path& folder);
 // A digit, then the file: 0 is text, 1 JSON Lines, 2 either; 3 to 5 are the same, with bad lines skipped.
+// Or J for a JSON array, C for CSV, T for TSV and U for unquoted TSV.
 void try_text(std::string_view input, const fs::path& folder);
 
 struct Target {

@@ -20,7 +20,7 @@ double error_of(const ModelSpec& model, double params) {
   return std::abs(static_cast<double>(count_parameters(model)) / params - 1);
 }
 
-// Tries every width that is a multiple of 8, with heads that are too, at every depth.
+// Tries every width that gives usual heads, at every depth that is not far beyond the aspect ratio.
 bool some_shape_meets(proto::ModelConfig keys) {
   const auto params = static_cast<double>(keys.params());
   const int pinned_layers = keys.layers();
@@ -33,11 +33,14 @@ bool some_shape_meets(proto::ModelConfig keys) {
     };
     try {
       if (!keys.has_head_dim() && shape(1).head_dim() % 8 != 0) continue;
+      if (!keys.has_head_dim() && !keys.has_heads() && width % (16 * std::max(1, keys.kv_heads())) != 0)
+        continue;
       const auto first = static_cast<double>(count_parameters(shape(1)));
       const double further = static_cast<double>(count_parameters(shape(2))) - first;
       if (first + std::max(0, pinned_layers - 1) * further > 1.05 * params) break;
       for (int layers = 1; layers <= 4096; ++layers) {
         if (pinned_layers > 0 && layers != pinned_layers) continue;
+        if (pinned_layers == 0 && layers > 3 * width / keys.aspect_ratio() + 1) break;
         if (std::abs((first + (layers - 1) * further) / params - 1) <= 0.05) return true;
       }
     } catch (const InputError&) {
@@ -63,6 +66,19 @@ TEST(Sizing, IsWithinFivePercentWhereverAShapeIs) {
         RC_ASSERT(error_of(size_model(keys), params) <= 0.05 || !some_shape_meets(keys));
       },
       150));
+}
+
+TEST(Sizing, KeepsItsShapeAndSaysSoWhereEmbeddingsTakeTheBudget) {
+  for (const char* params : {"1000000", "3000000", "10000000", "20000000"}) {
+    const auto keys =
+        from_text<proto::ModelConfig>(fmt::format("max_positions: 512 vocab: 49152 params: {}", params));
+    const ModelSpec model = size_model(keys);
+    EXPECT_GE(model.width(), 16 * model.layers()) << params;
+    EXPECT_THAT(model.head_dim(), testing::AnyOf(16, 32, 64)) << params;
+    EXPECT_THAT(
+        sizing_notes(keys, model),
+        testing::Contains(testing::ContainsRegex("the embeddings take 9.% of the budget.*tie_embeddings")));
+  }
 }
 
 TEST(Sizing, GivesLargeModelsTheRatioInShapesThatSliceEightWays) {

@@ -13,7 +13,7 @@ Workbench::Workbench() {
                  fmt::format(R"(
 model: {{layers: 3, width: 24, heads: 6, kv_heads: 2, head_dim: 6, ffn_width: 37, vocab: 53, init_std: 0.2}}
 data: {{train: "{}", validation: "{}", seq_len: 20}}
-train: {{steps: 3, batch: 7, z_loss: 0.01, eval_every: 2, threads: 1, device: cpu}}
+train: {{steps: 3, batch: 7, z_loss: 0.01, eval_every: 2, eval_samples: 0, threads: 1, device: cpu}}
 optimizer: {{lr: 0.02, warmup_steps: 1, eps: 0.01}}
 parallel: {{micro_batch: 2, sequence: false, recompute: none, shard_optimizer: false}}
 )",

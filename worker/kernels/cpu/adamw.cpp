@@ -14,7 +14,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kerf::cpu::HWY_NAMESPACE {
 
-// Elements that a thread takes at a time, and the most that one float32 sum spans.
+// Elements that a thread takes at a time.
 constexpr int64_t kRun = 1024;
 // A smaller gradient's square is denormal, and so zero here. Divided by less than this, it would throw its
 // weight far.
@@ -22,18 +22,21 @@ constexpr float kLeastEps = 1e-18F;
 
 double add_up_squares(const float* x, int64_t count) {
   constexpr int64_t kShares = 64;
+  constexpr int64_t kSums = 16;
   std::array<double, kShares> sums{};
 #pragma omp parallel for if (count >= kShares * kRun / 4)
   for (int64_t index = 0; index < kShares; ++index) {
     const Range runs = share(ceil_div(count, kRun), kShares, index);
-    double sum = 0;
-    for (int64_t run = runs.begin; run < runs.end; ++run) {
-      const float* in = x + run * kRun;
-      Vec squares = splat(0);
-      for_each_part(block(count, kRun, run).size(),
-                    [&](auto part) HWY_ATTR { squares = hn::MulAdd(part.load(in), part.load(in), squares); });
-      sum += sum_of(squares);
+    const Range own = intersect(Range{runs.begin * kRun, runs.end * kRun}, {0, count});
+    // A float's square is exact in float64, so each lane rounds only its additions.
+    std::array<double, kSums> lanes{};
+    int64_t at = own.begin;
+    for (; at + kSums <= own.end; at += kSums) {
+#pragma GCC unroll 16
+      for (int64_t lane = 0; lane < kSums; ++lane) lanes[lane] += double{x[at + lane]} * x[at + lane];
     }
+    double sum = std::accumulate(lanes.begin(), lanes.end(), 0.0);
+    for (; at < own.end; ++at) sum += double{x[at]} * x[at];
     sums[index] = sum;
   }
   return std::accumulate(sums.begin(), sums.end(), 0.0);
