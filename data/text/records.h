@@ -34,6 +34,7 @@ struct TableDialect {
   char delimiter = ',';
   bool has_quotes = true;
   bool has_column = false;
+  bool is_padded = false;  // as its header is, with spaces that are no part of the cells
 };
 // Of a CSV or TSV file. Spreadsheets write CSV with other delimiters too, so it is the one by which the
 // header has the column, if any does.

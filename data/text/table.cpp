@@ -5,6 +5,7 @@
 #include <deque>
 #include <vector>
 
+#include "core/file_names.h"
 #include "core/input_limits.h"
 #include "core/units.h"
 #include "data/text/records.h"
@@ -12,6 +13,22 @@
 
 namespace kerf {
 namespace {
+
+std::string_view trimmed(std::string_view cell) {
+  cell.remove_prefix(std::min(cell.find_first_not_of(' '), cell.size()));
+  return cell.substr(0, cell.find_last_not_of(' ') + 1);
+}
+
+// Of the names that are the column's, or failing that are so but for case and spaces.
+std::vector<size_t> places_of(const std::vector<std::string>& names, const std::string& column) {
+  std::vector<size_t> exact;
+  std::vector<size_t> loose;
+  for (size_t place = 0; place < names.size(); ++place) {
+    if (names[place] == column) exact.push_back(place);
+    if (lower_case(std::string(trimmed(names[place]))) == lower_case(column)) loose.push_back(place);
+  }
+  return exact.empty() ? loose : exact;
+}
 
 struct TableRow {
   std::vector<std::string> cells;
@@ -25,7 +42,7 @@ class TableRows {
     csv_init(&parser_, kStrict);
     csv_set_delim(&parser_, dialect.delimiter);
     csv_set_quote(&parser_, dialect.has_quotes ? '"' : 0xff);       // a byte that no UTF-8 has
-    csv_set_space_func(&parser_, [](unsigned char) { return 0; });  // or it would trim them
+    if (!dialect.is_padded) csv_set_space_func(&parser_, [](unsigned char) { return 0; });
     csv_set_blk_size(&parser_, 1 << 20);
   }
   TableRows(const TableRows&) = delete;
@@ -53,7 +70,7 @@ class TableRows {
 
   static void end_row(int /*last*/, void* self) {
     auto& rows = *static_cast<TableRows*>(self);
-    if (!std::ranges::all_of(rows.row_.cells, &std::string::empty))
+    if (!std::ranges::all_of(rows.row_.cells, [](const std::string& cell) { return trimmed(cell).empty(); }))
       rows.done_.push_back(std::move(rows.row_));
     rows.row_ = {.line = rows.line_};
     rows.row_bytes_ = 0;
@@ -153,14 +170,15 @@ class Table final : public Records {
     const std::optional<TableRow> header = read_header(rows_);
     if (!header) return false;
     const std::vector<std::string>& names = header->cells;
-    if (std::ranges::count(names, column_) > 1) throw StreamFault("the column {:?} is given twice", column_);
-    place_ = std::ranges::find(names, column_) - names.begin();
-    if (place_ == names.size()) {
+    const std::vector<size_t> places = places_of(names, column_);
+    if (places.size() > 1) throw StreamFault("the column {:?} is given twice", column_);
+    if (places.empty()) {
       throw StreamFault(
           "the first row has no column {:?} (it has \"{}\"); name the right one with --field (data.field), "
           "or make the header the first row",
           column_, printable(fmt::format("{}", fmt::join(names, "\", \"")), 300));
     }
+    place_ = places.front();
     columns_ = names.size();
     return true;
   }
@@ -183,7 +201,8 @@ TableDialect find_dialect(const fs::path& path, proto::DataFormat format, const 
     TableRows rows(stream, {delimiter, has_quotes});
     try {
       const std::vector<std::string> names = read_header(rows).value_or(TableRow{}).cells;
-      if (std::ranges::count(names, column) > 0) return {delimiter, has_quotes, true};
+      const bool is_padded = names.size() > 1 && names[1].starts_with(' ') && !column.starts_with(' ');
+      if (!places_of(names, column).empty()) return {delimiter, has_quotes, true, is_padded};
       if (names.size() > most_cells) widest.delimiter = delimiter;
       most_cells = std::max(most_cells, names.size());
     } catch (const StreamFault&) {  // NOLINT(bugprone-empty-catch): its quotes end at another delimiter

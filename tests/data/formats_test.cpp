@@ -67,7 +67,8 @@ TEST_F(PublishedData, TablesGiveTheirColumn) {
   for (const auto& [name, bytes] :
        Files{{"plain.csv", "id,text\n1,\" a,\nb\"\n2,\"say \"\"hi\"\"\"\n"},
              {"excel.CSV", "\xef\xbb\xbfsep=;\r\n\"text\";\"id\"\r\n\" a,\r\nb\";1\r\n;\r\n\r\nsay \"hi\";2"},
-             {"tabs.tsv", "id\ttext\n1\t\" a,\nb\"\n2\tsay \"hi\"\n"}}) {
+             {"typed.csv", "Id, Text\n1, \" a,\nb\"\n  \n2, say \"hi\"\n"},
+           {"tabs.tsv", "id\ttext\n1\t\" a,\nb\"\n2\tsay \"hi\"\n"}}) {
     EXPECT_THAT(read(name, bytes), ElementsAre(" a,\nb", "say \"hi\"")) << name;
   }
   EXPECT_THAT(read("a.csv", "text,id\n  a  ,1\n,2\n"), ElementsAre("  a  ", ""));

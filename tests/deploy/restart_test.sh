@@ -40,6 +40,11 @@ start --retries 2 --pause 0 sh -c 'echo launch >>launches; exit 7'
 expect_end "failing for good" 7 3
 expect "the launches" 3 "$(wc -l <launches)"
 
+# Like mpirun as it exits, with no handler for the request that is being repeated.
+# shellcheck disable=SC2016 # the inner shell expands it
+start sh -c 'kill -USR1 $$; exit 75'
+expect_end "a late USR1" 75 0
+
 start --pause 1000 false
 await grep -q 'launching again' loop.log
 kill -TERM "$loop"

@@ -48,7 +48,11 @@ submit failing --retries 1 sh -c 'exit 7'
 submit mistaken "${train[@]}" train.stepz=1
 submit timed "${train[@]}" run.dir=timed run.time_limit=1
 submit early sh -c 'echo began; exec sleep 600' # like kerf before it has its handlers
+# Like mpirun as it exits, with no handler for the request that is being repeated.
+printf '#!/bin/sh\nkill -USR1 $$\nexit 75\n' >exiting && chmod +x exiting
+MPIRUN=$PWD/exiting submit late kerf
 
+expect_end late 1 FAILED 'saved and stopped, but not *'
 expect_end mistaken 1 FAILED 'ended with status 2'
 expect_end failing 1 PENDING 'failure 1, with status 7; requeueing'
 await grep -q began early.log
