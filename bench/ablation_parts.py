@@ -5,7 +5,7 @@ from dataclasses import dataclass
 BASE = {
     "model": {"layers": 4, "width": 128, "heads": 4, "ffn_width": 352},
     "data": {"seq_len": 128, "tokenizer": "bytes", "validation_split": 0.1},
-    "train": {"batch": 16, "eval_every": 0, "device": "cpu", "threads": 1},
+    "train": {"batch": 16, "eval_every": 0, "eval_samples": 0, "device": "cpu", "threads": 1},
     "optimizer": {"lr": 2e-3, "warmup_steps": 50},
     "parallel": {"tensor": 1, "pipeline": 1, "data": 1, "micro_batch": 4, "recompute": "none"},
     "checkpoint": {"every": 100, "keep": 1},

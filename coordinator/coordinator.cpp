@@ -9,6 +9,7 @@
 #include "coordinator/folder_care.h"
 #include "coordinator/overview.h"
 #include "coordinator/reading.h"
+#include "coordinator/retention.h"
 #include "coordinator/watch/trace_file.h"
 #include "core/error.h"
 #include "core/units.h"
@@ -72,6 +73,8 @@ Coordinator::Coordinator(BackendChoice backend, RunSetup setup, const fs::path& 
     open_run(config_path);
     return;
   }
+  if (job().has_resume_from() && job().start().step() == job().config().train().steps())
+    keep_as_end_of_schedule(job().resume_from());
   write_notes();
   log_.write(fmt::format(
       "done    {} is at step {} already; to go on, raise {}", folder_.root().string(), job().start().step(),

@@ -22,10 +22,13 @@ class LossHistory {
  private:
   struct Level {
     int step;
+    float own_loss;
     float loss;    // the recent median, or a spike's own
     float margin;  // within which noise may move that
     bool is_spike;
   };
+
+  bool has_risen(std::vector<Level>::const_iterator level, const Level& lowest) const;
 
   mutable std::mutex mutex_;
   std::deque<double> recent_;

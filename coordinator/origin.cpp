@@ -98,6 +98,14 @@ proto::Ancestor describe_ancestor(StoredModel& model, const std::string& path) {
   return ancestor;
 }
 
+proto::Origin origin_of(const proto::Manifest& stored) {
+  proto::Origin origin = stored.origin();
+  if (!origin.has_model() && stored.config().model().has_from()) {
+    if (const auto base = ancestor_if_readable(stored.config().model().from())) *origin.mutable_model() = *base;
+  }
+  return origin;
+}
+
 void hold_against_origin(const proto::Config& config, const proto::Manifest& stored, bool is_branch) {
   const proto::Origin& origin = stored.origin();
   const std::string began_with =

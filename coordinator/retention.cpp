@@ -21,6 +21,11 @@ bool was_saved_to_stay(const fs::path& checkpoint) try {
 
 }  // namespace
 
+void keep_as_end_of_schedule(const fs::path& checkpoint) {
+  if (!was_saved_to_stay(checkpoint) && !fs::is_symlink(checkpoint) && !fs::exists(checkpoint / "KEEP"))
+    write_atomically(checkpoint / "KEEP", "The schedule was shortened to end here.\n");
+}
+
 bool Retention::is_kept_for_good(const fs::path& checkpoint) {
   const fs::path mark = checkpoint / "KEEP";
   if (fs::exists(mark)) return true;

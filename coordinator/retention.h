@@ -10,6 +10,9 @@
 
 namespace kerf {
 
+// For a checkpoint that has become the end of the schedule since it was saved.
+void keep_as_end_of_schedule(const fs::path& checkpoint);
+
 // Which of a run's checkpoints stay. A milestone and the end of a schedule are known by their own manifests,
 // whatever today's config says.
 class Retention {

@@ -104,7 +104,7 @@ class Setup {
     result_.job.set_resume_from(own ? *own : result_.source->folder());
     const proto::Manifest& stored = resumed_.emplace(own ? read_manifest(*own) : *result_.source->manifest());
     hold_against_origin(config_, stored, !own);
-    *result_.job.mutable_started_from() = stored.origin();
+    *result_.job.mutable_started_from() = origin_of(stored);
     *result_.job.mutable_file_digests() = stored.file_digests();
     inherit_keys(config_, stored.config(), !own);
   }
@@ -128,7 +128,8 @@ class Setup {
     } else if (result_.source) {
       *origin.mutable_model() = describe_ancestor(*result_.source, config_.model().from());
     }
-    origin.set_run_id(to_hexadecimal(checksum_of(proto::to_json(origin) + proto::to_json(config_))));
+    const std::string start = proto::to_json(origin) + proto::to_json(config_) + result_.job.train_fingerprint();
+    origin.set_run_id(to_hexadecimal(checksum_of(start)));
   }
 
   // No more of the data's keys than it takes to know the vocabulary.
@@ -177,8 +178,7 @@ class Setup {
                                 : "; to train it on longer sequences, raise model.max_positions");
     }
     if (!reads_data_ && resumed_ && !wanted.has_vocab()) wanted.set_vocab(resumed_->model().vocab());
-    if (loaded_ && !resumed_ && !is_vocab_asked_ && tokenizer_.extends_models())
-      wanted.set_vocab(std::max(wanted.vocab(), tokenizer_.vocab().value_or(0)));
+    if (loaded_ && !resumed_ && !is_vocab_asked_) wanted.set_vocab(tokenizer_.grow_vocab(wanted.vocab()));
     wanted.set_vocab(tokenizer_.fit_vocab(wanted));
     result_.asked_model = wanted;
 
@@ -194,6 +194,11 @@ class Setup {
       result_.notes.push_back(
           fmt::format("the vocabulary grows from {} to {}, and new rows start at the mean of the old",
                       loaded_->vocab(), model.vocab()));
+    }
+    if (loaded_ && !resumed_ && config_.model().rope().factor() > loaded_->rope().factor() &&
+        model.max_positions() == loaded_->max_positions()) {
+      result_.notes.push_back(fmt::format("the context stays at {} positions; for a longer one, raise "
+          "model.max_positions and data.seq_len", model.max_positions()));
     }
     if (loaded_) return;  // its shape is not the user's to choose
     for (std::string& note : sizing_notes(wanted, model)) result_.notes.push_back(std::move(note));

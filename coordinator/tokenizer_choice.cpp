@@ -7,6 +7,7 @@
 #include "core/file_names.h"
 #include "data/dataset.h"
 #include "data/tokenizer/exported_tokenizer.h"
+#include "data/tokenizer/settings.h"
 #include "model/huggingface/config.h"
 #include "model/huggingface/families.h"
 
@@ -277,6 +278,8 @@ void TokenizerChoice::compare_with(const TokenizerOrigin& origin, const std::str
     inherit(origin);
     apply();
   } else if (extends_models_ && !origin.resumed_key) {
+    const TokenizerSettings settings(fs::is_directory(path_) ? path_ : path_.parent_path(), info_.stands_alone());
+    if (const auto pad = settings.id_of(*tokenizer_, "pad_token")) info_.set_pad_id(*pad);
     if (own_end != kNone && end == kNone) info_.set_eod(std::to_string(own_end));
     if (!info_.has_start() && tokenizer_->start_of_document().empty()) {
       const std::vector<int32_t> start = own->start_of_document();
@@ -285,9 +288,19 @@ void TokenizerChoice::compare_with(const TokenizerOrigin& origin, const std::str
   } else if (origin.resumed_key) {
     has_changed_ = true;
   } else {
+    differs_from_models_ = true;
     notes_.push_back(
         fmt::format("data.tokenizer={} differs from the tokenizer of {}", key, origin.folder.string()));
   }
+}
+
+int32_t TokenizerChoice::grow_vocab(int32_t rows) const {
+  if (!is_applied_ || is_bytes(info_)) return rows;
+  const auto lacks_row = [&](int32_t id) { return id >= rows; };
+  const bool grows = extends_models_ || differs_from_models_ || lacks_row(end_of_document_.value_or(0)) ||
+                     std::ranges::any_of(info_.start().ids(), lacks_row);
+  const bool is_near = extends_models_ || tokenizer_->least_vocab() <= rows;  // and so is no mistake
+  return grows && is_near ? std::max(rows, tokenizer_->vocab()) : rows;
 }
 
 int32_t TokenizerChoice::fit_vocab(const proto::ModelConfig& model) const {

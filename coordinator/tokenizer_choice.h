@@ -40,8 +40,8 @@ class TokenizerChoice {
 
   // Its size, if it is applied.
   std::optional<int32_t> vocab() const;
-  // Whether it has all the tokens of the model's own under the same ids, and more.
-  bool extends_models() const { return extends_models_; }
+  // The rows that a loaded model needs, if it has so many. Those of its own tokenizer may be left without.
+  int32_t grow_vocab(int32_t rows) const;
 
   // The model's vocabulary, which must hold the tokenizer's and by default is just that.
   int32_t fit_vocab(const proto::ModelConfig& model) const;
@@ -70,7 +70,8 @@ class TokenizerChoice {
   std::optional<int32_t> recorded_vocab_;  // by prepared data
   std::optional<int32_t> end_of_document_;
   bool has_changed_ = false;
-  bool extends_models_ = false;
+  bool extends_models_ = false;  // it has the tokens of the model's own under the same ids, and more
+  bool differs_from_models_ = false;
   bool is_applied_ = false;  // if not, `tokenizer_` is only a stand-in, and there is no text
   std::unique_ptr<Tokenizer> tokenizer_ = std::make_unique<ByteTokenizer>();
   std::vector<std::string> notes_;

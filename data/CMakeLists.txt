@@ -1,6 +1,6 @@
 kerf_folder(data
   SOURCES blend.cpp corpus.cpp data_files.cpp dataset.cpp digest.cpp file_kinds.cpp megatron_index.cpp npy_header.cpp
-          prepared_record.cpp samples.cpp steady_file.cpp token_file.cpp
+          prepared_record.cpp samples.cpp side_files.cpp steady_file.cpp token_file.cpp
 
           text/archives.cpp text/batch_reader.cpp text/encode_documents.cpp text/json_array.cpp text/json_line.cpp
           text/json_shape.cpp text/megatron_writer.cpp text/output_lock.cpp text/prepare.cpp text/table.cpp

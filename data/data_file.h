@@ -26,12 +26,16 @@ struct DataFile {
   std::string field;                              // of a record
   bool is_named = false;                          // by the user, and not just found in a folder
   std::shared_ptr<const proto::Prepared> record;  // if `kerf prepare` made it
+  bool is_in_data_set = false;  // a folder of records or tokens
 
   bool holds_tokens() const {
     return format == proto::DATA_FORMAT_MEGATRON || format == proto::DATA_FORMAT_LLMC ||
            format == proto::DATA_FORMAT_NPY || is_bare_ids(format);
   }
 };
+
+// Of its path and size, which unlike its file_mark() outlast a `touch` or a second download.
+std::string place_mark(const fs::path& path);
 
 // The file with the same stem and that extension, in the case of `path`'s own: X.IDX for X.BIN.
 fs::path partner_of(const fs::path& path, std::string extension);

@@ -7,10 +7,12 @@
 #include <map>
 #include <set>
 
+#include "core/checksum.h"
 #include "core/error.h"
 #include "core/file_names.h"
 #include "data/file_kinds.h"
 #include "data/prepared_record.h"
+#include "data/side_files.h"
 
 namespace kerf {
 namespace {
@@ -68,15 +70,16 @@ void require_regular_file(const fs::path& path) {
   if (!fs::is_regular_file(path)) throw InputError("the data file {} is not a regular file", path.string());
 }
 
-void note_left_out(const std::vector<DataFile>& files, const std::string& folder, std::string_view why,
-                   std::vector<std::string>* notes) {
+// `headline` has a place for the folder's name.
+void note_files(const std::vector<DataFile>& files, const std::string& folder, fmt::format_string<const std::string&> headline,
+                std::vector<std::string>* notes) {
   constexpr size_t kMostNames = 20;
   if (notes == nullptr || files.empty()) return;
   std::vector<std::string> names;
   for (size_t i = 0; i < std::min(files.size(), kMostNames); ++i)
     names.push_back(files[i].path.lexically_relative(folder));
   if (files.size() > kMostNames) names.push_back(fmt::format("and {} more", files.size() - kMostNames));
-  notes->push_back(fmt::format("left out of {}, {}: {}", folder, why, fmt::join(names, ", ")));
+  notes->push_back(fmt::format("{}: {}", fmt::format(headline, folder), fmt::join(names, ", ")));
 }
 
 std::vector<DataFile> list_source(const proto::DataSource& source, const proto::DataConfig& data,
@@ -90,12 +93,20 @@ std::vector<DataFile> list_source(const proto::DataSource& source, const proto::
         {std::move(path), declared, source.has_field() ? source.field() : data.field(), is_named});
   }
   if (!is_named && !data.every_file() && declared != proto::DATA_FORMAT_TEXT) {
-    note_left_out(sort_out_folder(files, declared), source.path(), "as they only accompany its data", notes);
+    const std::vector<DataFile> left_out = sort_out_folder(source.path(), files, declared);
+    std::vector<DataFile> prose;
+    std::ranges::copy_if(files, std::back_inserter(prose), [](const DataFile& file) {
+      return file.is_in_data_set && file.format == proto::DATA_FORMAT_TEXT;
+    });
+    note_files(prose, source.path(), "read as text beside the data of {}", notes);
+    note_files(left_out, source.path(), "left out of {}, as they only accompany its data", notes);
     if (files.empty())
       throw InputError("the data folder {} holds only cards, licences and scripts", source.path());
   } else if (declared == proto::DATA_FORMAT_AUTO) {
     for (DataFile& file : files)
       file.format = data.every_file() ? plainest_format(file.path) : recognize_format(file.path, file.field);
+    if (notes != nullptr && is_named && data.every_file() && is_table(recognize_format(files[0].path, files[0].field)))
+      notes->push_back(source.path() + " is read as text, since data.every_file is set; for its rows, declare its format");
   }
   for (DataFile& file : files) {
     if (file.format == proto::DATA_FORMAT_MEGATRON) {
@@ -110,7 +121,7 @@ std::vector<DataFile> list_source(const proto::DataSource& source, const proto::
 
 // Its own, and those of the files that it was prepared from.
 std::vector<std::string> marks_of(const DataFile& file) {
-  std::vector<std::string> marks{file_mark(file.path)};
+  std::vector<std::string> marks{file_mark(file.path), place_mark(file.path)};
   if (file.record)
     marks.insert(marks.end(), file.record->input_marks().begin(), file.record->input_marks().end());
   return marks;
@@ -155,8 +166,19 @@ void take_out_validation(std::vector<DataFile>& files, const std::string& source
         "of data.validation",
         source);
   }
-  note_left_out(held_out, source, "as they are validation data", notes);
+  note_files(held_out, source, "left out of {}, as they are validation data", notes);
   files = std::move(kept);
+}
+
+// A published data set has its splits side by side.
+void take_out_other_splits(std::vector<DataFile>& files, const std::string& folder, std::vector<std::string>* notes) {
+  const auto split = [&](const DataFile& file) {
+    return file.is_in_data_set ? split_in_name(file.path.lexically_relative(folder)) : NamedSplit::none;
+  };
+  if (std::ranges::count(files, NamedSplit::training, split) == 0) return;
+  const auto held_out = std::ranges::stable_partition(files, [&](const DataFile& file) { return split(file) != NamedSplit::held_out; });
+  note_files({held_out.begin(), held_out.end()}, folder, "left out of {}, as they are named as other splits than train", notes);
+  files.erase(held_out.begin(), held_out.end());
 }
 
 // Each source holds out its own end, which another may have further in. Equal sources have equal ends.
@@ -182,6 +204,10 @@ void refuse_overlap_under_split(const std::vector<std::vector<DataFile>>& source
 }
 
 }  // namespace
+
+std::string place_mark(const fs::path& path) {
+  return to_hexadecimal(checksum_of(fmt::format("{} {}", fs::file_size(path), fs::canonical(path).string())));
+}
 
 fs::path partner_of(const fs::path& path, std::string extension) {
   if (is_among(path.extension().string(), {".BIN", ".IDX"})) {
@@ -211,6 +237,7 @@ std::vector<std::vector<DataFile>> list_training_files(const proto::DataConfig& 
   for (const proto::DataSource& source : data.train()) {
     sources.push_back(list_files(source, data, notes));
     if (!validation.empty()) take_out_validation(sources.back(), source.path(), validation, notes);
+    take_out_other_splits(sources.back(), source.path(), notes);
   }
   if (data.validation_split() > 0) refuse_overlap_under_split(sources);
   return sources;

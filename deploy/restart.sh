@@ -5,10 +5,21 @@ set -uo pipefail
 usage="Usage: restart.sh [--retries N] [--pause SECONDS] mpirun ... kerf train CONFIG [key=value ...]
   --retries  how many failures are followed by another launch (5)
   --pause    the wait before it (30)
-USR1, TERM, INT or HUP makes the job save and stop. It ends with the job's status: at once on 0, 2 or 75."
+USR1, TERM, INT or HUP makes the job save and stop, and a second INT kills it.
+It ends with the job's status: at once on 0, 2 or 75."
 
-stopping=0
-trap 'stopping=1' USR1 TERM INT HUP
+stopping=0 job='' interrupted_at=''
+trap 'stopping=1' USR1 TERM HUP
+trap interrupt INT
+
+# One Ctrl-C may come twice at once, from the terminal and from a wrapper such as sudo.
+interrupt() {
+  local now=${EPOCHREALTIME//[^0-9]/}
+  stopping=1
+  ((now - ${interrupted_at:=$now} > 100000)) || return 0
+  [[ -z $job ]] || kill -KILL "$job" # its ranks end as they lose it
+  exit 130
+}
 
 say() { echo "restart.sh: $*" >&2; }
 
@@ -43,7 +54,7 @@ for ((failures = 1; ; ++failures)); do
     sleep 0.2
   done 2>/dev/null
   wait "$job"
-  status=$?
+  status=$? job=''
 
   case $stopping:$status in
     ?:0 | ?:2 | ?:75) exit "$status" ;;

@@ -11,6 +11,7 @@ packages=(
   libsentencepiece-dev rapidjson-dev zlib1g-dev libzstd-dev libcsv-dev
   libgtest-dev libgmock-dev librapidcheck-dev xz-utils
   iproute2 util-linux mount hostname # for deploy/hosts.sh
+  bsdutils                           # its `script` gives a test a terminal
 )
 if [[ ${1:-} == --lint ]]; then
   packages+=(clang-format-19 clang-tidy-19 libomp-19-dev shellcheck python3-venv git)

@@ -213,10 +213,7 @@ ModelConfig over_loaded(const ModelSpec& loaded, const ModelConfig& asked) {
   // The loaded keys that `asked` leaves idle are dropped, so that the change of architecture is what is
   // reported.
   ModelConfig model = loaded;
-  proto::RopeConfig repeated = loaded.rope();
-  repeated.MergeFrom(asked.rope());
-  repeated.clear_fraction();
-  if (model.has_rope() && !proto::differences(loaded.rope(), repeated).empty()) {
+  if (model.has_rope() && asked.has_rope()) {
     // As in Gemma 3, the layers that see the whole context may have a RoPE of their own. It is the one that a
     // longer context is about.
     bool is_taken = false;

@@ -12,6 +12,12 @@ namespace {
 
 constexpr const char* kPluginVariable = "KERF_CUDA_PLUGIN";
 
+// Null if the variable is unset or empty.
+const char* named_plugin() {
+  const char* path = std::getenv(kPluginVariable);
+  return path != nullptr && *path != '\0' ? path : nullptr;
+}
+
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::error_code absent;
   return {fs::directory_iterator(folder, absent), {}};
@@ -32,7 +38,7 @@ std::optional<std::string> sign_of_gpu(const fs::path& root) {
       visible != nullptr && is_among(visible, {"", "-1", "NoDevFiles"})) {  // the last is Slurm's
     return std::nullopt;
   }
-  if (std::getenv(kPluginVariable) != nullptr) return fmt::format("{} is set", kPluginVariable);
+  if (named_plugin() != nullptr) return fmt::format("{} is set", kPluginVariable);
   for (const fs::path& device : entries_of(root / "dev")) {
     const std::string name = device.filename();
     if (name.starts_with("nvidia") && name.size() > 6 &&
@@ -46,7 +52,7 @@ std::optional<std::string> sign_of_gpu(const fs::path& root) {
 }
 
 std::string find_gpu_plugin() {
-  if (const char* named = std::getenv(kPluginVariable)) return named;
+  if (const char* named = named_plugin()) return named;
   const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
   const fs::path built = folder / "libkerf_cuda.so";
   const fs::path installed = folder.parent_path() / "lib/kerf" / built.filename();
@@ -66,7 +72,7 @@ const GpuPlugin& load_gpu_plugin(const std::string& path) {
 
 const GpuPlugin& load_gpu_plugin() {
   // The plug-in's libraries take 200 MB and a tenth of a second to load, so look for a driver first.
-  if (std::getenv(kPluginVariable) == nullptr && ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) == nullptr)
+  if (named_plugin() == nullptr && ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) == nullptr)
     throw Error("no NVIDIA driver was found");
   return load_gpu_plugin(find_gpu_plugin());
 }

@@ -11,6 +11,7 @@
 #include "checkpoint/save_steps.h"
 #include "core/units.h"
 #include "model/stage.h"
+#include "parallel/mpi/hang_up.h"
 #include "parallel/mpi/mpirun_hold.h"
 #include "worker/cpu_peak.h"
 #include "worker/saver.h"
@@ -50,6 +51,7 @@ class TrainingLoop {
     if (!is_on_gpus(config_) && !config_.log().has_peak_flops())
       ready.set_cpu_peak_flops(measure_cpu_peak(world_, job_.plan().threads(world_.rank())));
     send([&](proto::Report& report) { *report.mutable_ready() = ready; });
+    outlive_hang_up(world_);
     const MpirunHold hold(world_, sender_of_termination);
     proto::EndReport end;
     try {
@@ -140,7 +142,8 @@ class TrainingLoop {
     if (is_traced) send_trace(step, trace);
     if (was_given_up) {
       send([&](proto::Report& report) {
-        report.set_event(fmt::format("eval    left out after step {}, as a stop is asked for", step));
+        report.set_event(fmt::format("eval    left out after step {}, as a stop is asked for{}", step,
+   step == job_.last_step() ? "; `kerf eval` gives that loss" : ""));
       });
     }
 

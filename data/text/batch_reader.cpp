@@ -22,9 +22,9 @@ proto::DataFormat settle_json_format(const DataFile& file) {
   using enum JsonShape::Layout;
   const JsonShape shape = find_json_shape(file.path, file.field);
   if (shape.layout == lines) return proto::DATA_FORMAT_JSONL;
-  if (!file.is_named && !shape.is_compressed) return proto::DATA_FORMAT_TEXT;
+  if (!file.is_named && !file.is_in_data_set && !shape.is_compressed) return proto::DATA_FORMAT_TEXT;
   if (shape.layout == blank) return proto::DATA_FORMAT_JSONL;
-  if (shape.layout == array) return proto::DATA_FORMAT_JSON;
+  if (shape.layout == array || shape.has_field) return proto::DATA_FORMAT_JSON;
   throw InputError(
       "{} does not start as JSON Lines do, with one object a line that has the field {:?}, nor as an array "
       "of "

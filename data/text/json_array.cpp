@@ -13,9 +13,10 @@ class JsonArray final : public Records {
   JsonArray(TextStream& stream, std::string field) : stream_(stream), field_(std::move(field)) {}
 
   std::optional<Record> next() override {
-    // Arrays may follow one another, as in files that were joined.
+    // Arrays, or objects by themselves, may follow one another, as in files that were joined.
     while (skip_space()) {
       const char mark = rest_.front();
+      if (!is_open_ && mark == '{') return read_item();
       if (is_open_ ? mark != ',' && mark != ']' : mark != '[') {
         throw StreamFault("it has {:?} where a JSON array needs {}", rest_.substr(0, 1),
                           is_open_ ? "a comma or ]" : "[ or the file's end");
@@ -31,8 +32,8 @@ class JsonArray final : public Records {
   int64_t line() const override { return first_line_; }
 
  private:
-  [[noreturn]] static void fail_cut_short() {
-    throw StreamFault("the array is cut short; fetch it again, or leave it out of the data");
+  [[noreturn]] void fail_cut_short() const {
+    throw StreamFault("the {} is cut short; fetch it again, or leave it out of the data", is_open_ ? "array" : "object");
   }
 
   bool has_more() {
@@ -49,7 +50,7 @@ class JsonArray final : public Records {
     return !rest_.empty();
   }
 
-  // Up to the comma or bracket that follows it.
+  // Up to the comma or bracket that follows it, or outside an array to its own end.
   std::string take_item() {
     std::string item;
     int64_t depth = 0;
@@ -70,14 +71,18 @@ class JsonArray final : public Records {
     };
     while (has_more()) {
       size_t size = 0;
-      while (size < rest_.size() && !ends_item(rest_[size])) ++size;
+      bool is_whole = false;
+      while (size < rest_.size() && !is_whole && !ends_item(rest_[size])) {
+        ++size;
+        is_whole = !is_open_ && depth == 0;
+      }
       item += rest_.substr(0, size);
       rest_.remove_prefix(size);
       if (item.size() > kLongestStretch) {
         throw StreamFault("the item is longer than {}, the limit; split it into several documents",
                           format_bytes(kLongestStretch));
       }
-      if (!rest_.empty()) return item;
+      if (is_whole || !rest_.empty()) return item;
     }
     fail_cut_short();
   }

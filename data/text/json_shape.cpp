@@ -28,6 +28,16 @@ bool first_item_has_field(const fs::path& path, const std::string& field) {
   }
 }
 
+bool has_string_under(std::string_view text, const std::string& field) {
+  const std::string key = '"' + field + '"';
+  const auto next = [&](size_t from) { return std::min(text.find_first_not_of(" \t\r\n", from), text.size()); };
+  for (size_t at = text.find(key); at != std::string::npos; at = text.find(key, at + 1)) {
+    const size_t colon = next(at + key.size());
+    if (text.substr(colon, 1) == ":" && text.substr(next(colon + 1), 1) == "\"") return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 JsonShape find_json_shape(const fs::path& path, const std::string& field) {
@@ -41,7 +51,7 @@ JsonShape find_json_shape(const fs::path& path, const std::string& field) {
     // Prose that starts with a bracket is spared the search for an item's end.
     const size_t item = read_until(stream, text, begin + 1, content);
     const bool has_object = item != std::string::npos && text[item] == '{';
-    return {array, has_object && first_item_has_field(path, field), stream.is_compressed()};
+    return {array, has_object && first_item_has_field(path, field), stream.is_compressed(), has_object};
   }
   if (text[begin] != '{') return {other, false, stream.is_compressed()};
   const size_t end = read_until(stream, text, begin, [&](size_t from) { return text.find('\n', from); });
@@ -49,7 +59,10 @@ JsonShape find_json_shape(const fs::path& path, const std::string& field) {
   const bool has_more =
       end != std::string::npos && read_until(stream, text, end, content) != std::string::npos;
   const bool holds_lines = line.is_object && (line.has_field || has_more || stream.is_compressed());
-  return {holds_lines ? lines : one_object, holds_lines && line.has_field, stream.is_compressed()};
+  if (holds_lines) return {lines, line.has_field, stream.is_compressed(), true};
+  const bool mentions_field = has_string_under(text, field);
+  const bool has_field = mentions_field && first_item_has_field(path, field);
+  return {one_object, has_field, stream.is_compressed(), true, mentions_field && !has_field};
 }
 
 }  // namespace kerf

@@ -13,6 +13,8 @@ struct JsonShape {
   Layout layout = Layout::other;
   bool has_field = false;  // in its first record
   bool is_compressed = false;
+  bool has_objects = false;  // as its records
+  bool hides_field = false;  // one object without it, which has it deeper in, with a string
 };
 
 // It reads no further than into the second record, and may throw a StreamFault.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <sstream>
 #include <vector>
 
 #include "core/file_names.h"
@@ -139,10 +140,21 @@ std::string with_plain_line_ends(std::string text) {
   return text;
 }
 
+// Whether each line of it would be a row by itself. Indented code is spared the doubt.
+bool may_be_merged_rows(const std::vector<std::string>& cells) {
+  if (cells.size() < 2 || std::ranges::none_of(cells, [](const auto& cell) { return cell.find('\n') != std::string::npos; }))
+    return false;
+  std::istringstream lines(fmt::format("{}", fmt::join(cells, "\t")));
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with('\t') || std::ranges::count(line, '\t') + 1 != std::ssize(cells)) return false;
+  }
+  return true;
+}
+
 class Table final : public Records {
  public:
   Table(TextStream& stream, TableDialect dialect, std::string column)
-      : rows_(stream, dialect), column_(std::move(column)) {}
+      : rows_(stream, dialect), column_(std::move(column)), doubts_quotes_(dialect.doubts_quotes) {}
 
   std::optional<Record> next() override {
     if (columns_ == 0 && !find_column()) return std::nullopt;
@@ -153,6 +165,9 @@ class Table final : public Records {
       return Record{.fault = fmt::format("the row has {}, and the header {}",
                                          counted(std::ssize(cells), "cell"), columns_),
                     .line = row->line};
+    }
+    if (doubts_quotes_ && may_be_merged_rows(cells)) {
+      return Record{.fault = "a quoted cell spans lines that each look like a row; set --format (data.format) to unquoted_tsv if quotes in this file are plain text, and otherwise to csv", .line = row->line};
     }
     std::string& text = cells[place_];
     if (const size_t at = std::min(find_invalid_utf8(text), text.find('\0')); at != std::string::npos) {
@@ -185,6 +200,7 @@ class Table final : public Records {
 
   TableRows rows_;
   std::string column_;
+  bool doubts_quotes_;
   size_t place_ = 0;
   size_t columns_ = 0;  // until the header is read
 };
@@ -202,7 +218,7 @@ TableDialect find_dialect(const fs::path& path, proto::DataFormat format, const 
     try {
       const std::vector<std::string> names = read_header(rows).value_or(TableRow{}).cells;
       const bool is_padded = names.size() > 1 && names[1].starts_with(' ') && !column.starts_with(' ');
-      if (!places_of(names, column).empty()) return {delimiter, has_quotes, true, is_padded};
+      if (!places_of(names, column).empty()) return {delimiter, has_quotes, true, is_padded, format == proto::DATA_FORMAT_TSV};
       if (names.size() > most_cells) widest.delimiter = delimiter;
       most_cells = std::max(most_cells, names.size());
     } catch (const StreamFault&) {  // NOLINT(bugprone-empty-catch): its quotes end at another delimiter

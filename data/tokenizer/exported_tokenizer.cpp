@@ -159,8 +159,10 @@ class TokenizerRewrite {
       return !may_stay;
     };
     for (const std::string& key : settings_.token_keys()) {
-      // Null, since a class may have a default.
-      if (must_go(config_[key])) config_[key] = nullptr;
+      if (!must_go(config_[key])) continue;
+      // The model's own stays if it can. Otherwise null, since a class may have a default.
+      const json own = settings_.config().value(key, json());
+      config_[key] = must_go(own) ? json() : own;
     }
     json extra = json::array();
     for (const char* key : {"extra_special_tokens", "additional_special_tokens"}) {
@@ -211,13 +213,14 @@ ExportedTokenizer export_tokenizer(const fs::path& path, const proto::TokenizerI
   proto::TokenizerInfo& ids = exported.ids;
   const std::vector<int32_t> stops = stop_ids_of(folder, info, tokenizer.get());
   ids.mutable_eos_ids()->Assign(stops.begin(), stops.end());
+  std::optional<int32_t> own_pad;
   if (tokenizer) {
     const std::vector<int32_t> start = start_of_document_of(*tokenizer, info);
     if (!start.empty()) ids.set_bos_id(start.front());
     if (const auto bos = settings.id_of(*tokenizer, "bos_token"); bos && !ids.has_bos_id())
       ids.set_bos_id(*bos);
-    if (const auto pad = settings.id_of(*tokenizer, "pad_token"); pad && !ids.has_pad_id())
-      ids.set_pad_id(*pad);
+    own_pad = settings.id_of(*tokenizer, "pad_token");
+    if (own_pad && !ids.has_pad_id()) ids.set_pad_id(*own_pad);
     TokenizerRewrite rewrite(path, *tokenizer, settings);
     rewrite.set_special_tokens(start, end_of_document_of(*tokenizer, info));
     rewrite.write_to(exported, model.max_positions());
@@ -238,7 +241,7 @@ ExportedTokenizer export_tokenizer(const fs::path& path, const proto::TokenizerI
   if (generation.empty() && stops.empty()) return exported;
   generation["eos_token_id"] = one_or_list(ids.eos_ids());
   if (ids.has_bos_id()) generation["bos_token_id"] = ids.bos_id();
-  if (ids.has_pad_id() && member_of(generation, "pad_token_id") == nullptr)
+  if (ids.has_pad_id() && (member_of(generation, "pad_token_id") == nullptr || own_pad == ids.pad_id()))
     generation["pad_token_id"] = ids.pad_id();
   generation["transformers_version"] = kTransformersVersion;
   exported.files["generation_config.json"] = as_file(generation);

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "core/file_names.h"
 #include "core/input_limits.h"
@@ -21,6 +22,20 @@ nlohmann::json added_token_entry(const nlohmann::json& token, bool is_special) {
   return {{"content", content_of(token)},    {"special", special},
           {"lstrip", flag("lstrip", false)}, {"normalized", flag("normalized", !special)},
           {"rstrip", flag("rstrip", false)}, {"single_word", flag("single_word", false)}};
+}
+
+// In the file's order, which a tree forgets and new ids follow.
+std::vector<std::string> names_of_extra_tokens(const fs::path& path) {
+  using Event = nlohmann::json::parse_event_t;
+  std::vector<std::string> names;
+  bool is_within = false;
+  const auto take_key = [&](int depth, Event event, const nlohmann::json& key) {
+    if (event == Event::key && depth == 1) is_within = key == "extra_special_tokens";
+    if (event == Event::key && depth == 2 && is_within) names.push_back(key);
+    return event != Event::key || is_within;
+  };
+  std::ignore = nlohmann::json::parse(read_tokenizer_file(path), take_key, false);
+  return names;
 }
 
 }  // namespace
@@ -69,6 +84,11 @@ std::vector<nlohmann::json> TokenizerSettings::special_tokens() const {
   std::vector<nlohmann::json> tokens;
   for (const std::string& key : token_keys())
     tokens.push_back(added_token_entry(config_.value(key, nlohmann::json()), true));
+  if (const nlohmann::json* named = member_of(config_, "extra_special_tokens");
+      named != nullptr && named->is_object() && named->size() > 1 && fs::exists(folder_ / "tokenizer_config.json")) {
+    for (const std::string& name : names_of_extra_tokens(folder_ / "tokenizer_config.json"))
+      tokens.push_back(added_token_entry(named->value(name, nlohmann::json()), true));
+  }
   for (const char* key : {"extra_special_tokens", "additional_special_tokens"}) {
     for (const nlohmann::json& token : config_.value(key, nlohmann::json()))
       tokens.push_back(added_token_entry(token, true));

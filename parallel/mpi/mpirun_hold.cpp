@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -9,12 +10,19 @@
 #include <condition_variable>
 #include <csignal>
 #include <mutex>
+#include <optional>
 #include <tuple>
 
 #include "parallel/mpi/mpirun.h"
 
 namespace kerf {
 namespace {
+
+// Until this thread ends. Its shell does not see that, so it stays in the foreground. Some systems forbid it.
+bool freeze(pid_t process) {
+  return ::ptrace(PTRACE_SEIZE, process, nullptr, nullptr) == 0 &&
+         ::ptrace(PTRACE_INTERRUPT, process, nullptr, nullptr) == 0;
+}
 
 // A helper lets the process go on once its pipe from this one closes, so even if this one is killed.
 class Suspension {
@@ -71,13 +79,19 @@ MpirunHold::MpirunHold(const World& world, std::function<int()> terminator) {
       never.wait_for(lock, stop, time, [] { return false; });
       return !stop.stop_requested();
     };
-    while (terminator() != mpirun) {
-      if (!outlasts(50ms)) return;
+    while (terminator() != mpirun && outlasts(50ms)) {
     }
-    if (!outlasts(500ms) || !world.hears_all_ranks()) return;
-    tell_terminal("\nkerf: saving after this step. mpirun is suspended until then, and will end by itself\n");
-    const Suspension suspension(mpirun);
-    while (outlasts(50ms) && world.hears_all_ranks()) {
+    if (terminator() != mpirun) return;
+    std::optional<Suspension> suspension;
+    if (outlasts(500ms)) {
+      if (!world.hears_all_ranks()) return;
+      tell_terminal("\nkerf: saving after this step\n");
+      if (!freeze(mpirun)) {
+        tell_terminal("kerf: mpirun is stopped until then, and will end by itself; fg or bg would lose the save\n");
+        suspension.emplace(mpirun);
+      }
+      while (outlasts(50ms) && world.hears_all_ranks()) {
+      }
     }
     tell_terminal("\nkerf: stopped; the run's coordinator.log says what was saved\n");
   });

@@ -1,4 +1,6 @@
 // What everyday actions must not destroy.
+#include <fmt/format.h>
+
 #include <csignal>
 #include <thread>
 
@@ -42,6 +44,14 @@ TEST_F(Keeping, TheEndOfAScheduleOutlivesItsExtension) {
   desk.train();
   EXPECT_THAT(desk.train({"train.steps=40", "checkpoint.every=5", "checkpoint.keep=1"}),
               HasSubstr("the learning rate was 0.001 at step 20, and is 0.0055 at step 21"));
+  EXPECT_THAT(desk.saved_steps(), ElementsAre(20, 40));
+}
+
+TEST_F(Keeping, SoDoesTheEndOfAScheduleThatWasCutShort) {
+  const Words keys{"optimizer.schedule=constant", "checkpoint.every=10", "checkpoint.keep=1"};
+  desk.train(keys + Words{"train.steps=40", "run.stop_after=20"});
+  desk.train(keys);
+  desk.train(keys + Words{"train.steps=40"});
   EXPECT_THAT(desk.saved_steps(), ElementsAre(20, 40));
 }
 
@@ -144,6 +154,24 @@ TEST_F(Keeping, CtrlCToMpirunSavesThoughTheStepTakesLonger) {
   job.wait();
   EXPECT_THAT(desk.saved_steps(), ElementsAre(1));
   EXPECT_THAT(read_file(desk / "runs/run/coordinator.log"), HasSubstr("stopped as asked at step 1"));
+}
+
+// `script` gives it a terminal, which hangs up as `script` is killed. mpirun then has two signals.
+TEST_F(Keeping, ClosingMpirunsTerminalSaves) {
+  const std::string launch = fmt::format(
+      "'{}'", fmt::join(desk.command(Desk::training(endless + slow + Words{"parallel.data=2"}), 2), "' '"));
+  desk.write("shell.sh", launch + " &\ntrap 'kill -HUP $!; sleep 0.1; kill -HUP $!' HUP\nwait");
+  Process terminal({"env", "--default-signal=HUP", "SHELL=/bin/sh", "script", "-qfc",
+                    "exec bash " + desk / "shell.sh", "/dev/null"});
+  await_output(terminal, "kernels");
+  ::kill(terminal.id(), SIGKILL);
+  terminal.wait();
+  const auto is_done = [&] {
+    return read_file(desk / "runs/run/coordinator.log").find("  done ") != std::string::npos;
+  };
+  for (int look = 0; look < 600 && !is_done(); ++look)
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_THAT(desk.saved_steps(), ElementsAre(1));
 }
 
 TEST_F(Keeping, AClosedPipeLosesNoStepAndIsAFailure) {

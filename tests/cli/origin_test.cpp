@@ -56,6 +56,15 @@ TEST_F(RunOrigin, ASourceRunThatHasGoneOnIsStillTheSame) {
   desk.expect_refusal({"run.branch_from=runs/other", "run.dir=runs/branch"}, "began from runs/source");
 }
 
+TEST_F(RunOrigin, ASourceRunThatWasTrainedAgainOnOtherDataIsAnother) {
+  desk.train({"run.dir=runs/source"});
+  desk.train({"model.from=runs/source", "run.stop_after=1"});
+  fs::remove_all(desk / "runs/source");
+  desk.write("book.jsonl", R"({"text": "another book, which has a long enough line"})");
+  desk.train({"run.dir=runs/source"});
+  desk.expect_refusal({"model.from=runs/source"}, "began from other weights");
+}
+
 TEST_F(RunOrigin, ALiveRunCanBeStartedFromWhileItPrunes) {
   const Words endless{"train.steps=1000000"};
   Process live(desk.command(
@@ -104,6 +113,8 @@ TEST_F(RunOrigin, OtherAnglesGoToTheLayersThatSeeTheWholeContext) {
   EXPECT_EQ(layer_of(model, 0).rope().scaling(), proto::ROPE_SCALING_NONE);
   EXPECT_EQ(layer_of(model, 5).rope().factor(), 8);
   EXPECT_EQ(layer_of(model, 5).rope().base(), 1e6);
+  desk.train({"model.from=base", "train.steps=1", "model.rope.base=1e4", "run.dir=runs/local"});
+  EXPECT_EQ(layer_of(open_model(desk / "runs/local")->model(), 5).rope().base(), 1e4);
 }
 
 TEST_F(RunOrigin, NewTokensStartAtTheMeanOfTheOldOnAnyLayout) {
@@ -136,6 +147,23 @@ TEST_F(RunOrigin, ItsOwnTokensGetRowsOnlyIfTheDataHasThem) {
   EXPECT_THAT(desk.train({"model.from=base", "run.dir=runs/plain"}), HasSubstr("vocabulary 258"));
   desk.write("book.jsonl", R"({"text": "a call of the <tool> in a long enough line"})");
   EXPECT_THAT(desk.train({"model.from=base"}), HasSubstr("the vocabulary grows from 258 to 259"));
+}
+
+TEST_F(RunOrigin, NewEndAndPaddingTokensGetRowsAndReachTheExport) {
+  desk.write_tokenizer("own", false, {{"pad_token", "</s>"}});
+  desk.make_base("base", {"data.tokenizer=own"});
+  desk.write_tokenizer("padded", false, {{"pad_token", "<pad>"}});
+  desk.train({"model.from=base", "data.tokenizer=padded", "data.eod=10"});
+  desk.run({"export", "runs/run", "--out", "grown"});
+  EXPECT_EQ(desk.json("grown/config.json").at("pad_token_id"), 258);
+  EXPECT_EQ(desk.json("grown/generation_config.json").at("pad_token_id"), 258);
+  EXPECT_EQ(desk.json("grown/tokenizer_config.json").at("eos_token"), "</s>");
+
+  desk.write_tokenizer("other", false, {{"additional_special_tokens", {"<a>", "<b>"}}});
+  EXPECT_THAT(desk.train({"model.from=grown", "data.tokenizer=other", "run.dir=runs/other"}),
+              HasSubstr("the vocabulary grows from 259 to 260"));
+  desk.write_tokenizer("base", false, {{"eos_token", "<end>"}});
+  EXPECT_THAT(desk.train({"model.from=base", "run.dir=runs/end"}), HasSubstr("grows from 258 to 259"));
 }
 
 }  // namespace

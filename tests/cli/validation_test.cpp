@@ -36,6 +36,7 @@ TEST_F(HeldOut, ThatCannotBeLeftOutIsRefused) {
   desk.expect_refusal({"data.validation=./book.jsonl"}, "would be trained on");
   desk.expect_refusal({"data.train=texts/a.txt", "data.validation=texts"}, "would be trained on");
   desk.expect_refusal({"data.train=texts", "data.validation=texts/"}, "is validation data too");
+  fs::last_write_time(desk / "texts/b.txt", fs::file_time_type::clock::now());
   desk.expect_refusal({"data.train=all", "data.validation=texts/b.txt"}, "was prepared from the same data");
   desk.expect_refusal({"data.train=[texts, texts/b.txt]", "data.validation_split=0.3"},
                       "the same data twice");

@@ -25,7 +25,9 @@ class PublishedData : public testing::Test {
     for (const auto& [name, bytes] : files) scratch.write("set/" + name, bytes);
     proto::DataSource source;
     source.set_path(scratch / "set");
-    list_files(source, data, &notes);
+    proto::DataConfig config = data;
+    *config.add_train() = source;
+    list_files(config, &notes);
     return read_raw_text({source.path()}, 2, data).documents;
   }
   std::vector<int64_t> ids(const std::string& name, const std::string& bytes) const {
@@ -68,7 +70,7 @@ TEST_F(PublishedData, TablesGiveTheirColumn) {
        Files{{"plain.csv", "id,text\n1,\" a,\nb\"\n2,\"say \"\"hi\"\"\"\n"},
              {"excel.CSV", "\xef\xbb\xbfsep=;\r\n\"text\";\"id\"\r\n\" a,\r\nb\";1\r\n;\r\n\r\nsay \"hi\";2"},
              {"typed.csv", "Id, Text\n1, \" a,\nb\"\n  \n2, say \"hi\"\n"},
-           {"tabs.tsv", "id\ttext\n1\t\" a,\nb\"\n2\tsay \"hi\"\n"}}) {
+             {"tabs.tsv", "id\ttext\n1\t\" a,\nb\"\n2\tsay \"hi\"\n"}}) {
     EXPECT_THAT(read(name, bytes), ElementsAre(" a,\nb", "say \"hi\"")) << name;
   }
   EXPECT_THAT(read("a.csv", "text,id\n  a  ,1\n,2\n"), ElementsAre("  a  ", ""));
@@ -79,6 +81,8 @@ TEST_F(PublishedData, TablesGiveTheirColumn) {
   expect_refusal("a.csv", "id,text\n1,\"a\n2,b\n", "a.csv:2: a quoted cell is never closed");
   const std::string speech = "text\n\"Go\" she said\n\"No\"\n";
   expect_refusal("a.tsv", speech, "unquoted_tsv");
+  expect_refusal("a.tsv", "id\ttext\n1\t\"Go\n2\tsize 5\"\n", "a.tsv:2: a quoted cell spans lines");
+  EXPECT_THAT(read("a.tsv", "id\ttext\n1\t\"if:\n\tx\"\n"), ElementsAre("if:\n\tx"));
   data.set_format(proto::DATA_FORMAT_UNQUOTED_TSV);
   EXPECT_THAT(read("a.tsv", speech), ElementsAre("\"Go\" she said", "\"No\""));
 }
@@ -118,12 +122,46 @@ TEST_F(PublishedData, ADataSetsPapersAndScriptsAreLeftOutAndNamed) {
   EXPECT_THAT(read_folder({{"README.md", "card"}, {"b.jsonl", lines}}), ElementsAre("card", "a", "b"));
 }
 
+TEST_F(PublishedData, WhatElseLiesBesideRecordsIsNoDocument) {
+  for (const auto& other : Files{{"DATA_LICENSE", "terms"},
+                                 {"CC-BY-4.0.txt", "terms"},
+                                 {"description.md", "card"},
+                                 {"labels.json", R"(["no", "yes"])"},
+                                 {"stats.csv", "rows\n2\n"},
+                                 {"_SUCCESS", ""},
+                                 {"attention_mask.npy", npy("<u2", "1,", packed({1}, 2))},
+                                 {"test-00000.jsonl", lines},
+                                 {"validation/0.jsonl", lines}}) {
+    EXPECT_THAT(read_folder({{"train.jsonl", lines}, other}), ElementsAre("a", "b")) << other.first;
+    EXPECT_THAT(notes.back(), HasSubstr(": " + other.first));
+  }
+}
+
+TEST_F(PublishedData, RecordsInAFolderAreReadOrRefusedAndNeverDropped) {
+  EXPECT_THAT(read_folder({{"citation_intent.jsonl.00", lines},
+                           {"d.json", "{\n \"text\": \"c\"\n}\n{\n \"text\": \"d\"}"}}),
+              ElementsAre("a", "b", "c", "d"));
+  EXPECT_THAT([&] { read_folder({{"a.jsonl", lines}, {"b.json", R"({"data": [{"text": "c"}]})"}}); },
+              RefusedWith("for an array under a key"));
+  const std::string misnamed = "{\"body\": \"a\"}\n{\"body\": \"b\"}\n";
+  for (const Files& files :
+       std::vector<Files>{{{"part-00000", misnamed}, {"_SUCCESS", ""}},
+                          {{"a.csv", "id,body\n1,a\n"}, {"about.txt", "notes"}},
+                          {{"a.csv", "id,text\n1,a long line\n"}, {"b.csv", "id,body\n1,a\n"}},
+                          {{"a.json.00", R"([{"body": "a"}])"}}}) {
+    EXPECT_THAT([&] { read_folder(files); }, RefusedWith("has no "));
+  }
+}
+
 TEST_F(PublishedData, AFolderOfProseOrCodeIsReadWhole) {
   EXPECT_THAT(read_folder({{"LICENSE", "terms"}, {"a.txt", "prose"}, {"list.csv", "n\n1\n"}}),
               ElementsAre("terms", "prose", "n\n1\n"));
   Files tree{{"README.md", "card"}, {"fixture.jsonl", lines}, {"package.json", "{}"}};
   for (const char* name : {"a.py", "b.py", "c.cpp", "d.sh"}) tree[name] = "some lines of code";
   EXPECT_EQ(read_folder(tree).size(), 8);
+  EXPECT_THAT(read_folder({{"a.py", "code"}, {"tests/a.jsonl", lines}}), ElementsAre("code", "a", "b"));
+  EXPECT_THAT(read_folder({{"a.py", "code"}, {"cities.csv", "name\nOslo\n"}}),
+              ElementsAre("code", "name\nOslo\n"));
   EXPECT_THAT(notes, testing::IsEmpty());
 }
 

@@ -31,6 +31,9 @@ TEST_F(SettingsFiles, AddTokensFromEachFileThatTransformersReads) {
   EXPECT_EQ(under({added, {"tokenizer_config.json", R"({"added_tokens_decoder": {}})"}})->vocab(), 258);
   EXPECT_THAT(under({{"tokenizer_config.json", R"({"split_special_tokens": true})"}})->encode("<s>"),
               ElementsAre('<', 's', '>'));
+  const char* named =
+      R"({"a": {"b": 1}, "extra_special_tokens": {"image_token": "<i>", "boi_token": "<b>"}})";
+  EXPECT_THAT(under({{"tokenizer_config.json", named}})->encode("<i><b>"), ElementsAre(258, 259));
   EXPECT_THAT([&] { under({{"added_tokens.json", R"({"<a>": "x"})"}}); }, RefusedWith("gives `<a>` no id"));
 }
 

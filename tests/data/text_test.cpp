@@ -198,8 +198,9 @@ TEST(JsonLines, InAJsonFileAreKnownByTheFirstLine) {
   EXPECT_THAT(documents_in("a.json", "\n{\"text\": \"a\"}"), ElementsAre("a"));
   expect_fault("a.json", "{}\n\n{}", "a.json:1: the line has no field");
   expect_fault("a.json.gz", gzipped("{}"), "a.json.gz:1: the line has no field");
-  for (const std::string other :
-       {"{\"rows\": [{\"text\": \"a\"}]}", "{\n  \"text\": \"a\"\n}\n", "{\"name\": \"a\"}\n\n"}) {
+  EXPECT_THAT(documents_in("a.json", "{\n  \"text\": \"a\"\n}\n"), ElementsAre("a"));
+  expect_fault("a.json", R"({"rows": [{"text": "a"}]})", "jq -c '.KEY[]'");
+  for (const std::string other : {"{\n  \"name\": \"a\"\n}\n", "{\"name\": \"a\"}\n\n"}) {
     expect_fault("a.json", other, "--format (data.format)");
     const Scratch scratch;
     for (const char* name : {"a.json", "b.json"}) scratch.write(name, other);

@@ -63,6 +63,13 @@ for signal in USR1 TERM INT; do
   grep -q "  saved .*step-0*$(rows "$run") " loop.log || fail "$signal did not save the last step"
 done
 
+start env --ignore-signal=USR1 sleep 100
+await grep -q . "/proc/$loop/task/$loop/children"
+kill -INT "$loop"
+sleep 1
+kill -INT "$loop"
+expect_end "a second INT" 130 0
+
 # The loop is held while the run is given an end, which its next launch reads.
 start --retries 1 --pause 0 "${train[@]}"
 await grep -q '  step ' loop.log
