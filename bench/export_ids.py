@@ -20,9 +20,24 @@ import transformers
 
 from token_file import read_documents
 
-PRESETS = (
-    "llama mistral qwen2 qwen3 gemma2 gemma3 olmo2 cohere2 nemotron deepseek gpt2 gptj gpt_neox opt bloom falcon"
-).split()
+PRESETS = [
+    "llama",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "gemma2",
+    "gemma3",
+    "olmo2",
+    "cohere2",
+    "nemotron",
+    "deepseek",
+    "gpt2",
+    "gptj",
+    "gpt_neox",
+    "opt",
+    "bloom",
+    "falcon",
+]
 QWEN_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -170,7 +185,9 @@ def main() -> int:
             exports = {preset: check.export(preset, tokenizer, keys) for preset in PRESETS}
             wrong = {preset: count for preset, count in exports.items() if count}
             read = check.reading(tokenizer) if (work / tokenizer).is_dir() and not keys else "-"
-            print(f"{' '.join([tokenizer, *keys]):50} read: {read}  exported under {len(exports)} presets: {wrong or 0}")
+            print(
+                f"{' '.join([tokenizer, *keys]):50} read: {read}  exported under {len(exports)} presets: {wrong or 0}"
+            )
             failures += len(wrong) + (read not in (0, "-"))
     return int(failures > 0)
 

@@ -101,7 +101,8 @@ proto::Ancestor describe_ancestor(StoredModel& model, const std::string& path) {
 proto::Origin origin_of(const proto::Manifest& stored) {
   proto::Origin origin = stored.origin();
   if (!origin.has_model() && stored.config().model().has_from()) {
-    if (const auto base = ancestor_if_readable(stored.config().model().from())) *origin.mutable_model() = *base;
+    if (const auto base = ancestor_if_readable(stored.config().model().from()))
+      *origin.mutable_model() = *base;
   }
   return origin;
 }

@@ -130,7 +130,9 @@ std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const
     throw InputError("model.{}={}, but the checkpoint {} has {}; a new model needs a new run.dir{}{}",
                      change->key, change->after, job.resume_from(), change->before,
                      request.is_branch ? " and no run.branch_from" : "",
-  change->key == "vocab" || change->key.starts_with("rope.") ? ", and can start from these weights with model.from" : "");
+                     change->key == "vocab" || change->key.starts_with("rope.")
+                         ? ", and can start from these weights with model.from"
+                         : "");
   }
   if (!stored.config().model().has_from() && stored.model().init_std() != job.model().init_std()) {
     throw InputError("model.init_std={}, but the run of {} began with {}; a new start needs a new run.dir{}",

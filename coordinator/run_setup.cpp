@@ -128,7 +128,8 @@ class Setup {
     } else if (result_.source) {
       *origin.mutable_model() = describe_ancestor(*result_.source, config_.model().from());
     }
-    const std::string start = proto::to_json(origin) + proto::to_json(config_) + result_.job.train_fingerprint();
+    const std::string start =
+        proto::to_json(origin) + proto::to_json(config_) + result_.job.train_fingerprint();
     origin.set_run_id(to_hexadecimal(checksum_of(start)));
   }
 
@@ -197,8 +198,10 @@ class Setup {
     }
     if (loaded_ && !resumed_ && config_.model().rope().factor() > loaded_->rope().factor() &&
         model.max_positions() == loaded_->max_positions()) {
-      result_.notes.push_back(fmt::format("the context stays at {} positions; for a longer one, raise "
-          "model.max_positions and data.seq_len", model.max_positions()));
+      result_.notes.push_back(
+          fmt::format("the context stays at {} positions; for a longer one, raise "
+                      "model.max_positions and data.seq_len",
+                      model.max_positions()));
     }
     if (loaded_) return;  // its shape is not the user's to choose
     for (std::string& note : sizing_notes(wanted, model)) result_.notes.push_back(std::move(note));

@@ -278,7 +278,8 @@ void TokenizerChoice::compare_with(const TokenizerOrigin& origin, const std::str
     inherit(origin);
     apply();
   } else if (extends_models_ && !origin.resumed_key) {
-    const TokenizerSettings settings(fs::is_directory(path_) ? path_ : path_.parent_path(), info_.stands_alone());
+    const TokenizerSettings settings(fs::is_directory(path_) ? path_ : path_.parent_path(),
+                                     info_.stands_alone());
     if (const auto pad = settings.id_of(*tokenizer_, "pad_token")) info_.set_pad_id(*pad);
     if (own_end != kNone && end == kNone) info_.set_eod(std::to_string(own_end));
     if (!info_.has_start() && tokenizer_->start_of_document().empty()) {

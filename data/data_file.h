@@ -26,7 +26,7 @@ struct DataFile {
   std::string field;                              // of a record
   bool is_named = false;                          // by the user, and not just found in a folder
   std::shared_ptr<const proto::Prepared> record;  // if `kerf prepare` made it
-  bool is_in_data_set = false;  // a folder of records or tokens
+  bool is_in_data_set = false;                    // a folder of records or tokens
 
   bool holds_tokens() const {
     return format == proto::DATA_FORMAT_MEGATRON || format == proto::DATA_FORMAT_LLMC ||

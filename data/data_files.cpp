@@ -71,8 +71,8 @@ void require_regular_file(const fs::path& path) {
 }
 
 // `headline` has a place for the folder's name.
-void note_files(const std::vector<DataFile>& files, const std::string& folder, fmt::format_string<const std::string&> headline,
-                std::vector<std::string>* notes) {
+void note_files(const std::vector<DataFile>& files, const std::string& folder,
+                fmt::format_string<const std::string&> headline, std::vector<std::string>* notes) {
   constexpr size_t kMostNames = 20;
   if (notes == nullptr || files.empty()) return;
   std::vector<std::string> names;
@@ -105,8 +105,10 @@ std::vector<DataFile> list_source(const proto::DataSource& source, const proto::
   } else if (declared == proto::DATA_FORMAT_AUTO) {
     for (DataFile& file : files)
       file.format = data.every_file() ? plainest_format(file.path) : recognize_format(file.path, file.field);
-    if (notes != nullptr && is_named && data.every_file() && is_table(recognize_format(files[0].path, files[0].field)))
-      notes->push_back(source.path() + " is read as text, since data.every_file is set; for its rows, declare its format");
+    if (notes != nullptr && is_named && data.every_file() &&
+        is_table(recognize_format(files[0].path, files[0].field)))
+      notes->push_back(source.path() +
+                       " is read as text, since data.every_file is set; for its rows, declare its format");
   }
   for (DataFile& file : files) {
     if (file.format == proto::DATA_FORMAT_MEGATRON) {
@@ -171,13 +173,16 @@ void take_out_validation(std::vector<DataFile>& files, const std::string& source
 }
 
 // A published data set has its splits side by side.
-void take_out_other_splits(std::vector<DataFile>& files, const std::string& folder, std::vector<std::string>* notes) {
+void take_out_other_splits(std::vector<DataFile>& files, const std::string& folder,
+                           std::vector<std::string>* notes) {
   const auto split = [&](const DataFile& file) {
     return file.is_in_data_set ? split_in_name(file.path.lexically_relative(folder)) : NamedSplit::none;
   };
   if (std::ranges::count(files, NamedSplit::training, split) == 0) return;
-  const auto held_out = std::ranges::stable_partition(files, [&](const DataFile& file) { return split(file) != NamedSplit::held_out; });
-  note_files({held_out.begin(), held_out.end()}, folder, "left out of {}, as they are named as other splits than train", notes);
+  const auto held_out = std::ranges::stable_partition(
+      files, [&](const DataFile& file) { return split(file) != NamedSplit::held_out; });
+  note_files({held_out.begin(), held_out.end()}, folder,
+             "left out of {}, as they are named as other splits than train", notes);
   files.erase(held_out.begin(), held_out.end());
 }
 

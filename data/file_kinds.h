@@ -14,6 +14,7 @@ proto::DataFormat plainest_format(const fs::path& path);
 
 // Gives each of a folder's files its format, unless one is `declared`. If the folder is one of records or
 // tokens, it takes out the cards, licences and scripts, and returns them.
-std::vector<DataFile> sort_out_folder(const fs::path& folder, std::vector<DataFile>& files, proto::DataFormat declared);
+std::vector<DataFile> sort_out_folder(const fs::path& folder, std::vector<DataFile>& files,
+                                      proto::DataFormat declared);
 
 }  // namespace kerf

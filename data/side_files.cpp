@@ -27,26 +27,28 @@ bool has_word(const fs::path& path, std::initializer_list<std::string_view> want
 }  // namespace
 
 bool is_script_name(const fs::path& name) {
-  return is_among(
-             name.extension().string(),
-             {".py", ".pyc", ".ipynb", ".sh", ".bash", ".bat", ".ps1", ".slurm", ".sbatch", ".r",  ".jl",
-              ".pl", ".rb",  ".js",    ".ts", ".c",    ".cc",  ".cpp", ".h",     ".java",   ".go", ".rs", ".sql", ".scala", ".lua", ".php"}) ||
+  return is_among(name.extension().string(),
+                  {".py", ".pyc",  ".ipynb", ".sh", ".bash", ".bat",   ".ps1", ".slurm", ".sbatch",
+                   ".r",  ".jl",   ".pl",    ".rb", ".js",   ".ts",    ".c",   ".cc",    ".cpp",
+                   ".h",  ".java", ".go",    ".rs", ".sql",  ".scala", ".lua", ".php"}) ||
          is_among(name.string(), {"makefile", "dockerfile", "requirements.txt"});
 }
 
 bool is_metadata_name(const fs::path& name) {
   const std::string extension = name.extension();
-  if (extension == ".npy") return has_word(name, {"mask", "masks", "position", "type", "idx", "index", "offsets", "lengths"});
-  return is_among(extension, {".yaml", ".yml", ".toml", ".cfg", ".ini", ".cff", ".bib", ".lock", ".pkl", ".md5",
-                           ".sha1", ".sha256", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf"}) ||
-      is_among(name.string(), {"merges.txt", "tokenizer.model", "thumbs.db", "_success"});
+  if (extension == ".npy")
+    return has_word(name, {"mask", "masks", "position", "type", "idx", "index", "offsets", "lengths"});
+  return is_among(extension, {".yaml", ".yml", ".toml", ".cfg", ".ini", ".cff", ".bib", ".lock", ".pkl",
+                              ".md5", ".sha1", ".sha256", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf"}) ||
+         is_among(name.string(), {"merges.txt", "tokenizer.model", "thumbs.db", "_success"});
 }
 
 bool is_card_name(const fs::path& name) {
   const std::string text = name.string();
-  return has_word(name, {"readme", "license", "licence", "licenses", "licences", "unlicense", "copying", "datasheet",
-                         "datacard", "checksums"}) ||
-         is_among(words_of(name).front(), {"copyright", "notice", "citation", "changelog", "authors", "contributing", "terms"}) ||
+  return has_word(name, {"readme", "license", "licence", "licenses", "licences", "unlicense", "copying",
+                         "datasheet", "datacard", "checksums"}) ||
+         is_among(words_of(name).front(),
+                  {"copyright", "notice", "citation", "changelog", "authors", "contributing", "terms"}) ||
          is_among(name.stem().string(), {"md5sums", "sha1sums", "sha256sums"}) || text.starts_with("cc-by") ||
          text.starts_with("cc0") || (name.extension() == ".md" && name.stem().string().ends_with("card"));
 }
@@ -57,7 +59,8 @@ bool is_fixture_path(const fs::path& path) {
 
 NamedSplit split_in_name(const fs::path& path) {
   if (has_word(path, {"train", "training"})) return NamedSplit::training;
-  return has_word(path, {"validation", "valid", "val", "dev", "eval", "test"}) ? NamedSplit::held_out : NamedSplit::none;
+  return has_word(path, {"validation", "valid", "val", "dev", "eval", "test"}) ? NamedSplit::held_out
+                                                                               : NamedSplit::none;
 }
 
 }  // namespace kerf

@@ -143,7 +143,7 @@ class TrainingLoop {
     if (was_given_up) {
       send([&](proto::Report& report) {
         report.set_event(fmt::format("eval    left out after step {}, as a stop is asked for{}", step,
-   step == job_.last_step() ? "; `kerf eval` gives that loss" : ""));
+                                     step == job_.last_step() ? "; `kerf eval` gives that loss" : ""));
       });
     }
 

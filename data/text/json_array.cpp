@@ -33,7 +33,8 @@ class JsonArray final : public Records {
 
  private:
   [[noreturn]] void fail_cut_short() const {
-    throw StreamFault("the {} is cut short; fetch it again, or leave it out of the data", is_open_ ? "array" : "object");
+    throw StreamFault("the {} is cut short; fetch it again, or leave it out of the data",
+                      is_open_ ? "array" : "object");
   }
 
   bool has_more() {

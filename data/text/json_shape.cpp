@@ -30,7 +30,9 @@ bool first_item_has_field(const fs::path& path, const std::string& field) {
 
 bool has_string_under(std::string_view text, const std::string& field) {
   const std::string key = '"' + field + '"';
-  const auto next = [&](size_t from) { return std::min(text.find_first_not_of(" \t\r\n", from), text.size()); };
+  const auto next = [&](size_t from) {
+    return std::min(text.find_first_not_of(" \t\r\n", from), text.size());
+  };
   for (size_t at = text.find(key); at != std::string::npos; at = text.find(key, at + 1)) {
     const size_t colon = next(at + key.size());
     if (text.substr(colon, 1) == ":" && text.substr(next(colon + 1), 1) == "\"") return true;

@@ -198,9 +198,9 @@ class Preparer {
                                       file.format == proto::DATA_FORMAT_AUTO && file.is_named, file.field,
                                       fs::absolute(file.path).lexically_normal().string()));
       if (files_.size() <= kMostMarkedInputs) {
-record_.add_input_marks(file_mark(file.path));
-record_.add_input_marks(place_mark(file.path));
-}
+        record_.add_input_marks(file_mark(file.path));
+        record_.add_input_marks(place_mark(file.path));
+      }
       input_bytes_ += status.st_size;
       encoding_.report(0, input_bytes_);
     }

@@ -27,14 +27,15 @@ class Records {
   virtual int64_t line() const = 0;
 };
 
-// Items are objects that have the field, or strings. An object needs no array around it. The stream must outlive the result.
+// Items are objects that have the field, or strings. An object needs no array around it. The stream must
+// outlive the result.
 std::unique_ptr<Records> json_array_records(TextStream& stream, const std::string& field);
 
 struct TableDialect {
   char delimiter = ',';
   bool has_quotes = true;
   bool has_column = false;
-  bool is_padded = false;  // as its header is, with spaces that are no part of the cells
+  bool is_padded = false;      // as its header is, with spaces that are no part of the cells
   bool doubts_quotes = false;  // since many TSV files have them as plain text
 };
 // Of a CSV or TSV file. Spreadsheets write CSV with other delimiters too, so it is the one by which the

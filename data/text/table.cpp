@@ -42,7 +42,7 @@ class TableRows {
   TableRows(TextStream& stream, TableDialect dialect) : stream_(stream) {
     csv_init(&parser_, kStrict);
     csv_set_delim(&parser_, dialect.delimiter);
-    csv_set_quote(&parser_, dialect.has_quotes ? '"' : 0xff);       // a byte that no UTF-8 has
+    csv_set_quote(&parser_, dialect.has_quotes ? '"' : 0xff);  // a byte that no UTF-8 has
     if (!dialect.is_padded) csv_set_space_func(&parser_, [](unsigned char) { return 0; });
     csv_set_blk_size(&parser_, 1 << 20);
   }
@@ -142,7 +142,8 @@ std::string with_plain_line_ends(std::string text) {
 
 // Whether each line of it would be a row by itself. Indented code is spared the doubt.
 bool may_be_merged_rows(const std::vector<std::string>& cells) {
-  if (cells.size() < 2 || std::ranges::none_of(cells, [](const auto& cell) { return cell.find('\n') != std::string::npos; }))
+  if (cells.size() < 2 ||
+      std::ranges::none_of(cells, [](const auto& cell) { return cell.find('\n') != std::string::npos; }))
     return false;
   std::istringstream lines(fmt::format("{}", fmt::join(cells, "\t")));
   for (std::string line; std::getline(lines, line);) {
@@ -167,7 +168,10 @@ class Table final : public Records {
                     .line = row->line};
     }
     if (doubts_quotes_ && may_be_merged_rows(cells)) {
-      return Record{.fault = "a quoted cell spans lines that each look like a row; set --format (data.format) to unquoted_tsv if quotes in this file are plain text, and otherwise to csv", .line = row->line};
+      return Record{.fault =
+                        "a quoted cell spans lines that each look like a row; set --format (data.format) to "
+                        "unquoted_tsv if quotes in this file are plain text, and otherwise to csv",
+                    .line = row->line};
     }
     std::string& text = cells[place_];
     if (const size_t at = std::min(find_invalid_utf8(text), text.find('\0')); at != std::string::npos) {
@@ -218,7 +222,8 @@ TableDialect find_dialect(const fs::path& path, proto::DataFormat format, const 
     try {
       const std::vector<std::string> names = read_header(rows).value_or(TableRow{}).cells;
       const bool is_padded = names.size() > 1 && names[1].starts_with(' ') && !column.starts_with(' ');
-      if (!places_of(names, column).empty()) return {delimiter, has_quotes, true, is_padded, format == proto::DATA_FORMAT_TSV};
+      if (!places_of(names, column).empty())
+        return {delimiter, has_quotes, true, is_padded, format == proto::DATA_FORMAT_TSV};
       if (names.size() > most_cells) widest.delimiter = delimiter;
       most_cells = std::max(most_cells, names.size());
     } catch (const StreamFault&) {  // NOLINT(bugprone-empty-catch): its quotes end at another delimiter

@@ -85,7 +85,8 @@ std::vector<nlohmann::json> TokenizerSettings::special_tokens() const {
   for (const std::string& key : token_keys())
     tokens.push_back(added_token_entry(config_.value(key, nlohmann::json()), true));
   if (const nlohmann::json* named = member_of(config_, "extra_special_tokens");
-      named != nullptr && named->is_object() && named->size() > 1 && fs::exists(folder_ / "tokenizer_config.json")) {
+      named != nullptr && named->is_object() && named->size() > 1 &&
+      fs::exists(folder_ / "tokenizer_config.json")) {
     for (const std::string& name : names_of_extra_tokens(folder_ / "tokenizer_config.json"))
       tokens.push_back(added_token_entry(named->value(name, nlohmann::json()), true));
   }

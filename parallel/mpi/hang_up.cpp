@@ -15,7 +15,8 @@ constexpr int kNoActionTaken = -331;
 constexpr std::array kLostConnection{-61, -101, -25};  // as its versions have it
 using PassOn = void (*)(int status, void*, size_t, void*, void*, void* event);
 using Handler = void (*)(size_t, int, const void*, void*, size_t, void*, size_t, PassOn, void* event);
-using Register = int (*)(const int* codes, size_t, void*, size_t, Handler, void (*)(int, size_t, void*), void*);
+using Register = int (*)(const int* codes, size_t, void*, size_t, Handler, void (*)(int, size_t, void*),
+                         void*);
 
 int terminal() {
   static const int descriptor = ::open("/dev/tty", O_RDONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
@@ -23,8 +24,8 @@ int terminal() {
 }
 
 // Open MPI's own handler comes next, and never learns of an event that is not passed on.
-void on_lost_launcher(size_t /*handler*/, int /*code*/, const void* /*source*/, void* /*info*/, size_t /*infos*/,
-                      void* /*result*/, size_t /*results*/, PassOn pass_on, void* event) {
+void on_lost_launcher(size_t /*handler*/, int /*code*/, const void* /*source*/, void* /*info*/,
+                      size_t /*infos*/, void* /*result*/, size_t /*results*/, PassOn pass_on, void* event) {
   if (::isatty(terminal()) == 0) {
     ::kill(::getpid(), SIGHUP);
   } else {
@@ -39,8 +40,9 @@ void outlive_hang_up(const World& world) {
   void* library = ::dlopen("libpmix.so.2", RTLD_LAZY | RTLD_NOLOAD);
   void* entry = library != nullptr ? ::dlsym(library, "PMIx_Register_event_handler") : nullptr;
   if (entry == nullptr) return;
-  reinterpret_cast<Register>(entry)(kLostConnection.data(), kLostConnection.size(), nullptr, 0, on_lost_launcher,
-                                    [](int, size_t, void*) {}, nullptr);
+  reinterpret_cast<Register>(entry)(
+      kLostConnection.data(), kLostConnection.size(), nullptr, 0, on_lost_launcher, [](int, size_t, void*) {},
+      nullptr);
 }
 
 }  // namespace kerf

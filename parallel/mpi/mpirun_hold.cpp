@@ -87,7 +87,8 @@ MpirunHold::MpirunHold(const World& world, std::function<int()> terminator) {
       if (!world.hears_all_ranks()) return;
       tell_terminal("\nkerf: saving after this step\n");
       if (!freeze(mpirun)) {
-        tell_terminal("kerf: mpirun is stopped until then, and will end by itself; fg or bg would lose the save\n");
+        tell_terminal(
+            "kerf: mpirun is stopped until then, and will end by itself; fg or bg would lose the save\n");
         suspension.emplace(mpirun);
       }
       while (outlasts(50ms) && world.hears_all_ranks()) {

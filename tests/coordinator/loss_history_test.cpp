@@ -42,7 +42,8 @@ TEST(LossHistory, KeepsTheLastBeforeARiseHoweverItComes) {
 TEST(LossHistory, SeesARiseAmidNoiseOrASteepFall) {
   const auto noisy = [](int step) { return (step < 307 ? 1.5 : 3) + 0.4 * std::sin(step * step * 3.0); };
   EXPECT_THAT(kept_under(noisy), ElementsAre(300, 1000));
-  EXPECT_THAT(kept_under([](int step) { return step < 34 ? 5.5 - 0.13 * step : 2.6; }), ElementsAre(30, 1000));
+  EXPECT_THAT(kept_under([](int step) { return step < 34 ? 5.5 - 0.13 * step : 2.6; }),
+              ElementsAre(30, 1000));
 }
 
 TEST(LossHistory, JudgesNewDataByItselfToo) {
