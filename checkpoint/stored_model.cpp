@@ -17,7 +17,12 @@ std::vector<Range> slices_of(const Box& box) {
 }
 
 std::unique_ptr<StoredModel> open_model(const fs::path& path) {
-  if (!fs::is_directory(path)) throw InputError("the model {} is not a folder", path.string());
+  if (!fs::is_directory(path)) {
+    const bool may_be_hub_id =
+        path.is_relative() && std::distance(path.begin(), path.end()) == 2 && !fs::exists(path.parent_path());
+    throw InputError("the model {} is not a folder{}", path.string(),
+                     may_be_hub_id ? "; if it is on the Hugging Face Hub, download it first" : "");
+  }
   if (std::optional<PinnedCheckpoint> pin = PinnedCheckpoint::at(path)) {
     const fs::path folder = pin->folder();
     return open_checkpoint(folder, std::move(pin));

@@ -10,6 +10,7 @@
 #include "coordinator/config_tree.h"
 #include "coordinator/config_value.h"
 #include "core/error.h"
+#include "core/file_names.h"
 #include "core/input_limits.h"
 #include "proto/fields.h"
 

@@ -13,6 +13,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/file_names.h"
 #include "core/input_limits.h"
 #include "proto/config.pb.h"
 #include "proto/fields.h"
@@ -160,11 +161,6 @@ void set_value(google::protobuf::Message& section, const FieldDescriptor* field,
 }
 
 }  // namespace
-
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
 
 void set_from_text(google::protobuf::Message& section, const FieldDescriptor* field,
                    const std::string& text) {

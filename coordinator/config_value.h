@@ -6,8 +6,6 @@
 
 namespace kerf {
 
-std::string lower_case(std::string text);
-
 // Sets a field that is no message, from text as people write it: 3e-4, 1_000, 1.3B, True, llm.c, ~/x. A list
 // of words is added to, and the text may have several with commas between. Throws an InputError that starts
 // with the field's name if the text does not fit, or breaks its rule.

@@ -104,6 +104,14 @@ class TokenizerRewrite {
     if (end && end != settings_.id_of(tokenizer_, "eos_token")) config_["eos_token"] = spelling_of(*end);
   }
 
+  // GPT-2's files leave that to its own class, which the export does not use.
+  void name_bos_if_unnamed(int32_t id) {
+    for (const json& token : file_["added_tokens"]) {
+      if (token.at("id") == id && token.value("special", false) && !config_.contains("bos_token"))
+        config_["bos_token"] = content_of(token);
+    }
+  }
+
   void write_to(ExportedTokenizer& exported, int max_positions) {
     keep_names_from_adding_tokens();
     json& decoder = config_["added_tokens_decoder"] = json::object();
@@ -213,16 +221,21 @@ ExportedTokenizer export_tokenizer(const fs::path& path, const proto::TokenizerI
   proto::TokenizerInfo& ids = exported.ids;
   const std::vector<int32_t> stops = stop_ids_of(folder, info, tokenizer.get());
   ids.mutable_eos_ids()->Assign(stops.begin(), stops.end());
+  json generation = read_settings_file(folder / "generation_config.json");
   std::optional<int32_t> own_pad;
   if (tokenizer) {
     const std::vector<int32_t> start = start_of_document_of(*tokenizer, info);
     if (!start.empty()) ids.set_bos_id(start.front());
     if (const auto bos = settings.id_of(*tokenizer, "bos_token"); bos && !ids.has_bos_id())
       ids.set_bos_id(*bos);
+    if (const json bos = generation.value("bos_token_id", json());
+        !ids.has_bos_id() && bos.is_number_unsigned() && bos < model.vocab())
+      ids.set_bos_id(bos);
     own_pad = settings.id_of(*tokenizer, "pad_token");
     if (own_pad && !ids.has_pad_id()) ids.set_pad_id(*own_pad);
     TokenizerRewrite rewrite(path, *tokenizer, settings);
     rewrite.set_special_tokens(start, end_of_document_of(*tokenizer, info));
+    if (ids.has_bos_id()) rewrite.name_bos_if_unnamed(ids.bos_id());
     rewrite.write_to(exported, model.max_positions());
     json names = read_settings_file(folder / "special_tokens_map.json");
     for (const char* key : {"bos_token", "eos_token"}) {
@@ -237,7 +250,6 @@ ExportedTokenizer export_tokenizer(const fs::path& path, const proto::TokenizerI
   if (ids.has_pad_id() && ids.pad_id() >= model.vocab())
     ids.clear_pad_id();  // transformers would not load it
 
-  json generation = read_settings_file(folder / "generation_config.json");
   if (generation.empty() && stops.empty()) return exported;
   generation["eos_token_id"] = one_or_list(ids.eos_ids());
   if (ids.has_bos_id()) generation["bos_token_id"] = ids.bos_id();

@@ -172,7 +172,8 @@ json as_tokenizer_json(const SpModel& model, const TokenizerSettings& settings) 
     const bool is_special = piece.type() == SpPiece::CONTROL || piece.type() == SpPiece::UNKNOWN;
     if (piece.text() == bos && settings.flag("add_bos_token").value_or(false))
       file["post_processor"] = start_processor({{bos, id}});
-    if (!is_special && !(is_transformers && piece.type() == SpPiece::USER_DEFINED)) continue;
+    const bool is_added = is_special || (is_transformers && piece.type() == SpPiece::USER_DEFINED);
+    if (!is_added) continue;
     file["added_tokens"].push_back({{"id", id},
                                     {"content", piece.text()},
                                     {"special", is_special},

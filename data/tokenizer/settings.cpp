@@ -121,6 +121,7 @@ std::vector<nlohmann::json> TokenizerSettings::numbered_tokens() const {
     }
   }
   std::vector<nlohmann::json> tokens;
+  tokens.reserve(by_id.size());
   for (auto& [id, token] : by_id) tokens.push_back(std::move(token));
   return tokens;
 }

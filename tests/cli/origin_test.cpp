@@ -149,6 +149,15 @@ TEST_F(RunOrigin, ItsOwnTokensGetRowsOnlyIfTheDataHasThem) {
   EXPECT_THAT(desk.train({"model.from=base"}), HasSubstr("the vocabulary grows from 258 to 259"));
 }
 
+TEST_F(RunOrigin, ABosThatOnlyTheModelsSettingsGiveIsNamedInTheExport) {
+  desk.write("own/tokenizer.json", byte_level_json(false).dump());
+  desk.write("own/generation_config.json", R"({"bos_token_id": 256})");
+  desk.make_base("base", {"data.tokenizer=own", "data.eod=257"});
+  EXPECT_EQ(desk.json("base/config.json").at("bos_token_id"), 256);
+  EXPECT_EQ(desk.json("base/tokenizer_config.json").at("bos_token"), "<s>");
+  EXPECT_EQ(desk.json("base/tokenizer_config.json").at("add_bos_token"), false);
+}
+
 TEST_F(RunOrigin, NewEndAndPaddingTokensGetRowsAndReachTheExport) {
   desk.write_tokenizer("own", false, {{"pad_token", "</s>"}});
   desk.make_base("base", {"data.tokenizer=own"});

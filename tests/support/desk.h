@@ -36,7 +36,7 @@ class Desk : public Scratch {
   std::vector<nlohmann::json> json_lines(const std::string& name) const;
   std::vector<int> saved_steps(const std::string& run = "runs/run") const;
   // Of the first sample of a step.
-  std::vector<int> ids_of_step(int step, const std::string& run = "runs/run") const;
+  std::vector<int> ids_of_step(int step, const std::string& name = "runs/run") const;
 };
 
 }  // namespace kerf::test
