@@ -112,7 +112,7 @@ class Company {
       Tally& tally = tallies_.at(static_cast<size_t>(kind.role));
       ++tally.files;
       tally.bytes += fs::file_size(path);
-      if (kind.role == FileRole::prose && is_markup(path)) ++markup_files_;
+      if (kind.role == FileRole::prose && may_be_card(path)) ++cards_;
       if (kind.role != FileRole::data) continue;
       formats_.insert(kind.format == proto::DATA_FORMAT_AUTO ? proto::DATA_FORMAT_JSON : kind.format);
       has_tokens_ = has_tokens_ || DataFile{.format = kind.format}.holds_tokens();
@@ -139,7 +139,7 @@ class Company {
     switch (kind.role) {
       case FileRole::script:
       case FileRole::paper: return true;
-      case FileRole::prose: return is_markup(path) && markup_files_ <= kFew;
+      case FileRole::prose: return may_be_card(path) && cards_ <= kFew;
       case FileRole::maybe_data:
         return has_tokens_ ||
                (fs::file_size(path) < data.bytes && (kind.is_list || !formats_.contains(kind.format)));
@@ -150,12 +150,13 @@ class Company {
  private:
   static constexpr uintmax_t kFew = 3;
 
-  static bool is_markup(const fs::path& path) {
-    return has_extension(path, ".md") || has_extension(path, ".rst");
+  static bool may_be_card(const fs::path& path) {
+    constexpr uintmax_t kLongestCard = 32 << 10;
+    return (has_extension(path, ".md") || has_extension(path, ".rst")) && fs::file_size(path) <= kLongestCard;
   }
 
   std::array<Tally, 6> tallies_;  // by role
-  uintmax_t markup_files_ = 0;
+  uintmax_t cards_ = 0;
   std::set<proto::DataFormat> formats_;  // of what is sure to be data
   bool has_tokens_ = false;
 };

@@ -8,7 +8,7 @@
 namespace kerf {
 
 // On Ctrl-C, SIGHUP or SIGTERM, Open MPI's mpirun sends the ranks SIGTERM, and SIGKILL a second later. No
-// rank can ask for longer, so if this still exists just before that, rank 0 suspends mpirun until it goes.
+// rank can ask for longer, so if this still exists just before that, rank 0 holds mpirun until it goes.
 //
 // mpirun does the same when a rank has died. Nothing can be saved then, so it is held only while all ranks
 // are heard from.

@@ -118,6 +118,8 @@ TEST_F(PublishedData, ADataSetsPapersAndScriptsAreLeftOutAndNamed) {
               RefusedWith("has no column"));
   EXPECT_THAT(read_folder({{"README.md", "card"}, {"a.txt", "prose"}, {"b.jsonl", lines}}),
               ElementsAre("prose", "a", "b"));
+  const std::string book(40'000, 'a');
+  EXPECT_THAT(read_folder({{"a.md", book}, {"b.jsonl", lines}}), ElementsAre(book, "a", "b"));
   data.set_every_file(true);
   EXPECT_THAT(read_folder({{"README.md", "card"}, {"b.jsonl", lines}}), ElementsAre("card", "a", "b"));
 }
