@@ -1,7 +1,6 @@
 """kerf on a CPU: its speed and memory beside PyTorch's best, its share of the peak, and where its time goes."""
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
@@ -25,6 +24,7 @@ from compare import (
     positive,
     print_header,
     print_row,
+    profiler,
     read_metrics,
     run,
     spread,
@@ -33,13 +33,6 @@ from compare import (
     write_config,
 )
 from models import DEFAULT_MODELS, MODELS, Model, model_named
-
-
-def profiler(setup: Setup, *arguments: object) -> dict[str, Any]:
-    answer: dict[str, Any] = json.loads(
-        run([setup.kerf.parent / "bench/kerf_bench_profile", setup.threads, *arguments])[0]
-    )
-    return answer
 
 
 def peak_flops(setup: Setup) -> float:

@@ -16,10 +16,13 @@ class Model:
     timed_steps: int = 0
     warm_up_steps: int = 2
     tie_embeddings: bool = False
-    micro_batch: int | None = None  # without it, PyTorch takes the batch whole and kerf chooses
+    # Where compare.py's search starts. Without it, PyTorch takes the batch whole and kerf chooses.
+    micro_batch: int | None = None
     skips_checkpoint: bool = False  # kerf is ended before it saves its 12 bytes a parameter
     h100_target: int | None = None  # tokens a second
     preset: str = "llama"  # or gpt2
+    zipf: bool = False  # token ids are as uneven as a language's, not uniform
+    mean_document: int | None = None  # with it, samples are packed documents, which do not attend to each other
 
     @property
     def step_tokens(self) -> int:
@@ -54,7 +57,17 @@ def large(layers: int, width: int, heads: int, ffn_width: int, micro_batch: int,
         micro_batch=micro_batch,
         skips_checkpoint=True,
         h100_target=h100_target,
+        zipf=True,
     )
+
+
+def with_variants(name: str, model: Model) -> dict[str, Model]:
+    """Two ordinary settings that take other kernels. The H100's target is for neither."""
+    return {
+        name: model,
+        f"{name}-packed": replace(model, mean_document=model.seq_len * 5 // 8, h100_target=None),
+        f"{name}-50257": replace(model, vocab=50257, h100_target=None),
+    }
 
 
 MODELS = {
@@ -76,15 +89,16 @@ MODELS = {
         skips_checkpoint=True,
         preset="gpt2",
     ),
-    # The micro-batches are sized for PyTorch on a card of 80 GB.
-    "0.5B": large(24, 896, 14, 4864, micro_batch=16, h100_target=149_000),
+    # The micro-batches are estimates of the largest that PyTorch fits on a card of 80 GB.
+    **with_variants("0.5B", large(24, 896, 14, 4864, micro_batch=32, h100_target=149_000)),
     "1.5B": large(28, 1536, 12, 8960, micro_batch=8, h100_target=59_000),
-    # Takes the large models' path through these scripts in seconds, on a CPU. Its speed means nothing.
-    "rehearsal": replace(large(2, 64, 4, 128, micro_batch=2, h100_target=None), seq_len=32, batch=4),
+    # These take the large models' path through the scripts in seconds, on a CPU. Their speed means nothing.
+    **with_variants("rehearsal", replace(large(2, 64, 4, 128, micro_batch=1, h100_target=None), seq_len=32, batch=8)),
 }
 
-DEFAULT_MODELS = {"cpu": ["tiny", "small", "long", "gpt2"], "cuda": ["0.5B", "1.5B"]}
+DEFAULT_MODELS = {"cpu": ["tiny", "small", "long", "gpt2"], "cuda": ["1.5B", "0.5B", "0.5B-packed", "0.5B-50257"]}
 
 
-def model_named(name: str, micro_batch: int | None) -> Model:
-    return replace(MODELS[name], micro_batch=micro_batch) if micro_batch else MODELS[name]
+def model_named(name: str, micro_batch: int | None, batch: int | None = None) -> Model:
+    model = MODELS[name]
+    return replace(model, micro_batch=micro_batch or model.micro_batch, batch=batch or model.batch)

@@ -1,7 +1,7 @@
 """Trains one benchmark model in PyTorch, with merged projections, SDPA and fused AdamW. Prints each step's seconds.
 
 On a CPU it is in float32: eager, compiled, or one of two ranks of DDP. On a GPU it is compiled, with bfloat16 autocast
-over float32 weights.
+over float32 weights, and packed documents go to FlexAttention.
 """
 
 import argparse
@@ -12,8 +12,38 @@ import time
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask, create_mask, flex_attention
 
+from corpus import draw_ids, draw_lengths
 from models import MODELS, Model, model_named
+
+
+def cut_samples(model: Model, steps: int) -> tuple[Tensor, Tensor]:
+    """The corpus as kerf reads it unshuffled: ids, and their documents' numbers. Both are [step, sample, token]."""
+    count = steps * model.step_tokens + 1
+    documents = torch.repeat_interleave(torch.tensor(draw_lengths(model, count)))
+
+    def cut(stream: Tensor) -> Tensor:
+        return stream.unfold(0, model.seq_len + 1, model.seq_len).unflatten(0, (steps, model.batch)).contiguous()
+
+    return cut(torch.tensor(draw_ids(model, count))), cut(documents)
+
+
+def document_mask(documents: Tensor, in_blocks: bool) -> BlockMask | Tensor:
+    """For those samples' inputs. Positions need not restart with it, since RoPE's scores depend only on distances."""
+
+    def sees(sample: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return (query >= key) & (documents[sample, query] == documents[sample, key])
+
+    samples, length = documents.shape[0], documents.shape[1] - 1
+    return (create_block_mask if in_blocks else create_mask)(sees, samples, None, length, length, documents.device)
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: BlockMask | Tensor | None) -> Tensor:
+    grouped = k.shape[1] < q.shape[1]
+    if isinstance(mask, BlockMask):
+        return flex_attention(q.to(v.dtype), k.to(v.dtype), v, block_mask=mask, enable_gqa=grouped)
+    return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, enable_gqa=grouped)
 
 
 class Block(nn.Module):
@@ -28,16 +58,14 @@ class Block(nn.Module):
         self.gate_up = nn.Linear(model.width, 2 * model.ffn_width, bias=False)
         self.down = nn.Linear(model.ffn_width, model.width, bias=False)
 
-    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor, mask: BlockMask | Tensor | None = None) -> Tensor:
         def turn(heads: Tensor) -> Tensor:
             first, second = heads.chunk(2, dim=-1)
             return torch.cat((first * cos - second * sin, second * cos + first * sin), dim=-1)
 
         qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
         q, k, v = qkv.split((self.heads, self.kv_heads, self.kv_heads), dim=1)
-        attended = functional.scaled_dot_product_attention(
-            turn(q), turn(k), v, is_causal=True, enable_gqa=self.kv_heads < self.heads
-        )
+        attended = attend(turn(q), turn(k), v, mask)
         x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
         gate, up = self.gate_up(self.ffn_norm(x)).chunk(2, dim=-1)
         return x + self.down(functional.silu(gate) * up)
@@ -54,9 +82,9 @@ class Gpt2Block(nn.Module):
         self.up = nn.Linear(model.width, model.ffn_width)
         self.down = nn.Linear(model.ffn_width, model.width)
 
-    def forward(self, x: Tensor, _cos: Tensor, _sin: Tensor) -> Tensor:
+    def forward(self, x: Tensor, _cos: Tensor, _sin: Tensor, mask: None = None) -> Tensor:
         q, k, v = self.qkv(self.attention_norm(x)).unflatten(-1, (3 * self.heads, -1)).transpose(1, 2).chunk(3, dim=1)
-        attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        attended = attend(q, k, v, mask)
         x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
         return x + self.down(functional.gelu(self.up(self.ffn_norm(x)), approximate="tanh"))
 
@@ -81,6 +109,8 @@ class Transformer(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding(model.vocab, model.width)
         is_gpt2 = model.preset == "gpt2"
+        if is_gpt2 and model.mean_document:
+            raise ValueError("learned positions would have to restart with each document")
         self.positions = nn.Parameter(torch.empty(model.seq_len, model.width)) if is_gpt2 else None
         self.blocks = nn.ModuleList((Gpt2Block if is_gpt2 else Block)(model) for _ in range(model.layers))
         self.head = Head(model)
@@ -95,16 +125,16 @@ class Transformer(nn.Module):
             if weight.ndim > 1:
                 nn.init.normal_(weight, std=0.02)
 
-    def stream(self, inputs: Tensor) -> Tensor:
+    def stream(self, inputs: Tensor, mask: BlockMask | Tensor | None = None) -> Tensor:
         x = self.embedding(inputs)
         if self.positions is not None:
             x = x + self.positions
         for block in self.blocks:
-            x = block(x, self.cos, self.sin)
+            x = block(x, self.cos, self.sin, mask)
         return x
 
-    def forward(self, samples: Tensor) -> Tensor:
-        return self.head(self.stream(samples[:, :-1]), samples[:, 1:])
+    def forward(self, samples: Tensor, mask: BlockMask | Tensor | None = None) -> Tensor:
+        return self.head(self.stream(samples[:, :-1], mask), samples[:, 1:])
 
 
 def fused_adamw(groups: list[list[nn.Parameter]]) -> torch.optim.AdamW:
@@ -122,17 +152,20 @@ def time_steps(model: Model, device: str, compiles: bool) -> list[float]:
             module.compile(fullgraph=True, dynamic=False)
     adamw = fused_adamw([list(network.parameters())])
     replica: nn.Module = network
-    batch = model.batch
+    ids, documents = cut_samples(model, model.steps)
     if distributed.is_initialized():
         replica = nn.parallel.DistributedDataParallel(network, gradient_as_bucket_view=True)
-        batch //= distributed.get_world_size()
+        ids, documents = (it.chunk(distributed.get_world_size(), 1)[distributed.get_rank()] for it in (ids, documents))
+    batch = ids.shape[1]
     seconds = []
-    for _ in range(model.steps):
-        samples = torch.randint(model.vocab, (batch, model.seq_len + 1))
+    for step in range(model.steps):
         start = time.perf_counter()
-        for part in samples.to(device).split(model.micro_batch or batch):
+        parts = (it[step].to(device).split(model.micro_batch or batch) for it in (ids, documents))
+        for part, its_documents in zip(*parts, strict=True):
+            # FlexAttention has no backward pass on a CPU.
+            mask = document_mask(its_documents, in_blocks=on_gpu) if model.mean_document else None
             with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
-                loss = replica(part)
+                loss = replica(part, mask)
             (loss * (len(part) / batch)).backward()
         norm = nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         adamw.step()
@@ -151,6 +184,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--micro-batch", type=int, help="instead of the model's own")
+    parser.add_argument("--batch", type=int, help="likewise")
     parser.add_argument("--compile", action="store_true", help="on a CPU too")
     parser.add_argument("--ddp", nargs=2, metavar=("RANK", "FILE"), help="as one of two ranks, which meet in that file")
     args = parser.parse_args()
@@ -161,7 +195,7 @@ def main() -> None:
         )
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
-    print(json.dumps(time_steps(model_named(args.model, args.micro_batch), args.device, args.compile)))
+    print(json.dumps(time_steps(model_named(args.model, args.micro_batch, args.batch), args.device, args.compile)))
 
 
 if __name__ == "__main__":

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from corpus import draw_ids, draw_lengths
 from llama_folder import Weights, named_weights, write_folder
 from models import Model
 from token_file import write_tokens
-from torch_trainer import Transformer
+from torch_trainer import Transformer, cut_samples, document_mask
 
 STEPS, WARMUP_STEPS = 4, 2
 PEAK_RATE, LAST_RATE = 0.03, 0.01
@@ -53,17 +54,24 @@ class Problem:
         torch.manual_seed(0)
         self.model = model
         self.start = random_weights(model)
-        self.tokens = torch.randint(model.vocab, (STEPS * model.step_tokens + 1,))
         self.config = self._write(folder)
         self.exact = self.train(torch.float64, "cpu", autocast=False)
 
     def _write(self, folder: Path) -> Path:
         folder.mkdir()
         write_folder(folder / "start", self.model, self.start)
-        write_tokens(folder / "tokens.bin", self.tokens.tolist(), self.model.vocab)
+        count = STEPS * self.model.step_tokens + 1
+        write_tokens(
+            folder / "tokens.bin", draw_ids(self.model, count), self.model.vocab, draw_lengths(self.model, count)
+        )
         config = {
             "model": {"from": str(folder / "start")},
-            "data": {"train": str(folder / "tokens.bin"), "seq_len": self.model.seq_len, "shuffle": False},
+            "data": {
+                "train": str(folder / "tokens.bin"),
+                "seq_len": self.model.seq_len,
+                "shuffle": False,
+                "mask_documents": self.model.mean_document is not None,
+            },
             "train": {"steps": STEPS, "batch": self.model.batch, "z_loss": Z_LOSS, "threads": 1},
             "optimizer": {
                 "lr": PEAK_RATE,
@@ -93,10 +101,11 @@ class Problem:
         ]
         adamw = torch.optim.AdamW(groups, betas=BETAS, eps=EPS)
         losses, grad_norms = [], []
-        samples = self.tokens.to(device).unfold(0, model.seq_len + 1, model.seq_len)
-        for step, batch in enumerate(samples.split(model.batch), start=1):
+        ids, documents = (it.to(device) for it in cut_samples(model, STEPS))
+        for step, batch in enumerate(ids, start=1):
+            mask = document_mask(documents[step - 1], in_blocks=False) if model.mean_document else None
             with torch.autocast(device, torch.bfloat16, enabled=autocast):
-                logits = network.head.logits(network.stream(batch[:, :-1])).to(dtype)
+                logits = network.head.logits(network.stream(batch[:, :-1], mask)).to(dtype)
             loss = functional.cross_entropy(logits, batch[:, 1:].flatten())
             (loss + Z_LOSS * logits.logsumexp(-1).square().mean()).backward()
             losses.append(loss.item())
