@@ -24,5 +24,4 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 tar -xJf "$archive" -C "$scratch"
 rm -rf build/gpu-check-results
-# The usual limits ration time on a GPU host. Here they would only fail on a busy machine.
-"$scratch/kerf-gpu-check/check.sh" --cpu --limit 300 --results build/gpu-check-results
+"$scratch/kerf-gpu-check/check.sh" --cpu --results build/gpu-check-results

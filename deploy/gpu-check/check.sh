@@ -1,16 +1,18 @@
 #!/usr/bin/env bash
-# Runs the check's parts from an unpacked bundle, each under a time limit, and sums them up.
+# Runs the check's parts from an unpacked bundle, each under a time limit, and sums them up as it goes.
 set -euo pipefail
 bundle=$(cd "$(dirname "$0")" && pwd)
 
-all_parts=(kernels sanitizer parity resume bench)
-# In seconds. With the time that a part gets to die, they come to less than ten minutes.
-declare -A limits=([kernels]=60 [sanitizer]=80 [parity]=100 [resume]=50 [bench]=285)
-limit_alone=575 grace=3
+# The most important first. A part NAME is parts/NAME.sh, and NAME-WORD is that script with WORD as its argument.
+all_parts=(smoke kernels parity nccl resume bench-1.5B sanitizer bench-0.5B bench-0.5B-packed bench-0.5B-50257)
+# In seconds. They allow for libraries on a cold disk that compile at first use, so only a hang should reach one.
+declare -A limits=([smoke]=240 [kernels]=360 [parity]=420 [nccl]=480 [resume]=240 [sanitizer]=540 [bench]=540)
+grace=3
 
 usage() {
-  echo "Usage: $0 [--cpu] [--results DIR] [--limit SECONDS] [PART...] [-- OPTIONS FOR compare.py]"
+  echo "Usage: $0 [--cpu] [--results DIR] [--within SECONDS] [--limit SECONDS] [PART...] [-- OPTIONS FOR compare.py]"
   echo "The parts are: ${all_parts[*]}"
+  echo "bench stands for every bench-*."
 }
 
 refuse() {
@@ -19,7 +21,15 @@ refuse() {
   exit 2
 }
 
-device=cuda results=results-$(date +%Y%m%d-%H%M%S) limit='' parts=()
+add_parts() {
+  local part before=${#parts[@]}
+  for part in "${all_parts[@]}"; do
+    if [[ $1 == "$part" || $1 == "${part%%-*}" ]]; then parts+=("$part"); fi
+  done
+  ((${#parts[@]} > before)) || refuse "'$1' is neither a part nor an option."
+}
+
+device=cuda results=results-$(date +%Y%m%d-%H%M%S) limit='' within='' parts=()
 while (($# > 0)); do
   case $1 in
     --cpu) device=cpu ;;
@@ -27,16 +37,13 @@ while (($# > 0)); do
       [[ -n ${2:-} ]] || refuse "--results needs a folder."
       results=$2 && shift
       ;;
-    --limit)
-      [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || refuse "--limit needs a number of seconds."
-      limit=$2 && shift
+    --limit | --within)
+      [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || refuse "$1 needs a number of seconds."
+      printf -v "${1#--}" %s "$2" && shift
       ;;
     -h | --help) usage && exit ;;
     --) shift && break ;;
-    *)
-      [[ -n $1 && -n ${limits[$1]:-} ]] || refuse "'$1' is neither a part nor an option."
-      parts+=("$1")
-      ;;
+    *) add_parts "$1" ;;
   esac
   shift
 done
@@ -44,64 +51,101 @@ bench_options=("$@")
 [[ -x $bundle/bin/kerf ]] || refuse "Run this from an unpacked bundle. deploy/gpu-check.sh packs one."
 [[ $bundle != *[:\;]* ]] || refuse "A library path cannot hold ':' or ';'. Move the bundle from $bundle."
 ((${#parts[@]} > 0)) || parts=("${all_parts[@]}")
-((${#parts[@]} > 1)) || limit=${limit:-$limit_alone}
 
 mkdir -p -- "$results"
 results=$(realpath -- "$results")
+# Each file is only added to, so neither a kill nor a later visit loses what is known.
+summary=$results/summary.txt log=$results/parts.log
 scratch=$(mktemp -d)
 running=''
-trap 'if [[ -n $running ]] && kill "$running"; then wait "$running" || true; fi; rm -rf "$scratch"' EXIT
+
+say() { echo "$*" | tee -a "$summary"; }
+row() { say "$(printf '%-18s %-10s %7s  %s' "$@")"; }
+
+clean_up() {
+  if [[ -n $running ]] && kill "$running"; then
+    wait "$running" || true
+    row "$part" unfinished '' "the check was interrupted" || true
+  fi
+  rm -rf "$scratch"
+}
+trap clean_up EXIT
 trap 'exit 130' INT TERM HUP
 
+export PYTHON=${PYTHON:-python3} PYTHONDONTWRITEBYTECODE=1 PYTHONUNBUFFERED=1
 KERF_CHECK_LIBRARIES=$("$bundle/libraries.sh")
-export KERF_CHECK_LIBRARIES KERF_CHECK_DEVICE=$device PYTHON=${PYTHON:-python3} PYTHONDONTWRITEBYTECODE=1
-unset RANKS
+export KERF_CHECK_LIBRARIES KERF_CHECK_DEVICE=$device
+# The caches start empty, so kerf's check at first launch runs. The parts share them, and the user's home gets nothing.
+export XDG_CACHE_HOME=$scratch/cache
+export CUDA_CACHE_PATH=$XDG_CACHE_HOME/cuda TRITON_CACHE_DIR=$XDG_CACHE_HOME/triton
+export TORCHINDUCTOR_CACHE_DIR=$XDG_CACHE_HOME/inductor
+mkdir "$XDG_CACHE_HOME"
+unset RANKS CARDS KERF_TEST_NCCL_ON_ONE_GPU
 
 describe_host() {
-  echo "kerf $(<"$bundle/VERSION"), on $device"
   uname -srm
   getconf GNU_LIBC_VERSION
-  [[ $device == cpu ]] || timeout 5 nvidia-smi
+  [[ $device == cpu ]] || timeout 15 nvidia-smi
   LD_LIBRARY_PATH=$KERF_CHECK_LIBRARIES ldd "$bundle"/bin/*
 }
 
-rows=() failed=0
-row() { printf '%-10s %-8s %7s  %s\n' "$@"; }
+failed=0 owed=()
 
+# Usage: run_part PART SECONDS LIMIT. It gets fewer SECONDS than its LIMIT when the visit is nearly over.
 # A part ends with status 0, with 77 if it was skipped, or else has failed. Its last line says how it went.
 run_part() {
-  local part=$1 seconds=${limit:-${limits[$1]}} log=$results/$1.log start=$SECONDS status=0 options=() result note
-  [[ $part != bench ]] || options=("${bench_options[@]}")
-  echo "== $part, for at most $seconds s"
+  local part=$1 seconds=$2 start=$SECONDS status=0 arguments=() offset output result note
+  [[ $part != *-* ]] || arguments=("${part#*-}")
+  [[ $part != bench-* ]] || arguments+=("${bench_options[@]}")
+  echo "== $part, for at most $seconds s" | tee -a "$log"
+  offset=$(stat -c %s "$log")
   mkdir -p "$scratch/$part"
   # timeout gives the part a process group, and ends all of it. In the background, the wait can be interrupted.
-  TMPDIR=$scratch/$part timeout --kill-after="$grace" "$seconds" "$bundle/parts/$part.sh" "${options[@]}" >"$log" 2>&1 &
+  TMPDIR=$scratch/$part timeout --kill-after="$grace" "$seconds" "$bundle/parts/${part%%-*}.sh" "${arguments[@]}" \
+    >>"$log" 2>&1 &
   running=$!
   wait "$running" || status=$?
   kill -KILL -- "-$running" 2>/dev/null || true # what is left of its group would hold the card against the next part
   running=''
-  note=$(tail -n 1 "$log")
-  case $status in
-    0) result=passed ;;
-    77) result=skipped ;;
-    *)
-      result=FAILED failed=1
-      ((SECONDS - start < seconds)) || note="ran out of its $seconds s; --limit gives more"
-      tail -n 30 "$log"
-      ;;
-  esac
-  rows+=("$(row "$part" "$result" $((SECONDS - start)) "$note")")
-  echo "${rows[-1]}"
+  output=$scratch/output
+  tail -c "+$((offset + 1))" "$log" >"$output"
+  note=$(tail -n 1 "$output")
+  if ((status == 0)); then
+    result=passed
+  elif ((status == 77)); then
+    result=skipped
+  elif (((status == 124 || status == 137) && SECONDS - start >= seconds && seconds < $3)); then
+    result=unfinished note="the visit's time ran out" owed+=("$part")
+  else
+    result=FAILED failed=1
+    ((SECONDS - start < seconds)) || note="ran out of its $seconds s; --limit gives more"
+    tail -n 30 "$output"
+  fi
+  row "$part" "$result" $((SECONDS - start)) "$note"
+  if [[ $part == bench-* ]] && grep -qa '^| ' "$output"; then
+    say "$(awk '/^\| / { if (!in_table) print ""; print } { in_table = /^\| / }' "$output")"$'\n'
+  fi
 }
 
-describe_host >"$results/host.log" 2>&1 || true
-for part in "${parts[@]}"; do run_part "$part"; done
+[[ ! -s $summary ]] || echo >>"$summary"
+say "kerf $(<"$bundle/VERSION") on $device, $(date -u '+%F %R UTC'). To run: ${parts[*]}"
+describe_host >>"$results/host.log" 2>&1 || true
+row Part Result Seconds Note
+is_first=true
+for part in "${parts[@]}"; do
+  allowed=${limit:-${limits[${part%%-*}]}}
+  left=$allowed
+  [[ -z $within ]] || left=$((within - SECONDS - grace))
+  # A part that would probably be cut off leaves its time to shorter ones. The first always starts.
+  if $is_first || ((2 * left >= allowed)); then
+    run_part "$part" $((left < 1 ? 1 : left < allowed ? left : allowed)) "$allowed"
+  else
+    owed+=("$part")
+  fi
+  is_first=false
+done
 
-echo
-{
-  if [[ " ${parts[*]} " == *" bench "* ]] && grep '^| ' "$results/bench.log"; then echo; fi
-  row Part Result Seconds Note
-  printf '%s\n' "${rows[@]}"
-} | tee "$results/summary.txt"
-echo "The logs are in $results."
-exit "$failed"
+((${#owed[@]} == 0)) || say "Left for another visit: ${owed[*]}"
+echo "The results are in $results."
+((failed == 0)) || exit 1
+((${#owed[@]} == 0)) || exit 75

@@ -27,8 +27,7 @@ add() {
 }
 
 add_kerf() {
-  add "$build/kerf" bin
-  add "$build/tests/kerf_tests" bin
+  for file in kerf tests/kerf_tests tests/transport_ranks bench/kerf_bench_profile; do add "$build/$file" bin; done
   for file in libkerf_cuda.so tests/kerf_cuda_tests; do
     if [[ -f $build/$file ]]; then
       add "$build/$file" bin
@@ -79,7 +78,10 @@ add_libraries() {
 add_scripts() {
   cp -r "$here"/*.sh "$here"/*.py "$here/parts" "$here"/../../bench/*.py "$root"
   rm "$root/pack.sh"
-  cp "$here/../../docs/gpu-check.md" "$root/README.md"
+  # The smoke run trains on the docs, and evaluates on the page that is taken out of them.
+  mkdir "$root/text"
+  cp "$here"/../../docs/*.md "$root/text"
+  mv "$root/text/gpu-check.md" "$root/README.md"
   git -C "$here" describe --always --dirty >"$root/VERSION" 2>/dev/null || echo unknown >"$root/VERSION"
 }
 

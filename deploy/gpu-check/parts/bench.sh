@@ -1,17 +1,23 @@
 #!/usr/bin/env bash
-# Times kerf beside PyTorch. The arguments go to compare.py.
+# Usage: bench.sh MODEL OPTION... Times kerf beside PyTorch. The options go to compare.py.
 # shellcheck source=deploy/gpu-check/parts/common.sh
 source "$(dirname "$0")/common.sh"
 
 need_on_gpu libkerf_cuda.so
 need_torch
-options=(--models rehearsal)
-if on_gpu; then options=(--device cuda); fi
+model=$1
+on_gpu || model=rehearsal${model#*B}
 
-"$PYTHON" "$bundle/compare.py" --kerf "$bundle/kerf.sh" --pairs 1 "${options[@]}" "$@" | tee "$TMPDIR/table"
-if ! on_gpu; then
+status=0
+"$PYTHON" "$bundle/compare.py" --kerf "$bundle/kerf.sh" --profiler "$bundle/profile.sh" --device "$KERF_CHECK_DEVICE" \
+  --models "$model" --pairs 1 "${@:2}" | tee "$TMPDIR/tables" || status=$?
+if ((status == 3)) && on_gpu; then
+  skip "kerf was measured, but PyTorch failed, so there is no ratio"
+elif ((status != 0)); then
+  fail "the benchmark ended with status $status"
+elif ! on_gpu; then
   echo "both trainers ran"
-elif grep -q missed "$TMPDIR/table"; then
+elif grep -q missed "$TMPDIR/tables"; then
   echo "measured, and a target was MISSED"
 else
   echo "measured, and no target was missed"

@@ -26,10 +26,11 @@ need_on_gpu() {
   done
 }
 
-# A GPU check without PyTorch would prove too little to pass.
+# Usage: need_torch [START OF THE MESSAGE]. A GPU check without PyTorch would prove too little to pass.
+# shellcheck disable=SC2120
 need_torch() {
   "$PYTHON" -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch"))' && return
-  local why="needs PyTorch, and there is no $PYTHON that has it; PYTHON names another interpreter"
+  local why="${1:-}needs PyTorch, and there is no $PYTHON that has it; PYTHON names another interpreter"
   if on_gpu; then fail "$why"; else skip "$why"; fi
 }
 
@@ -37,3 +38,6 @@ need_torch() {
 count_passed() {
   sed -n 's/^\[  PASSED  \] \([1-9][0-9]*\) test.*/\1/p' "$1" | grep .
 }
+
+# Usage: field KEY. Prints that number of each JSON line that has it, so not a null, and fails if none has.
+field() { sed -nE "s/.*\"$1\": *(-?[0-9][-+.0-9eE]*).*/\1/p" | grep .; }

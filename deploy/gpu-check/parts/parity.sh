@@ -5,4 +5,4 @@ source "$(dirname "$0")/common.sh"
 
 need_on_gpu libkerf_cuda.so
 need_torch
-exec "$PYTHON" "$bundle/parity.py" --device "$KERF_CHECK_DEVICE" --kerf "$bundle/kerf.sh"
+CARDS=one exec "$PYTHON" "$bundle/parity.py" --device "$KERF_CHECK_DEVICE" --kerf "$bundle/kerf.sh"

@@ -17,8 +17,7 @@ END
 exact=(train.dtype=float32)
 if on_gpu; then
   exact=(train.dtype=bfloat16 train.attention=kerf) # cuDNN's backward pass promises no order of sums
-  cards=${CUDA_VISIBLE_DEVICES-0}
-  export CUDA_VISIBLE_DEVICES=${cards%%,*}
+  export CARDS=one
 fi
 
 # Usage: train RUN KEY=VALUE...
@@ -28,7 +27,7 @@ train() { "$bundle/kerf.sh" train run.yaml "run.dir=$1" "${@:2}"; }
 resume() { train "${@:2}" | tee log && grep -q "resuming after step $1" log; }
 
 # Usage: column RUN METRIC
-column() { sed -E "s/.*\"$2\": *([^,}]+).*/\1/" "$1/metrics.jsonl"; }
+column() { field "$2" <"$1/metrics.jsonl"; }
 
 # Usage: same_metrics RUN RUN TOLERANCE
 same_metrics() {

@@ -12,8 +12,12 @@ tools=(memcheck racecheck synccheck)
 
 # Usage: run_tool TOOL. Lines are passed on as they come, so that they survive the time limit.
 run_tool() {
+  # Only kernels in kerf::cuda are judged. On a cold disk the tests may take more than the default 10 s to load.
+  local options=(--tool "$1" --error-exitcode 9 --kernel-name kns=4kerf4cuda --launch-timeout 0)
+  # NVIDIA's libraries probe with calls that may fail. kerf checks the status of its own.
+  [[ $1 != memcheck ]] || options+=(--report-api-errors no)
   mkdir "$TMPDIR/$1"
-  TMPDIR=$TMPDIR/$1 "$bundle/bundled.sh" "$sanitizer" --tool "$1" --error-exitcode 9 \
+  TMPDIR=$TMPDIR/$1 "$bundle/bundled.sh" "$sanitizer" "${options[@]}" \
     "$bundle/bin/kerf_cuda_tests" '--gtest_filter=*OwnKernels*' --gtest_color=no 2>&1 |
     tee "$TMPDIR/$1.log" | sed -u "s/^/$1: /"
 }
