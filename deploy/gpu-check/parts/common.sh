@@ -26,10 +26,12 @@ need_on_gpu() {
   done
 }
 
+has_torch() { "$PYTHON" -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch"))'; }
+
 # Usage: need_torch [START OF THE MESSAGE]. A GPU check without PyTorch would prove too little to pass.
 # shellcheck disable=SC2120
 need_torch() {
-  "$PYTHON" -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch"))' && return
+  has_torch && return
   local why="${1:-}needs PyTorch, and there is no $PYTHON that has it; PYTHON names another interpreter"
   if on_gpu; then fail "$why"; else skip "$why"; fi
 }

@@ -11,12 +11,17 @@ if on_gpu; then
 fi
 
 log=$TMPDIR/log
-RANKS=$ranks "$bundle/launch.sh" transport_ranks $transport '--gtest_filter=Exchanges.*' --gtest_color=no 2>&1 |
-  tee "$log" || fail "the tests of ${transport^^}'s exchanges ended with status $?"
-passed=$(count_passed "$log" | sed -n 1p) || fail "no test of ${transport^^}'s exchanges ran"
-done_so_far="$passed tests of exchanges passed over ${transport^^}"
+# A rank that fails a test can leave the others waiting. The limit keeps time for parity, which runs either way.
+if RANKS=$ranks timeout --foreground --kill-after=5 180 "$bundle/launch.sh" transport_ranks $transport \
+  '--gtest_filter=Exchanges.*' --gtest_color=no 2>&1 | tee "$log" && passed=$(count_passed "$log" | sed -n 1p); then
+  status=0 exchanges="$passed tests of exchanges passed over ${transport^^}"
+else
+  status=1 exchanges="the tests of exchanges over ${transport^^} failed, hung or did not run"
+  has_torch || fail "$exchanges"
+fi
 
-need_torch "$done_so_far, but parity "
-"$PYTHON" "$bundle/parity.py" --device "$KERF_CHECK_DEVICE" --kerf "$bundle/kerf.sh" --suite nccl | tee "$log" ||
-  fail "$done_so_far, but parity failed: $(tail -n 1 "$log")"
-echo "$done_so_far; $(tail -n 1 "$log")"
+need_torch "$exchanges, but parity "
+"$PYTHON" "$bundle/parity.py" --device "$KERF_CHECK_DEVICE" --kerf "$bundle/kerf.sh" --suite nccl 2>&1 | tee "$log" ||
+  status=1
+echo "$exchanges; parity: $(tail -n 1 "$log")"
+exit $status

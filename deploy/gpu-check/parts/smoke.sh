@@ -54,7 +54,7 @@ holds "$loss < $entropy" || fail "the held-out loss is $loss, and counting bytes
 
 kerf generate runs/run --prompt 'The ' --max-tokens 100 --top-k 10 "${keys[@]}" >generated ||
   fail "kerf generate ended with status $?"
-cat generated
+cat -v generated && echo
 # A broken model draws bytes at random, of which under 40% are printable.
 printable=$(LC_ALL=C tr -cd '[:print:]\n' <generated | wc -c)
 ((printable >= 90)) || fail "kerf generate wrote only $printable printable bytes for 100 tokens"
