@@ -61,11 +61,11 @@ def large(layers: int, width: int, heads: int, ffn_width: int, micro_batch: int,
     )
 
 
-def with_variants(name: str, model: Model) -> dict[str, Model]:
+def with_variants(name: str, model: Model, mean_document: int) -> dict[str, Model]:
     """Two ordinary settings that take other kernels. The H100's target is for neither."""
     return {
         name: model,
-        f"{name}-packed": replace(model, mean_document=model.seq_len * 5 // 8, h100_target=None),
+        f"{name}-packed": replace(model, mean_document=mean_document, h100_target=None),
         f"{name}-50257": replace(model, vocab=50257, h100_target=None),
     }
 
@@ -89,11 +89,16 @@ MODELS = {
         skips_checkpoint=True,
         preset="gpt2",
     ),
-    # The micro-batches are estimates of the largest that PyTorch fits on a card of 80 GB.
-    **with_variants("0.5B", large(24, 896, 14, 4864, micro_batch=32, h100_target=149_000)),
+    # The micro-batches are estimates of the largest that PyTorch fits on a card of 80 GB. The documents are as long
+    # as those that kerf_bench_profile makes up.
+    **with_variants("0.5B", large(24, 896, 14, 4864, micro_batch=32, h100_target=149_000), mean_document=400),
     "1.5B": large(28, 1536, 12, 8960, micro_batch=8, h100_target=59_000),
     # These take the large models' path through the scripts in seconds, on a CPU. Their speed means nothing.
-    **with_variants("rehearsal", replace(large(2, 64, 4, 128, micro_batch=1, h100_target=None), seq_len=32, batch=8)),
+    **with_variants(
+        "rehearsal",
+        replace(large(2, 64, 4, 128, micro_batch=1, h100_target=None), seq_len=32, batch=8),
+        mean_document=12,
+    ),
 }
 
 DEFAULT_MODELS = {"cpu": ["tiny", "small", "long", "gpt2"], "cuda": ["1.5B", "0.5B", "0.5B-packed", "0.5B-50257"]}

@@ -52,7 +52,7 @@ def check_what_ran(log: str, device: str, case: Case) -> None:
     if case.transport:
         expect("device", f"over {case.transport}")
     if case.attention:
-        expect("kernels", case.attention, "cuDNN attention" if case.attention == OWN else OWN)
+        expect("kernels", case.attention, "cuDNN" if case.attention == OWN else OWN)
 
 
 def train_in_kerf(kerf: Path, device: str, case: Case, problem: Problem) -> Outcome:
