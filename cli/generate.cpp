@@ -127,6 +127,7 @@ class GenerateCommand final : public Command {
     const proto::Cluster cluster = gather_cluster(world, asked);
     proto::Job job;
     *job.mutable_config() = choose_backend(asked, cluster).config;
+    job.mutable_config()->mutable_train()->set_attention(proto::ATTENTION_KERNEL_KERF);  // so a seed repeats
     job.mutable_plan()->add_threads(asked.train().has_threads() ? asked.train().threads()
                                                                 : share_cores(cluster).front());
     const Backend backend(job, world);

@@ -11,6 +11,7 @@
 #include "cli/version.h"
 #include "core/input_limits.h"
 #include "core/overloaded.h"
+#include "parallel/nccl_terms.h"
 #include "worker/stop_requests.h"
 
 namespace kerf {
@@ -124,6 +125,7 @@ int run_job(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   kerf::fill_closed_streams();
+  kerf::set_nccl_variables();
   try {
     return kerf::run_job(argc, argv);
   } catch (const std::exception& failure) {

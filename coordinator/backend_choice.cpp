@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "parallel/nccl_terms.h"
 
 namespace kerf {
 namespace {
@@ -30,7 +31,7 @@ BackendChoice on_cpus(proto::Config config, const proto::Cluster& cluster, const
 BackendChoice on_gpus(proto::Config config, const proto::Cluster& cluster) {
   std::set<std::string> cards;
   for (const proto::RankResources& rank : cluster.ranks()) cards.insert(rank.host() + rank.gpu().id());
-  const bool shared = std::ssize(cards) < cluster.ranks_size();
+  const bool shared = std::ssize(cards) < cluster.ranks_size() && !nccl_may_share_a_gpu();
   const proto::Transport asked = config.parallel().transport();
   if (shared && asked == proto::TRANSPORT_NCCL) {
     throw InputError(
@@ -38,6 +39,11 @@ BackendChoice on_gpus(proto::Config config, const proto::Cluster& cluster) {
         cluster.ranks_size(), cards.size());
   }
   const bool uses_nccl = !shared && asked != proto::TRANSPORT_MPI;
+  for (int rank = 0; uses_nccl && cluster.ranks_size() > 1 && rank < cluster.ranks_size(); ++rank) {
+    if (!cluster.ranks(rank).gpu().has_why_no_nccl()) continue;
+    throw InputError("rank {} on {} cannot use NCCL: {}. Upgrade it, or put a newer one on LD_LIBRARY_PATH",
+                     rank, cluster.ranks(rank).host(), cluster.ranks(rank).gpu().why_no_nccl());
+  }
   const bool in_float32 = config.train().dtype() == proto::PRECISION_FLOAT32;
   std::string explanation =
       fmt::format("cuda in {} ({})", in_float32 ? "float32" : "bfloat16",

@@ -1,5 +1,6 @@
 set(graph parameter.cpp
-  graph/gradients.cpp graph/graph.cpp graph/memory_plan.cpp graph/node.cpp graph/program.cpp graph/rewrites.cpp
+  graph/gradients.cpp graph/graph.cpp graph/matmul_padding.cpp graph/memory_plan.cpp graph/node.cpp
+  graph/program.cpp graph/rewrites.cpp
   graph/ops/activation.cpp graph/ops/attention.cpp graph/ops/embed.cpp graph/ops/linear.cpp graph/ops/loss.cpp
   graph/ops/join_heads.cpp graph/ops/norm.cpp graph/ops/redistribute.cpp graph/ops/residual.cpp graph/ops/rope.cpp)
 # The CUDA plug-in links these, and must not get a second copy of the schemas with them.

@@ -17,12 +17,6 @@ std::vector<proto::LayerConfig> entries_of(const ModelConfig& model) {
   return {model.pattern().begin(), model.pattern().end()};
 }
 
-bool uses(const ModelConfig& model, proto::Position position) {
-  return std::ranges::any_of(entries_of(model), [&](const proto::LayerConfig& entry) {
-    return (entry.has_position() ? entry.position() : model.position()) == position;
-  });
-}
-
 // Keys that have an effect only under some other switch.
 struct Condition {
   std::vector<const char*> keys;
@@ -169,6 +163,12 @@ void settle_latents(ModelSpec& model) {
 }
 
 }  // namespace
+
+bool uses(const ModelConfig& model, proto::Position position) {
+  return std::ranges::any_of(entries_of(model), [&](const proto::LayerConfig& entry) {
+    return (entry.has_position() ? entry.position() : model.position()) == position;
+  });
+}
 
 ModelConfig with_preset(const ModelConfig& asked) {
   ModelConfig model = preset_switches(asked.preset());

@@ -10,6 +10,9 @@ namespace kerf {
 // dropped; one of the config's own is refused.
 proto::ModelConfig with_preset(const proto::ModelConfig& asked);
 
+// In any of its layers.
+bool uses(const proto::ModelConfig& model, proto::Position position);
+
 // Fills in the defaults, some of which follow from the sizes.
 void settle_switches(ModelSpec& model);
 

@@ -1,5 +1,5 @@
 kerf_folder(parallel
-  SOURCES buffers.cpp hang_report.cpp pulse.cpp schedule.cpp simulator.cpp transfers.cpp
+  SOURCES buffers.cpp hang_report.cpp nccl_terms.cpp pulse.cpp schedule.cpp simulator.cpp transfers.cpp
     mpi/collective.cpp mpi/hang_up.cpp mpi/hotline.cpp mpi/mpi_transport.cpp mpi/mpirun.cpp mpi/mpirun_hold.cpp
     mpi/ring.cpp mpi/watchdog.cpp mpi/window.cpp mpi/world.cpp
   USES core proto

@@ -12,18 +12,26 @@ namespace kerf {
 // A set of ranks that exchange tensors.
 enum class Group : int32_t {};
 
+// What a group is for. Any can carry any exchange, but NCCL sets aside SMs and memory by this.
+enum class Traffic : uint8_t {
+  collectives,
+  transfers,  // between neighbours, the first and the last included
+  scalars,    // sums of a few numbers
+};
+
 // Names a started exchange until it is waited for.
 enum class Ticket : uint64_t { none = 0 };
 
 // Moves contiguous tensors between ranks. Every exchange is a start and a wait. In between it advances by
 // itself, so its memory must stay allocated and be left alone. A group's members start their sums, scatters
 // and gathers in one order, and two ranks their transfers: there are no tags. Tensors may have no rows.
+// Over NCCL, exchanges in different groups must also be started in one order on all ranks.
 class Transport {
  public:
   virtual ~Transport() = default;
 
   // Every member calls this with the same ranks. Two ranks join the groups that they share in the same order.
-  virtual Group join(const std::vector<int>& ranks) = 0;
+  virtual Group join(const std::vector<int>& ranks, Traffic traffic = Traffic::collectives) = 0;
 
   // Every member gets the same bits, and gets them again on a rerun. `in` may be `out`.
   virtual Ticket start_sum(Group group, const Tensor& in, const Tensor& out) = 0;

@@ -11,8 +11,8 @@ kerf_folder(worker
   SOURCES accountant.cpp backend.cpp batch.cpp cpu_peak.cpp decoder.cpp diagnostics.cpp evaluate.cpp executor.cpp
           floats.cpp gpu_plugin.cpp gradient_sums.cpp job_data.cpp largest_logit.cpp
           loaded_program.cpp optimizer.cpp parameter_store.cpp probe.cpp rank_model.cpp read_ahead.cpp sampler.cpp
-          saver.cpp staged_transport.cpp state_files.cpp stop_requests.cpp tracer.cpp train.cpp trainer.cpp
-          watched_gpu.cpp ${cpu_kernels} ${cpu_device} ${probes}
+          saver.cpp self_check.cpp staged_transport.cpp state_files.cpp stop_requests.cpp tracer.cpp train.cpp
+          trainer.cpp watched_gpu.cpp ${cpu_kernels} ${cpu_device} ${probes}
   USES core proto parallel model data checkpoint
   LIBRARIES hwy::hwy dnnl::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 

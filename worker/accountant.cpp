@@ -37,9 +37,9 @@ proto::Account Accountant::take_account() {
   return account;
 }
 
-Group Accountant::join(const std::vector<int>& ranks) {
+Group Accountant::join(const std::vector<int>& ranks, Traffic traffic) {
   const Pulse::Wait wait(pulse_, "the opening of a group");
-  const Group group = transport_.join(ranks);
+  const Group group = transport_.join(ranks, traffic);
   if (ranks.size() == 1) lone_groups_.push_back(group);
   return group;
 }

@@ -30,7 +30,7 @@ class Accountant final : public Transport {
   // Only once the device has finished the step.
   proto::Account take_account();
 
-  Group join(const std::vector<int>& ranks) override;
+  Group join(const std::vector<int>& ranks, Traffic traffic) override;
   Ticket start_sum(Group group, const Tensor& in, const Tensor& out) override;
   Ticket start_scatter_sum(Group group, const Tensor& whole, const Tensor& own,
                            std::span<const int64_t> cuts) override;

@@ -5,15 +5,25 @@
 #include "model/stage.h"
 #include "parallel/mpi/mpi_transport.h"
 #include "worker/kernels/cpu/cpu_device.h"
+#include "worker/self_check.h"
 #include "worker/staged_transport.h"
 #include "worker/watched_gpu.h"
 
 namespace kerf {
 
 std::unique_ptr<GpuDevice> open_gpu(const proto::Config& config, int rank_on_host) {
-  return load_gpu_plugin().open(
-      {.rank_on_host = rank_on_host,
-       .library_attention = config.train().attention() == proto::ATTENTION_KERNEL_AUTO});
+  const bool may_vary = config.train().attention() == proto::ATTENTION_KERNEL_AUTO;
+  return load_gpu_plugin().open({.rank_on_host = rank_on_host,
+                                 .library_attention = may_vary,
+                                 .repeats_bits = !may_vary || product_type(config) == DType::float32,
+                                 .cache = DiskCache::user_folder()});
+}
+
+RankPlace place_in(const World& world) {
+  RankPlace place{world.rank(), {0}};
+  for (int rank = 1; rank < world.size(); ++rank)
+    place.hosts.push_back(place.hosts.back() + (world.share_a_host(rank, rank - 1) ? 0 : 1));
+  return place;
 }
 
 Backend::Backend(const proto::Job& job, const World& world) : between_hosts_(make_mpi_transport(world)) {
@@ -31,8 +41,9 @@ Backend::Backend(const proto::Job& job, const World& world) : between_hosts_(mak
 void Backend::open_gpu_and_transport(const proto::Config& config, const World& world) {
   const Pulse::Wait wait(world.pulse(), Waits::for_gpu);
   std::unique_ptr<GpuDevice> gpu = open_gpu(config, world.rank_on_host());
+  check_gpu_once(gpu->passed_checks(), world.rank_on_host(), product_type(config));
   if (config.parallel().transport() == proto::TRANSPORT_NCCL)
-    between_devices_ = gpu->make_transport(*between_hosts_, world.rank());
+    between_devices_ = gpu->make_transport(*between_hosts_, place_in(world));
   device_ = watch_gpu(std::move(gpu), world.pulse());
   if (!between_devices_) between_devices_ = make_staged_transport(*device_, *between_hosts_, world.rank());
 }

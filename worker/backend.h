@@ -13,6 +13,8 @@ namespace kerf {
 
 std::unique_ptr<GpuDevice> open_gpu(const proto::Config& config, int rank_on_host);
 
+RankPlace place_in(const World& world);
+
 // The device and the transport that a plan names. Making one waits for no other rank.
 class Backend {
  public:

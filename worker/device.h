@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,8 +23,13 @@ class Frame {
   Tensor operator[](ValueId id) const { return id == kNoValue ? Tensor{} : tensors_[id]; }
   void bind(ValueId id, const Tensor& tensor) { tensors_[id] = tensor; }
 
+  // The host's copy of the micro-batch's BatchColumns, for kernels whose launch depends on them.
+  std::span<const int32_t> host_batch() const { return host_batch_; }
+  void bind_host_batch(std::span<const int32_t> rows) { host_batch_ = rows; }
+
  private:
   std::vector<Tensor> tensors_;
+  std::span<const int32_t> host_batch_;
 };
 
 class OutOfMemory : public Error {

@@ -22,7 +22,8 @@ Executor::Executor(std::vector<Program> programs, const Runtime& runtime, const 
 }
 
 // A smaller batch leaves out the last micro-batches' actions, on every rank alike.
-void Executor::run(const Tensor& batch, std::byte* arena, const Progress& progress) {
+void Executor::run(const Tensor& batch, std::span<const int32_t> host_batch, std::byte* arena,
+                   const Progress& progress) {
   const int64_t full = chunks_.front().program().graph.tokens();
   const int64_t micro_batches = ceil_div(batch.rows, full);
   ensure(micro_batches <= place_.schedule.micro_batches, "a batch outgrows its schedule");
@@ -31,6 +32,7 @@ void Executor::run(const Tensor& batch, std::byte* arena, const Progress& progre
     const Range tokens = block(batch.rows, full, action.micro);
     const RegionBytes& offsets = buffers_.offsets.at({action.stage, action.micro});
     MicroBatch micro{tokens.size(), batch.row_slice(tokens)};
+    micro.host_batch = host_batch.subspan(tokens.begin * batch.cols, micro.batch.size());
     std::ranges::transform(offsets.values, micro.regions.begin(),
                            [&](int64_t offset) { return arena + offset; });
     switch (action.kind) {

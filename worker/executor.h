@@ -33,7 +33,8 @@ class Executor {
 
   // `batch` has a row a token, and the same number of them on all ranks of the replica. The arena keeps
   // nothing between calls, so executors may share one.
-  void run(const Tensor& batch, std::byte* arena, const Progress& progress = {});
+  void run(const Tensor& batch, std::span<const int32_t> host_batch, std::byte* arena,
+           const Progress& progress = {});
 
  private:
   void compute(const Action& action, const MicroBatch& micro, const Progress& progress);

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "core/file.h"
-#include "parallel/transport.h"
+#include "core/disk_cache.h"
+#include "parallel/nccl_terms.h"
 #include "worker/device.h"
 
 namespace kerf {
@@ -15,17 +15,23 @@ struct GpuInfo {
   std::string id;  // the same in every process that sees this card
   int64_t memory_bytes = 0;
   int64_t free_bytes = 0;
+  int sm_count = 0;
+  std::optional<std::string> why_no_nccl;
 };
 
 struct GpuOptions {
   int rank_on_host = 0;
   bool library_attention = true;  // where the library supports the case
+  bool repeats_bits = false;      // then no matmul's algorithm depends on a timing, or on what runs beside it
+  fs::path cache;                 // for timings and passed checks; empty: none
 };
 
 class GpuDevice : public Device {
  public:
+  // Its entries hold for this very card, with this build and these libraries.
+  virtual const DiskCache& passed_checks() const = 0;
   // A transport between the ranks' GPUs, which must all differ. It must go before this device and `host` do.
-  virtual std::unique_ptr<Transport> make_transport(Transport& host, int rank) = 0;
+  virtual std::unique_ptr<Transport> make_transport(Transport& host, const RankPlace& place) = 0;
 };
 
 // What libkerf_cuda.so gives the binary. They are built together, and share these C++ types.

@@ -18,9 +18,9 @@ struct Groups {
 
   Groups(Transport& transport, const Mesh& mesh, Coordinate at, const Ownership& ownership)
       : tensor(transport.join(mesh.tensor_group(at))),
-        pipeline(transport.join(mesh.pipeline_group(at))),
+        pipeline(transport.join(mesh.pipeline_group(at), Traffic::transfers)),
         data(transport.join(mesh.data_group(at))),
-        everyone(transport.join(mesh.all_ranks())) {
+        everyone(transport.join(mesh.all_ranks(), Traffic::scalars)) {
     for (const SharedHoldings& holdings : ownership.shared) shared.push_back(transport.join(holdings.ranks));
   }
 };

@@ -36,7 +36,7 @@ double LargestLogit::find(const Attention& op, const Frame& frame) const {
   sharp.shape.scale *= factor;
   sharp.shape.cap *= factor;
   sharp.shape.bias_scale *= factor;
-  sharp.shape.causal = false;  // which keeps it from cuDNN, where each scale is a graph to build
+  sharp.shape.is_one_off = true;
   Frame sharp_frame = frame;
   if (const Tensor given = frame[op.bias.slopes]) {
     std::vector<float> slopes(given.size());

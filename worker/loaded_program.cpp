@@ -87,6 +87,7 @@ std::span<const int64_t> LoadedProgram::token_cuts(const MicroBatch& micro) {
 void LoadedProgram::run(Range nodes, const MicroBatch& micro) {
   Transport& transport = runtime_.transport;
   const Group group = runtime_.tensor_group;
+  frame_.bind_host_batch(micro.host_batch);
   const Overloaded run_node{
       [&](const Kernel& kernel) {
         if (runtime_.diagnostics != nullptr) runtime_.diagnostics->look_before(kernel, frame_);

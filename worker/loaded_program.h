@@ -31,6 +31,7 @@ struct MicroBatch {
   int64_t tokens = 0;
   Tensor batch;  // [tokens, BatchColumns::kCount]
   std::array<std::byte*, kRegions.size()> regions{};
+  std::span<const int32_t> host_batch;  // the same rows; needed only if documents are masked
 
   // One that has an arena of memory.all_bytes() to itself.
   static MicroBatch alone(const Tensor& batch, const MemoryPlan& memory, std::byte* arena);

@@ -29,6 +29,8 @@ void probe_gpu(int rank_on_host, proto::RankResources& resources) {
     gpu.set_id(found.id);
     gpu.set_memory_bytes(found.memory_bytes);
     gpu.set_free_bytes(found.free_bytes);
+    gpu.set_sm_count(found.sm_count);
+    if (found.why_no_nccl) gpu.set_why_no_nccl(*found.why_no_nccl);
   } catch (const Error& reason) {
     resources.set_why_no_gpu(reason.what());
     if (const auto sign = sign_of_gpu()) resources.set_gpu_expected(*sign);

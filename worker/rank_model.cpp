@@ -58,18 +58,20 @@ Executor RankModel::make_executor(bool training) const {
 
 void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next, const Executor::Progress& progress) {
   for (BatchOrder* order : {&now, &next}) order->numbers = role_.share_of(order->numbers);
+  std::span<const int32_t> rows;
   Tensor batch;
   accountant_.turn_to(Activity::data);
   {
     const Tracer::Span span(runtime_.tracer, Tracer::Category::phase, "read the batch");
     world_.together([&] {
       const Pulse::Task task(world_.pulse(), "reading its batch");
-      batch = batch_.load_rows(reader_.take(now, next));
+      rows = reader_.take(now, next);
+      batch = batch_.load_rows(rows);
     });
   }
   accountant_.turn_to(Activity::compute);
   device_.zero(totals_);
-  executor.run(batch, arena_.get(), progress);
+  executor.run(batch, rows, arena_.get(), progress);
 }
 
 double RankModel::mean_loss(const Samples& samples, Range numbers) {

@@ -13,8 +13,8 @@ class StagedTransport final : public Transport {
  public:
   StagedTransport(Device& device, Transport& host, int rank) : device_(device), host_(host), rank_(rank) {}
 
-  Group join(const std::vector<int>& ranks) override {
-    const Group group = host_.join(ranks);
+  Group join(const std::vector<int>& ranks, Traffic traffic) override {
+    const Group group = host_.join(ranks, traffic);
     places_[group] = {static_cast<int>(std::ranges::find(ranks, rank_) - ranks.begin()),
                       static_cast<int>(ranks.size())};
     return group;

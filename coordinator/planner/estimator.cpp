@@ -48,7 +48,7 @@ Trial Estimator::trial_of(const Layout& layout) {
 
 Arrangement Estimator::arrange(const Layout& layout, Cuts cuts) const {
   std::vector ranks =
-      plan_rank_memory(config_with(layout), model_, first_like_, purpose_ == Purpose::train, cuts);
+      plan_rank_memory(config_with(layout), model_, first_like_, purpose_ == Purpose::train, cuts, network_);
   return {layout, std::move(cuts), std::move(ranks)};
 }
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "parallel/nccl_terms.h"
+
 namespace kerf {
 namespace {
 
@@ -17,12 +19,13 @@ struct DataSheet {
   double memory_bytes_per_second;
   double nvlink_bytes_per_second;
   double network_bytes_per_second;
+  int sm_count;
   // Not from the sheet: the share of its FLOP/s that a GPU sustains in a large product.
   double product_share;
 };
 
-constexpr DataSheet kA100{"dgx-a100", "A100 80GB", 312e12, 19.5e12, 2039e9, 300e9, 25e9, 0.75};
-constexpr DataSheet kH100{"dgx-h100", "H100 80GB", 989e12, 67e12, 3350e9, 450e9, 50e9, 0.70};
+constexpr DataSheet kA100{"dgx-a100", "A100 80GB", 312e12, 19.5e12, 2039e9, 300e9, 25e9, 108, 0.75};
+constexpr DataSheet kH100{"dgx-h100", "H100 80GB", 989e12, 67e12, 3350e9, 450e9, 50e9, 132, 0.70};
 constexpr int kGpusANode = 8;
 constexpr int64_t kGpuBytes = int64_t{80} << 30;
 
@@ -30,7 +33,6 @@ constexpr int64_t kGpuBytes = int64_t{80} << 30;
 constexpr double kAttentionShare = 0.7;  // of a product's rate
 constexpr double kMemoryShare = 0.8;
 constexpr double kLinkShare = 0.8;
-constexpr double kBusyShare = 0.1;
 constexpr double kLaunchSeconds = 4e-6;
 constexpr double kNvlinkLatencySeconds = 4e-6;
 constexpr double kNetworkLatencySeconds = 10e-6;
@@ -63,9 +65,9 @@ proto::Cluster node_of(const DataSheet& sheet, proto::Precision dtype) {
   cluster.set_device(proto::DEVICE_CUDA);
   cluster.set_dtype(in_float32 ? proto::PRECISION_FLOAT32 : proto::PRECISION_BFLOAT16);
   *cluster.mutable_inside_hosts() =
-      link_of(kNvlinkLatencySeconds, kLinkShare * sheet.nvlink_bytes_per_second, kBusyShare);
+      link_of(kNvlinkLatencySeconds, kLinkShare * sheet.nvlink_bytes_per_second, kNcclBusyShare);
   *cluster.mutable_between_hosts() =
-      link_of(kNetworkLatencySeconds, kLinkShare * sheet.network_bytes_per_second, kBusyShare);
+      link_of(kNetworkLatencySeconds, kLinkShare * sheet.network_bytes_per_second, kNcclBusyShare);
   for (int index = 0; index < kGpusANode; ++index) {
     proto::RankResources& rank = *cluster.add_ranks();
     rank.set_host("dgx");
@@ -73,6 +75,7 @@ proto::Cluster node_of(const DataSheet& sheet, proto::Precision dtype) {
     rank.mutable_gpu()->set_id(std::to_string(index));
     rank.mutable_gpu()->set_memory_bytes(kGpuBytes);
     rank.mutable_gpu()->set_free_bytes(kGpuBytes);
+    rank.mutable_gpu()->set_sm_count(sheet.sm_count);
     rank.set_host_memory_bytes(int64_t{2} << 40);
     *rank.mutable_rates() = rates_of(product, kAttentionShare * product,
                                      kMemoryShare * sheet.memory_bytes_per_second, kLaunchSeconds);

@@ -12,7 +12,7 @@ Memory memory_of(const proto::RankResources& rank, bool on_gpus) {
     const int64_t total = std::max<int64_t>(1, rank.host_memory_bytes());
     return {rank.host(), total, total, total - total / 5};
   }
-  // What is kept back is for workspaces and NCCL's buffers.
+  // What is kept back is for the libraries' code and workspaces.
   const proto::Gpu& gpu = rank.gpu();
   const int64_t total = std::max<int64_t>(1, gpu.memory_bytes());
   const int64_t available = std::max<int64_t>(1, gpu.free_bytes() - total / 32);

@@ -4,8 +4,12 @@
 #include <map>
 #include <numeric>
 
+#include "model/graph/matmul_padding.h"
 #include "model/ownership.h"
+#include "model/slices.h"
+#include "model/switches.h"
 #include "parallel/buffers.h"
+#include "parallel/nccl_terms.h"
 #include "parallel/transfers.h"
 
 namespace kerf {
@@ -65,17 +69,58 @@ Belongings belongings_of(const proto::Config& config, const ModelSpec& model, co
   const int64_t batch_copies = is_on_gpus(config) ? 1 : 3;  // two take turns on the host
   int64_t other =
       process_bytes(config) + batch_copies * tokens * BatchColumns::kCount * size_of(DType::int32);
+  int64_t padding = 0;
   for (const Range units : partition.chunks_of(rank)) {
     StageOptions options = training_options(config, units, slice);
     options.training = trains;
     const Program program = compile_stage(model, options);
     belongings.chunks.push_back(program.memory.region_bytes);
+    if (is_on_gpus(config)) padding = std::max(padding, padding_scratch_bytes(program.graph));
     // Training keeps a program for evaluation too.
     for (const Constant& table : program.graph.constants())
       other += (trains ? 2 : 1) * program.graph[table.id].bytes();
   }
-  memory.set_other_bytes(other);
+  memory.set_other_bytes(other + padding);
   return belongings;
+}
+
+// The most groups that a tensor rank has for KV heads which it shares with some of the others, but not all.
+int count_kv_groups(const ModelSpec& model, int degree) {
+  if (model.latent()) return 0;
+  std::map<int64_t, Range> holders;  // by KV head
+  for (int index = 0; index < degree; ++index) {
+    const Range heads = slices_of(model, {index, degree}).kv_heads;
+    for (const int64_t head : {heads.begin, heads.end - 1})
+      holders.try_emplace(head, Range{index, index}).first->second.end = index + 1;
+  }
+  std::vector<int> groups(degree);
+  for (const auto& [head, ranks] : holders) {
+    if (ranks.size() == 1 || ranks.size() == degree) continue;
+    for (int64_t rank = ranks.begin; rank < ranks.end; ++rank) ++groups[rank];
+  }
+  return std::ranges::max(groups);
+}
+
+// By pipeline rank, for the groups that it joins. Those of the same ranks have one communicator.
+std::vector<int64_t> communicator_bytes(const proto::Config& config, const ModelSpec& model, const Mesh& mesh,
+                                        const Network& network) {
+  std::vector<int64_t> bytes(mesh.pipeline);
+  if (config.parallel().transport() != proto::TRANSPORT_NCCL || mesh.size() == 1) return bytes;
+  const auto along = [&](int members, int stride, Traffic traffic = Traffic::collectives) {
+    return members == 1 ? 0 : nccl_bytes(traffic, network.fewest_on_a_host(mesh.size(), members, stride));
+  };
+  const int stride = mesh.size() / mesh.pipeline;
+  const int64_t common = nccl_bytes(Traffic::scalars) + along(mesh.data, mesh.tensor) +
+                         along(mesh.tensor, 1) * (1 + count_kv_groups(model, mesh.tensor)) +
+                         along(mesh.pipeline, stride, Traffic::transfers);
+  const int64_t between_stages = along(mesh.pipeline, stride);
+  for (int rank = 0; rank < mesh.pipeline; ++rank) {
+    const bool shares_ends = model.tie_embeddings() && (rank == 0 || rank + 1 == mesh.pipeline);
+    const bool shares_a_table = uses(model, proto::POSITION_T5);  // with every stage
+    bytes[rank] = common + between_stages *
+                               std::min(mesh.pipeline - 1, (shares_ends ? 1 : 0) + (shares_a_table ? 1 : 0));
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -88,13 +133,14 @@ int64_t process_bytes(const proto::Config& config) {
 
 std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, const ModelSpec& model,
                                                   std::span<const int64_t> first_like, bool trains,
-                                                  const Cuts& cuts) {
+                                                  const Cuts& cuts, const Network& network) {
   const Layout layout = Layout::of(config.parallel());
   const Partition partition{layout.mesh, cuts, layout.sequence, trains && layout.shard_optimizer};
   const ScheduleShape shape = ScheduleShape::of(config, trains);
   const bool holds_all = trains && shape.kind == proto::PIPELINE_SCHEDULE_GPIPE;
   const Schedule schedule = add_transfers(make_schedule(holds_all ? shape : shortened(shape, 1 << 14)));
   std::map<std::vector<std::vector<int64_t>>, Belongings> known;  // by the kinds of each chunk's units
+  const std::vector<int64_t> communicators = communicator_bytes(config, model, layout.mesh, network);
   std::vector<proto::PipelineRank> ranks;
   for (int rank = 0; rank < layout.mesh.pipeline; ++rank) {
     std::vector<std::vector<int64_t>> kinds;
@@ -105,6 +151,7 @@ std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, c
     const ActionList actions = with_overlap(schedule.ranks[rank], overlap_of(config.parallel()));
     proto::PipelineRank& memory = ranks.emplace_back(belongings.memory);
     memory.set_activation_bytes(plan_buffers(actions, layout.mesh.pipeline, belongings.chunks).peak_bytes);
+    memory.set_other_bytes(memory.other_bytes() + communicators[rank]);
     memory.set_total_bytes(memory.state_bytes() + memory.activation_bytes() + memory.other_bytes());
   }
   return ranks;

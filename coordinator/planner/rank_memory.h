@@ -13,7 +13,7 @@ int64_t process_bytes(const proto::Config& config);
 // trial's layout. The snapshot is sized, but is not in the total.
 std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, const ModelSpec& model,
                                                   std::span<const int64_t> first_like, bool trains,
-                                                  const Cuts& cuts);
+                                                  const Cuts& cuts, const Network& network);
 
 // Quick lower bounds on that, to rule layouts out by: for parameters whose optimizer some replicas share, for
 // units with that many micro-batches in flight, and for each pipeline rank.

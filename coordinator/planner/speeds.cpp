@@ -128,6 +128,8 @@ Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
   };
 
   Speeds speeds;
+  if (config.parallel().transport() == proto::TRANSPORT_NCCL)
+    speeds.shared_sms = cluster.ranks(0).gpu().sm_count();
   bool is_stretched = false;
   bool shares_hosts = false;
   for (int rank = 0; rank < cluster.ranks_size(); ++rank) {

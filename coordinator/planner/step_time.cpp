@@ -7,6 +7,8 @@ namespace kerf {
 namespace {
 
 constexpr double kGradientBytes = 4;
+// Of a stage's matmuls, those issued while a send is open. On four ranks, schedules have from 0.4 to 0.7.
+constexpr double kShareBesideSends = 0.6;
 
 struct Update {
   double computing = 0;
@@ -90,8 +92,14 @@ class Step {
       const double busy = transfer * (trial_.overlaps ? onward.busy_share / 2 : 1);
       const double copying = busy + std::exchange(busy_before, busy);
       const StageTime& time = time_of(units);
-      times.push_back({slowness * time.forward + copying, slowness * time.backward + copying,
-                       slowness * time.weights, trial_.overlaps ? transfer : 0});
+      const double stretch = trial_.overlaps && schedule_.stages > 1
+                                 ? kShareBesideSends * wire(trial_.wiring.onward[rank]).matmul_stretch
+                                 : 0;
+      const auto seconds_of = [&](Pass pass) {
+        return slowness * (time.of(pass) + stretch * units.matmuls.of(pass));
+      };
+      times.push_back({seconds_of(Pass::forward) + copying, seconds_of(Pass::backward) + copying,
+                       seconds_of(Pass::weights), trial_.overlaps ? transfer : 0});
     }
     return times;
   }
@@ -129,15 +137,23 @@ class Step {
       ++sums.matrices;
       busy += data.busy_share * seconds;
     };
+    // From the first sum's start, NCCL keeps its SMs to the end of the passes.
+    const auto share_sms = [&](const UnitCost& units, Pass pass) {
+      if (trial_.overlaps && sums.matrices > 0) busy += data.matmul_stretch * scale * units.matmuls.of(pass);
+    };
     for (size_t index = 0; index < actions.size(); ++index) {
       const Action& action = actions[index];
-      if (action.pass != last_pass || action.micro + 1 != played_.micro_batches) continue;
       const Range units = cuts_[action.stage];
+      if (action.pass != last_pass || action.micro + 1 != played_.micro_batches) {
+        if (sums.matrices > 0) share_sms(trial_.units.sum(units), action.pass);
+        continue;
+      }
       double clock = finish[index] - scale * time_of(trial_.units.sum(units)).of(last_pass);
       if (units.end == trial_.units.size() && trial_.holds_tied_copy(rank))
         start(clock, trial_.units.tied_elements());
       for (int64_t unit = units.end - 1; unit >= units.begin; --unit) {
         const double length = time_of(trial_.units[unit]).of(last_pass);
+        share_sms(trial_.units[unit], last_pass);
         for (const auto& [ready, elements] : trial_.units[unit].gradients)
           start(clock + scale * std::min(ready, length), elements);
         clock += scale * length;

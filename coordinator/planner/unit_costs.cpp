@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "model/slices.h"
 
@@ -15,30 +16,37 @@ class PassTimer {
   PassTimer(const Program& program, const Speeds& speeds, Wire wire)
       : graph_(program.graph), speeds_(speeds), wire_(wire), ready_(graph_.parameters().size()) {}
 
-  // Its seconds of computing, and in all.
-  std::pair<double, double> time(Range pass) {
-    computing_ = now_ = wire_free_ = 0;
+  // Its seconds of computing, of that in matmuls, and in all.
+  std::tuple<double, double, double> time(Range pass) {
+    computing_ = matmuls_ = now_ = wire_free_ = 0;
     if (!pass.empty()) std::ranges::fill(ready_, 0);
     for (int64_t index = pass.begin; index < pass.end; ++index) {
       const Node& node = graph_.nodes()[index];
       const Cost cost = cost_of(node, graph_);
-      std::visit(
-          Overloaded{[&](const Kernel& kernel) { run(node, speeds_.seconds_for(kind_of(kernel), cost)); },
-                     [&](const Wait& wait) { now_ = std::max(now_, finishes_[wait.out]); },
-                     [&](const auto& start) {
-                       exchange(start.out,
-                                wire_.seconds_for(cost.traffic, is_one_of<StartSum>(node) ? 2 : 1));
-                     }},
-          node);
+      std::visit(Overloaded{[&](const Kernel& kernel) { run(node, kind_of(kernel), cost); },
+                            [&](const Wait& wait) {
+                              now_ = std::max(now_, finishes_[wait.out]);
+                              finishes_.erase(wait.out);
+                            },
+                            [&](const auto& start) {
+                              exchange(start.out,
+                                       wire_.seconds_for(cost.traffic, is_one_of<StartSum>(node) ? 2 : 1));
+                            }},
+                 node);
     }
-    return {computing_, now_};
+    return {computing_, matmuls_, now_};
   }
 
   // When the latest pass was done with a parameter's gradient.
   double ready(size_t parameter) const { return ready_[parameter]; }
 
  private:
-  void run(const Node& node, double seconds) {
+  void run(const Node& node, KernelKind kind, const Cost& cost) {
+    const double seconds = speeds_.seconds_for(kind, cost);
+    if (kind != KernelKind::elementwise) {
+      matmuls_ += seconds;
+      if (!finishes_.empty()) now_ += wire_.matmul_stretch * seconds;
+    }
     computing_ += seconds;
     now_ += seconds;
     for (const Operand& operand : operands_of(node)) {
@@ -49,16 +57,18 @@ class PassTimer {
 
   void exchange(ValueId out, double seconds) {
     finishes_[out] = wire_free_ = std::max(wire_free_, now_) + seconds;
-    now_ += wire_.busy_share * seconds;
+    // Only matmuls hide these, so where they are stretched, that is the whole price.
+    if (wire_.matmul_stretch == 0) now_ += wire_.busy_share * seconds;
   }
 
   const Graph& graph_;
   const Speeds& speeds_;
   Wire wire_;
   double computing_ = 0;
+  double matmuls_ = 0;
   double now_ = 0;
   double wire_free_ = 0;
-  std::map<ValueId, double> finishes_;
+  std::map<ValueId, double> finishes_;  // of the exchanges under way
   std::vector<double> ready_;
 };
 
@@ -66,9 +76,9 @@ UnitCost cost_of_unit(const Program& program, const Speeds& speeds, Wire wire,
                       const std::set<std::string>& left_out) {
   UnitCost unit;
   PassTimer timer(program, speeds, wire);
-  std::tie(unit.computing.forward, unit.time.forward) = timer.time(program.forward);
-  std::tie(unit.computing.backward, unit.time.backward) = timer.time(program.backward);
-  std::tie(unit.computing.weights, unit.time.weights) = timer.time(program.weights);
+  std::tie(unit.computing.forward, unit.matmuls.forward, unit.time.forward) = timer.time(program.forward);
+  std::tie(unit.computing.backward, unit.matmuls.backward, unit.time.backward) = timer.time(program.backward);
+  std::tie(unit.computing.weights, unit.matmuls.weights, unit.time.weights) = timer.time(program.weights);
   for (size_t index = 0; index < program.graph.parameters().size(); ++index) {
     const Parameter& parameter = program.graph.parameters()[index];
     if (left_out.contains(parameter.name)) continue;
@@ -143,6 +153,7 @@ UnitCost UnitCosts::sum(Range units) const {
     const UnitCost& unit = (*this)[index];
     total.computing += unit.computing;
     total.time += unit.time;
+    total.matmuls += unit.matmuls;
     total.parameters += unit.parameters;
     total.shared_sum_seconds += unit.shared_sum_seconds;
     total.saved_bytes += unit.saved_bytes;

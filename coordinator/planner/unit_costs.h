@@ -17,7 +17,8 @@ struct UnitCost {
   };
 
   StageTime computing{0, 0, 0};
-  StageTime time{0, 0, 0};  // with the tensor group's exchanges
+  StageTime time{0, 0, 0};     // with the tensor group's exchanges
+  StageTime matmuls{0, 0, 0};  // a part of `computing`, with attention's
   std::vector<Gradient> gradients;
   int64_t parameters = 0;
   double shared_sum_seconds = 0;  // once a step, for parameters that feed different work on each slice

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "parallel/nccl_terms.h"
+
 namespace kerf {
 
 Network::Network(const proto::Cluster& cluster, Speeds speeds) : speeds_(std::move(speeds)), hosts_{0} {
@@ -14,9 +16,8 @@ int64_t Network::host_of(int rank) const {
   return rank / std::ssize(hosts_) * (hosts_.back() + 1) + hosts_[rank % hosts_.size()];
 }
 
-Wire Network::group_wire(int ranks, int members, int stride) const {
-  if (members == 1) return {};
-  int fewest_together = members;  // of a group's members, on one host
+std::optional<int> Network::fewest_on_a_host(int ranks, int members, int stride) const {
+  int fewest_together = members;
   for (int block = 0; block + members * stride <= ranks; block += members * stride) {
     for (int first = block; first < block + stride; ++first) {
       for (int member = 1, begin = 0; member <= members; ++member) {
@@ -25,13 +26,30 @@ Wire Network::group_wire(int ranks, int members, int stride) const {
       }
     }
   }
-  const proto::Link& link = fewest_together == members ? speeds_.inside_hosts : speeds_.between_hosts;
+  return fewest_together == members ? std::nullopt : std::optional(fewest_together);
+}
+
+// Large matmuls are held back by power, which goes with the SMs times the cube of their clock. So fewer SMs
+// run somewhat faster.
+Wire Network::sharing_sms(Wire wire, int claimed) const {
+  const int all = speeds_.shared_sms;
+  if (all == 0) return wire;
+  wire.matmul_stretch = std::pow(static_cast<double>(all) / sms_left(all, claimed), 2.0 / 3) - 1;
+  wire.busy_share *= static_cast<double>(claimed) / nccl_sms(Traffic::collectives);
+  return wire;
+}
+
+Wire Network::group_wire(int ranks, int members, int stride) const {
+  if (members == 1) return {};
+  const std::optional<int> together = fewest_on_a_host(ranks, members, stride);
+  const proto::Link& link = together ? speeds_.between_hosts : speeds_.inside_hosts;
   double rate = link.collective_bytes_per_second();
   // A ring leaves each host once, with the network shares of all its members there.
-  if (fewest_together > 1)
-    rate = std::min(fewest_together * rate, speeds_.inside_hosts.collective_bytes_per_second());
-  return {link.latency_seconds() * std::ceil(std::log2(members)), 2.0 * (members - 1) / members / rate,
-          link.busy_share()};
+  if (together.value_or(1) > 1)
+    rate = std::min(together.value_or(1) * rate, speeds_.inside_hosts.collective_bytes_per_second());
+  return sharing_sms({link.latency_seconds() * std::ceil(std::log2(members)),
+                      2.0 * (members - 1) / members / rate, link.busy_share()},
+                     nccl_sms(Traffic::collectives, together));
 }
 
 Wire Network::tensor_wire(int degree) const {
@@ -42,6 +60,7 @@ Wiring Network::wiring_of(const Mesh& mesh) const {
   const int ranks = mesh.size();
   const int block = ranks / mesh.pipeline;
   Wiring wiring{.data = group_wire(ranks, mesh.data, mesh.tensor), .everyone = group_wire(ranks, ranks, 1)};
+  const int sms = nccl_sms(Traffic::transfers, fewest_on_a_host(ranks, mesh.pipeline, block));
   for (int stage = 0; stage < mesh.pipeline; ++stage) {
     const int next = (stage + 1) % mesh.pipeline;
     bool leaves_host = false;
@@ -52,7 +71,8 @@ Wiring Network::wiring_of(const Mesh& mesh) const {
       slowness = std::max(slowness, speeds_.slowness[rank % hosts_.size()]);
     }
     const proto::Link& link = leaves_host ? speeds_.between_hosts : speeds_.inside_hosts;
-    wiring.onward.push_back({link.latency_seconds(), 1 / link.bytes_per_second(), link.busy_share()});
+    wiring.onward.push_back(
+        sharing_sms({link.latency_seconds(), 1 / link.bytes_per_second(), link.busy_share()}, sms));
     wiring.slowness.push_back(slowness);
     if (next == 0 && stage > 0)
       wiring.ends = {link.latency_seconds(), 1 / link.collective_bytes_per_second(), link.busy_share()};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "coordinator/planner/speeds.h"
@@ -12,6 +13,7 @@ struct Wire {
   double latency_seconds = 0;  // of a transfer, a scatter or a gather; an all-reduce has two
   double seconds_a_byte = 0;   // that is transferred, or all-reduced
   double busy_share = 0;
+  double matmul_stretch = 0;  // for those issued between an exchange's start and its wait
 
   double seconds_for(double bytes, int phases = 1) const {
     return phases * latency_seconds + bytes * seconds_a_byte;
@@ -35,9 +37,14 @@ class Network {
   const Speeds& speeds() const { return speeds_; }
   Wire tensor_wire(int degree) const;
   Wiring wiring_of(const Mesh& mesh) const;
+  // Of all groups of `members` ranks that lie `stride` apart in the first `ranks`; none if each is on one
+  // host.
+  std::optional<int> fewest_on_a_host(int ranks, int members, int stride) const;
 
  private:
   int64_t host_of(int rank) const;
+  // With the price of the SMs that NCCL claims for it.
+  Wire sharing_sms(Wire wire, int claimed) const;
   // For sums among `members` ranks that lie `stride` apart, in all such groups of the first `ranks`.
   Wire group_wire(int ranks, int members, int stride) const;
 

@@ -16,6 +16,11 @@ void check_release(bool succeeded, const char* what) {
     std::fprintf(stderr, "kerf: CUDA could not release %s\n", what);
 }
 
+void free_memory(void* memory) {
+  // Freeing waits for the GPU, which after a failure may be waiting for a rank that will never come.
+  if (std::uncaught_exceptions() == 0) check_release(cudaFree(memory) == cudaSuccess, "its memory");
+}
+
 Stream::Stream(Priority priority) {
   cudaStream_t stream = nullptr;
   // Lower numbers come first, and are clamped to the card's range.

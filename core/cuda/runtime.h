@@ -17,6 +17,9 @@ void check(cudaError_t status, const char* doing);
 // For destructors, which cannot throw: a failure is printed.
 void check_release(bool succeeded, const char* what);
 
+// What cudaMalloc gave.
+void free_memory(void* memory);
+
 // Owns a handle of any NVIDIA library, whose status for success is always zero.
 template <auto kRelease>
 struct Releaser {

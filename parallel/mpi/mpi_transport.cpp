@@ -79,7 +79,7 @@ class MpiTransport final : public Transport {
     }
   }
 
-  Group join(const std::vector<int>& ranks) override {
+  Group join(const std::vector<int>& ranks, Traffic /*traffic*/) override {
     Channel channel;
     if (ranks.size() > 1) {
       ensure(world_ != nullptr, "a lone rank's transport cannot join {} ranks", ranks.size());

@@ -25,11 +25,9 @@ std::string describe(ncclResult_t status, const char* what) {
                      ncclGetErrorString(status), ncclGetLastError(nullptr));
 }
 
-// As a group, where NCCL allows it: one abort may wait for another communicator's stuck kernel.
+// As a group: one abort may wait for another communicator's stuck kernel.
 void abort_all(const std::vector<ncclComm_t>& communicators) {
-  int version = 0;
-  const bool as_group = !communicators.empty() && ncclGetVersion(&version) == ncclSuccess &&
-                        version >= NCCL_VERSION(2, 22, 0) && ncclGroupStart() == ncclSuccess;
+  const bool as_group = !communicators.empty() && ncclGroupStart() == ncclSuccess;
   for (ncclComm_t communicator : communicators)
     cuda::check_release(!is_failure(ncclCommAbort(communicator)), "a communicator");
   if (as_group) cuda::check_release(!is_failure(ncclGroupEnd()), "its communicators");
@@ -39,7 +37,6 @@ void abort_all(const std::vector<ncclComm_t>& communicators) {
 
 Communicators::Communicators() : watcher_([this] { watch(); }) {}
 
-// After a run that ended well, an abort has nothing left to cut short.
 Communicators::~Communicators() {
   {
     const std::lock_guard lock(mutex_);
@@ -47,7 +44,29 @@ Communicators::~Communicators() {
   }
   wake_.notify_one();
   watcher_.join();
+  try {
+    if (std::uncaught_exceptions() == 0 && failure_.empty()) close();
+  } catch (const Error& failure) {
+    std::fprintf(stderr, "kerf: %s\n", failure.what());  // the job's work is done, so it is no error
+  }
   abort_all(open_);
+}
+
+// All are finalized before any is destroyed, in the order of their opening, which ranks share.
+void Communicators::close() {
+  for (ncclComm_t communicator : open_)
+    enqueue(communicator, "its closing", [&] { return ncclCommFinalize(communicator); });
+  for (ncclComm_t communicator : std::exchange(open_, {}))
+    cuda::check_release(!is_failure(ncclCommDestroy(communicator)), "a communicator");
+}
+
+std::optional<std::string> Communicators::why_unusable() {
+  int version = 0;
+  if (ncclGetVersion(&version) == ncclSuccess && version >= NCCL_VERSION(2, 26, 0)) return std::nullopt;
+  const int major = version < 10000 ? 1000 : 10000;  // the code grew a digit at 2.9
+  return fmt::format(
+      "its NCCL is {}.{}, and only from 2.26 on can a rank safely use several communicators at once",
+      version / major, version % major / 100);
 }
 
 ncclUniqueId Communicators::new_id() {
@@ -57,11 +76,12 @@ ncclUniqueId Communicators::new_id() {
   return id;
 }
 
-ncclComm_t Communicators::open(const ncclUniqueId& id, int size, int rank) {
+ncclComm_t Communicators::open(const ncclUniqueId& id, int size, int rank, int sms) {
   std::unique_lock lock(mutex_);
   throw_if_failed();
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
+  config.maxCTAs = sms;
   ncclComm_t communicator = nullptr;
   const ncclResult_t status = ncclCommInitRankConfig(&communicator, size, id, rank, &config);
   if (communicator != nullptr) open_.push_back(communicator);

@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -22,12 +23,15 @@ class Communicators {
   Communicators();
   Communicators(const Communicators&) = delete;
   Communicators& operator=(const Communicators&) = delete;
-  // All ranks must come here together.
+  // All ranks must come here together. After a failure it aborts the communicators, and otherwise closes
+  // them.
   ~Communicators();
 
+  // If the library that was loaded is too old.
+  static std::optional<std::string> why_unusable();
   static ncclUniqueId new_id();
-  // Returns once all `size` ranks have come.
-  ncclComm_t open(const ncclUniqueId& id, int size, int rank);
+  // Returns once all `size` ranks have come. Its kernels take at most `sms` SMs.
+  ncclComm_t open(const ncclUniqueId& id, int size, int rank, int sms);
   // Makes an NCCL call, and returns once its work is on its stream.
   void enqueue(ncclComm_t communicator, const char* what, const std::function<ncclResult_t()>& call);
   // The same for several calls, which then run as one.
@@ -44,6 +48,7 @@ class Communicators {
   std::string find_failure() const;
 
   void watch();
+  void close();
 
   std::mutex mutex_;  // guards all that follows, and every call into NCCL
   std::condition_variable wake_;

@@ -1,6 +1,8 @@
 #include "parallel/nccl/nccl_transport.h"
 
 #include <algorithm>
+#include <deque>
+#include <map>
 #include <unordered_map>
 
 #include "core/error.h"
@@ -26,28 +28,42 @@ bool are_even(std::span<const int64_t> cuts) {
 
 // Each group has a stream, so that neither a gradient bucket nor a send that its peer has not reached yet
 // holds up a tensor group's sum. Ranks issue their exchanges in an order that finishes even if each blocks,
-// so it is safe for a GPU to run the streams' kernels one after the other.
+// which is what NCCL's implicit launch order asks.
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(Transport& host, int rank, cuda::Stream& compute)
-      : host_(host), rank_(rank), compute_(compute) {
+  NcclTransport(Transport& host, RankPlace place, cuda::Stream& compute, SmClaims& claims)
+      : host_(host), place_(std::move(place)), compute_(compute), claims_(claims) {
     compute.after_each_wait([this] { communicators_.check(); });
   }
   NcclTransport(const NcclTransport&) = delete;
   NcclTransport& operator=(const NcclTransport&) = delete;
-  ~NcclTransport() override { compute_.after_each_wait({}); }
+  ~NcclTransport() override {
+    compute_.after_each_wait({});
+    claims_ = {};
+  }
 
-  Group join(const std::vector<int>& ranks) override {
+  // A communicator takes much memory, so like groups share one.
+  Group join(const std::vector<int>& ranks, Traffic traffic) override {
+    const auto [entry, is_new] = groups_.try_emplace({ranks, traffic}, static_cast<Group>(channels_.size()));
+    if (!is_new) return entry->second;
     const auto size = static_cast<int>(ranks.size());
-    const auto own = static_cast<int>(std::ranges::find(ranks, rank_) - ranks.begin());
-    ncclComm_t communicator = size == 1 ? nullptr : communicators_.open(share_id(ranks, own), size, own);
-    Channel& channel = channels_.emplace_back(Channel{communicator, own, size, nullptr});
-    if (size > 1) channel.stream = std::make_unique<cuda::Stream>(cuda::Stream::Priority::high);
-    return static_cast<Group>(channels_.size() - 1);
+    const auto own = static_cast<int>(std::ranges::find(ranks, place_.rank) - ranks.begin());
+    Channel& channel = channels_.emplace_back(
+        Channel{.member = own, .members = size, .sms = nccl_sms(traffic, place_.fewest_on_a_host(ranks))});
+    if (size == 1) return entry->second;
+    channel.communicator = communicators_.open(share_id(ranks, own), size, own, channel.sms);
+    channel.stream = std::make_unique<cuda::Stream>(cuda::Stream::Priority::high);
+    warm_up(channel, traffic);
+    if (traffic == Traffic::transfers) transfer_claims_.insert(channel.sms);
+    if (traffic == Traffic::collectives) collective_claims_.insert(channel.sms);
+    for (const int transfers : transfer_claims_) {
+      for (const int collectives : collective_claims_) claims_.usual.insert(transfers + collectives);
+    }
+    return entry->second;
   }
 
   Ticket start_sum(Group group, const Tensor& in, const Tensor& out) override {
-    const Channel& channel = channel_of(group);
+    Channel& channel = channel_of(group);
     if (channel.members == 1) return copy(in, out);
     return start(channel, "an all-reduce", out, [&](ncclComm_t communicator, cudaStream_t stream) {
       return ncclAllReduce(in.data, out.data, out.size(), nccl_type(out), ncclSum, communicator, stream);
@@ -58,7 +74,7 @@ class NcclTransport final : public Transport {
 
   Ticket start_scatter_sum(Group group, const Tensor& whole, const Tensor& own,
                            std::span<const int64_t> cuts) override {
-    const Channel& channel = channel_of(group);
+    Channel& channel = channel_of(group);
     checked_part(whole, own, cuts, channel.member, channel.members);
     if (channel.members == 1) return copy(whole, own);
     const char* what = "a reduce-scatter";
@@ -76,7 +92,7 @@ class NcclTransport final : public Transport {
 
   Ticket start_gather(Group group, const Tensor& own, const Tensor& whole,
                       std::span<const int64_t> cuts) override {
-    const Channel& channel = channel_of(group);
+    Channel& channel = channel_of(group);
     checked_part(whole, own, cuts, channel.member, channel.members);
     if (channel.members == 1) return copy(own, whole);
     const char* what = "an all-gather";
@@ -107,8 +123,14 @@ class NcclTransport final : public Transport {
   void wait(Ticket ticket) override {
     auto entry = exchanges_.extract(ticket);
     if (entry.empty()) return;
-    entry.mapped().hold(compute_);
-    spare_events_.push_back(std::move(entry.mapped()));  // a hold keeps the point that it was given
+    auto& [end, channel] = entry.mapped();
+    end.hold(compute_);
+    // Its stream runs in order, so after the latest exchange the earlier ones are over too.
+    if (channel->latest == ticket) {
+      channel->latest = Ticket::none;
+      claims_.now -= channel->sms;
+    }
+    spare_events_.push_back(std::move(end));  // a hold keeps the point that it was given
     communicators_.check();
   }
 
@@ -117,13 +139,47 @@ class NcclTransport final : public Transport {
  private:
   // A group of one has no communicator and no stream.
   struct Channel {
-    ncclComm_t communicator;
     int member;
     int members;
+    int sms;
+    ncclComm_t communicator = nullptr;
     std::unique_ptr<cuda::Stream> stream;
+    Ticket latest = Ticket::none;  // until it is waited for
+  };
+  struct Exchange {
+    cuda::Event end;
+    Channel* channel;
   };
 
-  const Channel& channel_of(Group group) const { return channels_.at(static_cast<size_t>(group)); }
+  Channel& channel_of(Group group) { return channels_.at(static_cast<size_t>(group)); }
+
+  // NCCL loads its kernels and connects to a peer at their first use, which takes memory and holds up both
+  // ranks. Here that comes before the model is allocated, and cannot upset a schedule.
+  void warm_up(const Channel& channel, Traffic traffic) {
+    constexpr const char* kWhat = "its first exchange";
+    if (!words_) {
+      void* memory = nullptr;
+      cuda::check(cudaMalloc(&memory, 4 * sizeof(float)), "to allocate");
+      words_.reset(memory);
+    }
+    auto* words = static_cast<float*>(words_.get());
+    cudaStream_t stream = channel.stream->get();
+    if (traffic == Traffic::transfers) {
+      // Each neighbour gets a send and a receive.
+      communicators_.enqueue_together(
+          channel.communicator, kWhat, channel.members == 2 ? 2 : 4, [&](int call) {
+            const int peer = (channel.member + (call < 2 ? 1 : channel.members - 1)) % channel.members;
+            return call % 2 == 0 ? ncclSend(words + call, 1, ncclFloat32, peer, channel.communicator, stream)
+                                 : ncclRecv(words + call, 1, ncclFloat32, peer, channel.communicator, stream);
+          });
+    } else {
+      communicators_.enqueue(channel.communicator, kWhat, [&] {
+        return ncclAllReduce(words, words, 1, ncclFloat32, ncclSum, channel.communicator, stream);
+      });
+    }
+    channel.stream->synchronize();
+    communicators_.check();
+  }
 
   // The group's first rank makes the id. It goes down a binary tree.
   ncclUniqueId share_id(const std::vector<int>& ranks, int own) {
@@ -146,7 +202,7 @@ class NcclTransport final : public Transport {
   }
 
   // Makes one call, unless `moved` is empty.
-  Ticket start(const Channel& channel, const char* what, const Tensor& moved, const auto& call) {
+  Ticket start(Channel& channel, const char* what, const Tensor& moved, const auto& call) {
     if (moved.size() == 0) return Ticket::none;
     follow_compute(channel);
     communicators_.enqueue(channel.communicator, what,
@@ -155,8 +211,8 @@ class NcclTransport final : public Transport {
   }
 
   // Makes a call for each part that is not empty.
-  Ticket start_by_part(const Channel& channel, const char* what, const Tensor& whole,
-                       std::span<const int64_t> cuts, const auto& call) {
+  Ticket start_by_part(Channel& channel, const char* what, const Tensor& whole, std::span<const int64_t> cuts,
+                       const auto& call) {
     if (whole.size() == 0) return Ticket::none;
     follow_compute(channel);
     communicators_.enqueue_together(channel.communicator, what, channel.members, [&](int owner) {
@@ -172,31 +228,37 @@ class NcclTransport final : public Transport {
     computed_.hold(*channel.stream);
   }
 
-  Ticket issue(const Channel& channel) {
+  Ticket issue(Channel& channel) {
     if (spare_events_.empty()) spare_events_.emplace_back();
     cuda::Event done = std::move(spare_events_.back());
     spare_events_.pop_back();
     done.record(*channel.stream);
     const auto ticket = static_cast<Ticket>(++issued_);
-    exchanges_.emplace(ticket, std::move(done));
+    exchanges_.emplace(ticket, Exchange{std::move(done), &channel});
+    if (std::exchange(channel.latest, ticket) == Ticket::none) claims_.now += channel.sms;
     return ticket;
   }
 
   Transport& host_;
-  int rank_;
+  RankPlace place_;
   cuda::Stream& compute_;
-  std::vector<Channel> channels_;
+  SmClaims& claims_;
+  std::deque<Channel> channels_;
+  std::map<std::pair<std::vector<int>, Traffic>, Group> groups_;
+  std::set<int> transfer_claims_{0}, collective_claims_{0};
+  std::unique_ptr<void, void (*)(void*)> words_{nullptr, cuda::free_memory};  // for warming up
   cuda::Event computed_;
-  std::unordered_map<Ticket, cuda::Event> exchanges_;  // their ends, until they are waited for
+  std::unordered_map<Ticket, Exchange> exchanges_;  // until they are waited for
   std::vector<cuda::Event> spare_events_;
   uint64_t issued_ = 0;
-  Communicators communicators_;  // last, so that it is aborted before the streams go
+  Communicators communicators_;  // last, so that it is closed before the streams go
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_nccl_transport(Transport& host, int rank, cuda::Stream& compute) {
-  return std::make_unique<NcclTransport>(host, rank, compute);
+std::unique_ptr<Transport> make_nccl_transport(Transport& host, RankPlace place, cuda::Stream& compute,
+                                               SmClaims& claims) {
+  return std::make_unique<NcclTransport>(host, std::move(place), compute, claims);
 }
 
 }  // namespace kerf

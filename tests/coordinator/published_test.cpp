@@ -64,7 +64,31 @@ TEST(PublishedRuns, OfMegatronOnA100sArePredicted) {
   EXPECT_LE(misses.worst, 0.30);
 }
 
-// These set no constant. They come from many trainers, some without flash attention.
+// An 8B model on one node. A card with very many SMs would not miss those that NCCL takes.
+TEST(SharedSms, CostTimeOnEachAxisButOnlyWhereExchangesOverlap) {
+  for (const char* axis : {"tensor", "data", "pipeline"}) {
+    const auto seconds = [&](int sm_count, bool overlaps) {
+      proto::Cluster cluster = open_cluster("dgx-h100", proto::PRECISION_AUTO);
+      for (proto::RankResources& rank : *cluster.mutable_ranks()) rank.mutable_gpu()->set_sm_count(sm_count);
+      const std::string text = fmt::format(
+          "{{model: {{layers: 32, width: 4096, vocab: 32000, max_positions: 2048}}, data: {{seq_len: 2048}}, "
+          "train: {{batch: 8}},"
+          "parallel: {{{}: 8, micro_batch: 1, recompute: none, sequence: false, shard_optimizer: {}, "
+          "overlap: {}}}}}",
+          axis, std::string_view(axis) == "data", overlaps);
+      const proto::Config config =
+          choose_backend(read_config(Scratch().write("run.yaml", text), {}), cluster).config;
+      return make_plan(config, size_model(config.model()), cluster).step_seconds();
+    };
+    const double most = std::string_view(axis) == "pipeline" ? 132.0 / 128 : 132.0 / 116;
+    EXPECT_THAT(seconds(132, true) / seconds(1'000'000, true),
+                testing::AllOf(testing::Gt(1.005), testing::Lt(most)))
+        << axis;
+    EXPECT_EQ(seconds(132, false), seconds(1'000'000, false)) << axis;
+  }
+}
+
+// These come from many trainers, some without flash attention.
 TEST(PublishedRuns, OfOtherTrainersArePredicted) {
   EXPECT_LE(misses_of("other").median, 0.20);
 }

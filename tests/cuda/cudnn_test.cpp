@@ -91,6 +91,28 @@ TEST(CudnnGraphs, WithLatentHeadsHaveABackwardPassOnlyOnHopper) {
   EXPECT_NE(kA100.refusal_in_training(wanted), std::nullopt);
 }
 
+TEST(CudnnGraphs, TakePackedDocumentsInEverySizeThatIsAskedFor) {
+  for (const Card& card : {kA100, kH100}) {
+    const auto refusal = [&](AttentionCase wanted, int64_t slots) {
+      wanted.ragged_tokens = wanted.sequences * wanted.seq_len;
+      wanted.sequences = slots;
+      wanted.packs_lse = card.sm_version == 90;
+      return card.refusal_in_training(wanted);
+    };
+    SCOPED_TRACE(card.name);
+    EXPECT_EQ(refusal(forward_case(16, 1024, 14, 2, 64), 128), std::nullopt);
+    EXPECT_EQ(refusal(forward_case(64, 1024, 12, 12, 64), kMostDocumentSlots), std::nullopt);
+    EXPECT_EQ(refusal(forward_case(1, 8192, 8, 1, 128), 1), std::nullopt);
+    EXPECT_EQ(refusal(forward_case(3, 75, 4, 4, 24), 4), std::nullopt);
+    for (const auto& [window, cap] : {std::pair{4096, 0.0F}, {0, 50.0F}, {4096, 50.0F}}) {
+      AttentionCase wanted = forward_case(1, 8192, 32, 16, 128);
+      wanted.window = window;
+      wanted.cap = cap;
+      EXPECT_EQ(refusal(wanted, 16), std::nullopt) << window << ", " << cap;
+    }
+  }
+}
+
 // So the check can fail. kerf's own kernel takes such cases.
 TEST(CudnnGraphs, WithHeadsOf256AreRefusedBeforeHopper) {
   EXPECT_NE(kA100.refusal_in_training(forward_case(2, 1024, 8, 4, 256)), std::nullopt);

@@ -19,11 +19,25 @@ double tolerance_for(DType dtype) {
   return dtype == DType::float32 ? 2e-5 : 0x1p-6;
 }
 
+// They are closed before the process exits, when cuDNN may have unloaded what their plans need.
+class Gpus : public testing::Environment {
+ public:
+  Device& get(bool library_attention) {
+    std::unique_ptr<Device>& device = devices_[library_attention];
+    if (!device)
+      device = load_gpu_plugin().open(
+          {.library_attention = library_attention, .repeats_bits = !library_attention});
+    return *device;
+  }
+  void TearDown() override { devices_.clear(); }
+
+ private:
+  std::map<bool, std::unique_ptr<Device>> devices_;
+};
+auto* const kGpus = static_cast<Gpus*>(testing::AddGlobalTestEnvironment(new Gpus));
+
 Device& gpu(bool library_attention = false) {
-  static const auto kOwn = load_gpu_plugin().open({.library_attention = false});
-  if (!library_attention) return *kOwn;
-  static const auto kWithLibrary = load_gpu_plugin().open({});
-  return *kWithLibrary;
+  return kGpus->get(library_attention);
 }
 
 // Along a chain of ops, one value that rounds the other way moves all later ones. So a whole model is held
@@ -88,7 +102,7 @@ TEST(ChosenAttention, MatchesTheReference) {
   const std::string chosen = gpu(true).description();
   std::printf("%s\n", chosen.c_str());
   for (const char* words :
-       {"cuDNN attention (its backward pass is not deterministic", "not the plain causal one",
+       {"cuDNN attention (its backward pass is not deterministic", "cuDNN ragged attention (its backward",
         "a multiple of 8", "unequal numbers of query heads", "dropout masks", "ALiBi slopes", "every bucket",
         "no strided mask", "aligned to 16 bytes"}) {
     EXPECT_THAT(chosen, testing::HasSubstr(words));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numeric>
 #include <regex>
 
 #include "tests/support/runs.h"
@@ -14,9 +15,12 @@ class OnDoubles : public testing::Test {
   const Words bfloat16{"train.device=cuda"};
 
   OnDoubles() { set_up({"KERF_DOUBLE_GPUS=8"}); }
+  // The tests share a cache, so that few wait for the self-check.
   void set_up(const Words& variables) {
-    bench.environment = Words{"KERF_CUDA_PLUGIN=" KERF_DOUBLES_PLUGIN} + variables;
+    bench.environment =
+        Words{"KERF_CUDA_PLUGIN=" KERF_DOUBLES_PLUGIN, "XDG_CACHE_HOME=" KERF_DOUBLES_CACHE} + variables;
   }
+  std::string own_cache() const { return "XDG_CACHE_HOME=" + bench.scratch() / "cache"; }
   Outcome try_training(int ranks, const Words& overrides) const {
     return run_kerf(ranks, bench.arguments("run", overrides), bench.environment);
   }
@@ -30,6 +34,11 @@ inline std::vector<int64_t> counts_in(const std::string& log, const std::string&
        ++match)
     counts.push_back(std::stoll(match->str(1)));
   return counts;
+}
+
+inline int64_t total_in(const std::string& log, const std::string& what) {
+  const std::vector<int64_t> counts = counts_in(log, what);
+  return std::reduce(counts.begin(), counts.end());
 }
 
 }  // namespace kerf::test

@@ -20,15 +20,6 @@ TEST_F(OnDoubles, TheLogSaysWhichAttentionRunsAndWhy) {
               HasSubstr("cuDNN refuses the case"));
 }
 
-TEST_F(OnDoubles, MasksDocumentsAsTheCpuDoesAndNeverLeavesThatToCudnn) {
-  const Words keys{"data.mask_documents=true", "data.eod=7", "model.head_dim=8", "train.steps=2"};
-  bench.train("cpu", {}, keys);
-  bench.train("gpu", {2, 1, 1}, keys + float32);
-  EXPECT_TRUE(bench.agree("gpu", "cpu"));
-  EXPECT_THAT(bench.train("bf16", {}, keys + bfloat16),
-              HasSubstr("own attention (the mask is not the plain causal one"));
-}
-
 // The double does our own kernels' arithmetic, so any difference is in what it was told.
 TEST_F(OnDoubles, CudnnIsToldOfWindowsCapsAndTensorsThatLieApart) {
   const Words small =
@@ -51,18 +42,16 @@ TEST_F(OnDoubles, AStepHasOneHostWaitAndNoAllocation) {
   set_up({"KERF_DOUBLE_GPUS=4", "KERF_DOUBLE_COUNTS=1"});
   const Words lean{"parallel.sequence=true", "parallel.shard_optimizer=true", "parallel.recompute=selective",
                    "parallel.schedule=zero_bubble", "model.layers=1"};
-  for (const auto& layout : {std::pair{Mesh{2, 2, 1}, Words{}}, std::pair{Mesh{2, 1, 2}, lean}}) {
+  const Words packed{"data.mask_documents=true", "data.eod=7", "model.head_dim=8"};
+  for (const auto& layout : {std::pair{Mesh{2, 2, 1}, packed}, std::pair{Mesh{2, 1, 2}, lean}}) {
     const auto counts = [&](int steps) {
       const auto& [mesh, keys] = layout;
       const std::string log =
           bench.train(fmt::format("{} steps on {} replicas", steps, mesh.data), mesh,
                       bfloat16 + keys + Words{fmt::format("train.steps={}", steps), "data.validation=~"});
-      const auto total = [&](const char* what) {
-        const std::vector<int64_t> each = counts_in(log, what);
-        return std::reduce(each.begin(), each.end());
-      };
-      return std::array{total("host waits"), total("allocations")};
+      return std::array{total_in(log, "host waits"), total_in(log, "allocations")};
     };
+    counts(2);  // which may have the self-check's too
     const auto [waits, allocations] = counts(1);
     EXPECT_THAT(counts(4), testing::ElementsAre(waits + int64_t{3} * 4, allocations));
   }
@@ -98,18 +87,6 @@ TEST_F(OnDoubles, NoFailureWaitsForAnAbortThatIsStuck) {
   const Outcome outcome = try_training(4, keys);
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, HasSubstr("NCCL failed in an exchange"));
-}
-
-TEST_F(OnDoubles, ACudnnThatDisagreesWithOurKernelStopsTheRunBeforeItStarts) {
-  for (const auto& [fault, key, result] : {std::tuple{"1", "model.window=0", "dq"},
-                                           {"2", "model.attention_cap=50", "dq"},
-                                           {"3", "model.window=5", "y"}}) {
-    set_up({std::string("KERF_DOUBLE_WRONG_CUDNN=") + fault});
-    expect_one_error(try_training(1, bfloat16 + layout_keys({}) + Words{"model.head_dim=8", key}), 1,
-                     std::string("disagree in ") + result);
-    EXPECT_TRUE(bench.metrics("run").empty());
-    fs::remove_all(bench.scratch() / "run");
-  }
 }
 
 TEST_F(OnDoubles, AGpuThatCannotBeUsedIsAnErrorUnlessItIsHidden) {

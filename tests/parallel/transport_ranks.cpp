@@ -10,6 +10,8 @@
 #include "core/random.h"
 #include "parallel/mesh.h"
 #include "parallel/mpi/mpi_transport.h"
+#include "parallel/nccl_terms.h"
+#include "worker/backend.h"
 #include "worker/floats.h"
 #include "worker/gpu_plugin.h"
 #include "worker/kernels/cpu/cpu_device.h"
@@ -56,7 +58,7 @@ class Exchanges : public testing::Test {
   std::unique_ptr<Transport> open_other() {
     if (mode() != "nccl") return make_staged_transport(*device, *host, rank);
     std::unique_ptr<GpuDevice> gpu = load_gpu_plugin().open({.rank_on_host = world().rank_on_host()});
-    std::unique_ptr<Transport> nccl = gpu->make_transport(*host, rank);
+    std::unique_ptr<Transport> nccl = gpu->make_transport(*host, place_in(world()));
     device = std::move(gpu);
     return nccl;
   }
@@ -127,9 +129,12 @@ TEST_F(Exchanges, SumSmallAndLargeTensors) {
 TEST_F(Exchanges, ScatterAndGatherEvenUnevenAndEmptyParts) {
   for (const DType dtype : dtypes()) {
     for (const bool in_place : {false, true}) {
-      check_scatter_and_gather(everyone, ranks, [](int) { return 0; }, dtype, in_place);
-      check_scatter_and_gather(everyone, ranks, [](int) { return 5; }, dtype, in_place);
-      check_scatter_and_gather(everyone, ranks, [](int i) { return i * 7001; }, dtype, in_place);
+      check_scatter_and_gather(
+          everyone, ranks, [](int) { return 0; }, dtype, in_place);
+      check_scatter_and_gather(
+          everyone, ranks, [](int) { return 5; }, dtype, in_place);
+      check_scatter_and_gather(
+          everyone, ranks, [](int i) { return i * 7001; }, dtype, in_place);
       check_scatter_and_gather(
           everyone, ranks, [](int i) { return i == 0 ? 100'001 : i % 2; }, dtype, in_place);
     }
@@ -163,6 +168,7 @@ TEST_F(Exchanges, MayBePendingInHundredsAndWaitedForInAnyOrder) {
 }
 
 TEST_F(Exchanges, DoNotQueueBehindAnotherGroups) {
+  if (mode() == "nccl") GTEST_SKIP() << "NCCL wants one order of exchanges on all ranks";
   const Group slow = transport.join(ranks);
   const Tensor bucket = place(sum_of({rank}, 50'000));
   const Tensor urgent = place(sum_of({rank}, 100));
@@ -175,11 +181,12 @@ TEST_F(Exchanges, DoNotQueueBehindAnotherGroups) {
 }
 
 TEST_F(Exchanges, TransferDownAChain) {
+  const Group chain = transport.join(ranks, Traffic::transfers);
   for (const DType dtype : dtypes()) {
     for (const int count : {0, 300'001, 0, 3}) {
       const Tensor tensor = place(sum_of({rank}, count), dtype);
-      if (rank > 0) transport.wait(transport.start_receive(everyone, rank - 1, tensor));
-      if (rank + 1 < size) transport.wait(transport.start_send(everyone, rank + 1, tensor));
+      if (rank > 0) transport.wait(transport.start_receive(chain, rank - 1, tensor));
+      if (rank + 1 < size) transport.wait(transport.start_send(chain, rank + 1, tensor));
       EXPECT_TRUE(read(tensor) == sum_of({0}, count)) << count;
     }
   }
@@ -282,6 +289,7 @@ TEST(World, TellsEveryRankOfTheFirstFailure) {
 }  // namespace kerf
 
 int main(int argc, char** argv) {
+  kerf::set_nccl_variables();
   testing::InitGoogleTest(&argc, argv);
   kerf::mode() = argc > 1 ? argv[1] : "mpi";
   if (kerf::mode() == "staged" || kerf::mode() == "nccl") GTEST_FLAG_SET(filter, "Exchanges.*");

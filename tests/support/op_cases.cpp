@@ -45,10 +45,11 @@ std::function<Program(DType)> program(int64_t tokens, const std::function<Output
   };
 }
 
-OpCase embed_case(const std::string& name, int64_t first_id, int64_t rows, int64_t width) {
+OpCase embed_case(const std::string& name, int64_t first_id, int64_t rows, int64_t width,
+                  int64_t tokens = 40) {
   return {
       .name = name,
-      .build = program(40,
+      .build = program(tokens,
                        [=](Builder& b) -> Outputs {
                          const ValueId ids = b.graph.batch_input("ids", BatchColumns::kToken);
                          return {embed(b.graph, ids, b.matrix(rows, width, Placement::split_rows), first_id)};
@@ -231,13 +232,14 @@ OpCase cached_case(OpCase base, int64_t head_dim, Range heads, int64_t group, co
   return base;
 }
 
-OpCase loss_case(OpCase base, int64_t rows, const LossOptions& options, bool has_bias = false) {
+OpCase loss_case(OpCase base, int64_t rows, const LossOptions& options, bool has_bias = false,
+                 int64_t width = 12) {
   base.build = program(30, [=](Builder& b) -> Outputs {
     const ValueId targets = b.graph.batch_input("targets", BatchColumns::kTarget);
     LossOptions all = options;
     if (has_bias) all.bias = b.vector("bias", rows, Placement::split_rows);
-    output_loss(b.graph, b.input(12, Placement::shared), b.matrix(rows, 12, Placement::split_rows), targets,
-                all);
+    output_loss(b.graph, b.input(width, Placement::shared), b.matrix(rows, width, Placement::split_rows),
+                targets, all);
     return {};
   });
   return base;
@@ -267,6 +269,10 @@ std::vector<OpCase> op_cases() {
       embed_case("embed", 0, 13, 40),
       embed_case("embed_slice", 4, 5, 7),
       embed_case("embed_wide", 0, 13, 2100),
+      embed_case("embed_frequent_tokens", 0, 13, 9, 1500),
+      embed_case("embed_long_slice", 3, 8, 2, 8300),
+      linear_case("linear_odd_inputs", 40, 13, 24),
+      linear_case("linear_odd_outputs", 33, 16, 21),
       linear_case("linear_single", 1, 1, 1),
       linear_case("linear_odd", 13, 7, 29),
       linear_case("linear_large", 150, 136, 200),
@@ -300,12 +306,12 @@ std::vector<OpCase> op_cases() {
       split_norm_case("split_norm", 48, {0, 48}),
       split_norm_case("split_norm_with_copies", 44, {22, 44}),
       split_norm_case("split_norm_of_copies", 12, {12, 12}),
-      {"fan_out", program(5,
-                          [](Builder& b) -> Outputs {
-                            const ValueId x = b.inner(22);
-                            return {activate(b.graph, x, kSwiGlu),
-                                    activate(b.graph, add(b.graph, {x, x}), kSwiGlu)};
-                          })},
+      {"fan_out",
+       program(5,
+               [](Builder& b) -> Outputs {
+                 const ValueId x = b.inner(22);
+                 return {activate(b.graph, x, kSwiGlu), activate(b.graph, add(b.graph, {x, x}), kSwiGlu)};
+               })},
       {"fan_out_of_a_part", program(5,
                                     [](Builder& b) -> Outputs {
                                       const Outputs x = split_columns(b.graph, b.input(14), {{6}, {8}});
@@ -351,6 +357,9 @@ std::vector<OpCase> op_cases() {
       attention_case({.name = "attention_mid_group", .seq_len = 33}, 2, 8, {2, 7}, 3),
       attention_case({.name = "attention_documents", .seq_len = 260, .document = 130}, 1, 8, {0, 2}, 2),
       attention_case({.name = "attention_tiny_documents", .seq_len = 130, .document = 9}, 1, 8, {0, 1}, 1),
+      attention_case(
+          {.name = "attention_many_documents", .seq_len = 150, .document = 40, .fills_batch = false}, 5, 8,
+          {0, 2}, 2, {.window = 20, .cap = 3}),
       attention_case({.name = "attention_peaked", .seq_len = 110, .input_scale = 5}, 1, 16, {0, 1}, 1),
       attention_case({.name = "attention_short_batch", .seq_len = 70, .fills_batch = false}, 2, 8, {0, 3}, 3),
       attention_case({.name = "attention_window", .seq_len = 230}, 1, 16, {0, 2}, 2, {.window = 70}),
@@ -406,6 +415,7 @@ std::vector<OpCase> op_cases() {
       loss_case({.name = "loss_capped_with_bias", .vocab = 45, .input_scale = 3}, 45,
                 {.chunk_tokens = 16, .z_loss = 0.05F, .cap = 2}, true),
       loss_case({.name = "loss", .vocab = 37}, 37, {.chunk_tokens = 30, .token_weight = 0.1F}),
+      loss_case({.name = "loss_odd_vocabulary_alone", .vocab = 19}, 19, {.chunk_tokens = 30}, true, 16),
       loss_case({.name = "loss_chunks_z", .vocab = 1100}, 1100, {.chunk_tokens = 8, .z_loss = 0.05F}),
       loss_case({.name = "loss_large_vocabulary", .vocab = 4201}, 4201, {.chunk_tokens = 30}),
       loss_case({.name = "loss_slice", .vocab = 20}, 6, {.first_id = 9, .chunk_tokens = 16, .z_loss = 0.05F}),

@@ -130,6 +130,7 @@ Tensors run_on(Device& device, const Problem& problem) {
   const DeviceMemory batch = device.allocate(std::ssize(problem.batch) * 4);
   MicroBatch micro{problem.tokens,
                    Tensor::dense(batch.get(), DType::int32, problem.tokens, BatchColumns::kCount)};
+  micro.host_batch = problem.batch;
   device.upload(problem.batch.data(), micro.batch);
   std::vector<DeviceMemory> regions;
   for (size_t region = 0; region < micro.regions.size(); ++region) {

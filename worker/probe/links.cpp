@@ -7,6 +7,7 @@
 
 #include "model/stage.h"
 #include "parallel/mpi/route.h"
+#include "parallel/nccl_terms.h"
 #include "worker/kernels/cpu/cpu_device.h"
 #include "worker/probe/timed_work.h"
 
@@ -18,9 +19,8 @@ constexpr int64_t kLargestCpuMessage = 8 << 20;
 constexpr int64_t kLargestGpuMessage = 256 << 20;
 constexpr double kLatencySeconds = 0.05;
 // The rules for busy_share. MPI's bytes go through the rank's own core, which sums about this many a second
-// over TCP. NCCL's kernels take about this share of a GPU.
+// over TCP.
 constexpr double kCoreBytesPerSecond = 0.8e9;
-constexpr double kNcclBusyShare = 0.1;
 
 // Of an all-reduce's bytes, what each member sends.
 double sent_share(int64_t members) {
@@ -57,7 +57,8 @@ LinkPartners partners_inside(Range host) {
 proto::Link time_link(const World& world, const Backend& backend, const LinkPartners& partners,
                       const Tensor& buffer) {
   Transport& transport = backend.transport();
-  const Group group = transport.join(partners.ranks);
+  const Group group = transport.join(partners.ranks, Traffic::collectives);
+  const Group neighbours = transport.join(partners.ranks, Traffic::transfers);
   const auto member =
       static_cast<int>(std::ranges::find(partners.ranks, world.rank()) - partners.ranks.begin());
   const int64_t members = std::ssize(partners.ranks);
@@ -65,8 +66,8 @@ proto::Link time_link(const World& world, const Backend& backend, const LinkPart
   const auto transfer = [&](int sender, int64_t bytes) {
     const int peer = member ^ 1;
     if (peer >= members) return;
-    transport.wait(member % 2 == sender ? transport.start_send(group, peer, first(bytes))
-                                        : transport.start_receive(group, peer, first(bytes)));
+    transport.wait(member % 2 == sender ? transport.start_send(neighbours, peer, first(bytes))
+                                        : transport.start_receive(neighbours, peer, first(bytes)));
   };
   const auto time = [&](TimedWork timed, const auto& issue) {
     timed.agree = [&](std::span<double> numbers) { world.keep_greatest(numbers); };

@@ -1,9 +1,12 @@
 #include "worker/probe/reference_model.h"
 
+#include <cmath>
+
 #include "core/random.h"
 #include "model/sizing.h"
 #include "model/stage.h"
 #include "parallel/mpi/mpi_transport.h"
+#include "worker/batch.h"
 #include "worker/floats.h"
 
 namespace kerf {
@@ -27,13 +30,18 @@ void fill_weights(Device& device, const ParameterStore& store) {
 std::vector<int32_t> random_batch(const ReferenceShape& shape) {
   const Random random(0, "probe tokens");
   const int tokens = shape.sequences * shape.seq_len;
+  const auto id_at = [&](int token) {
+    return static_cast<int32_t>(
+               std::pow(shape.vocab, static_cast<double>(random.bits(token) >> 32) * 0x1p-32)) -
+           1;
+  };
   std::vector<int32_t> rows(tokens * BatchColumns::kCount);
-  for (int token = 0; token < tokens; ++token) {
-    int32_t* row = &rows[token * BatchColumns::kCount];
-    row[BatchColumns::kToken.begin] = static_cast<int32_t>(random.bits(token) % shape.vocab);
-    row[BatchColumns::kTarget.begin] = static_cast<int32_t>(random.bits(token + 1) % shape.vocab);
-    row[BatchColumns::kPosition.begin] = token % shape.seq_len;
-    row[BatchColumns::kVisibleKeys.begin + 1] = token % shape.seq_len + 1;
+  for (int token = 0, position = 0; token < tokens; ++token, ++position) {
+    const int place = token % shape.seq_len;
+    if (place == 0 || (shape.document > 0 && random.bits(~token) % shape.document == 0)) position = 0;
+    const std::span<int32_t> row = std::span(rows).subspan(token * BatchColumns::kCount);
+    describe_token(row, id_at(token), place, position);
+    row[BatchColumns::kTarget.begin] = id_at(token + 1);
   }
   return rows;
 }
@@ -73,13 +81,14 @@ ReferenceModel::ReferenceModel(Device& device, const ReferenceShape& shape, Prog
       totals_(Tensor::dense(totals_memory_.get(), DType::float64, 1, 2)),
       program_(std::move(program),
                {device, *transport_, transport_->join({0}), store_, totals_.col_slice({0, 1})}),
+      rows_(random_batch(shape)),
       arena_(device.allocate(program_.program().memory.all_bytes())) {
-  const std::vector<int32_t> rows = random_batch(shape);
-  tokens_ = device.allocate(std::ssize(rows) * size_of(DType::int32));
+  tokens_ = device.allocate(std::ssize(rows_) * size_of(DType::int32));
   const Tensor batch =
       Tensor::dense(tokens_.get(), DType::int32, program_.program().graph.tokens(), BatchColumns::kCount);
-  device.upload(rows.data(), batch);
+  device.upload(rows_.data(), batch);
   micro_ = MicroBatch::alone(batch, program_.program().memory, arena_.get());
+  micro_.host_batch = rows_;
   fill_weights(device, store_);
   if (store_.compute_copy()) apply_adamw(0);  // which writes the copy
 }

@@ -10,13 +10,14 @@ struct ReferenceShape {
   int vocab = 0;
   int seq_len = 0;
   int sequences = 0;
+  int document = 0;  // the mean length of one, if they are masked
 };
 
 Program compile_reference(const ReferenceShape& shape, DType compute);
 // What a ReferenceModel allocates for it.
 int64_t reference_bytes(const Program& program);
 
-// Such a model on a device, with random weights and tokens.
+// Such a model on a device, with random weights, and tokens whose frequencies follow Zipf's law.
 class ReferenceModel {
  public:
   ReferenceModel(Device& device, const ReferenceShape& shape, DType compute);
@@ -41,6 +42,7 @@ class ReferenceModel {
   DeviceMemory totals_memory_;
   Tensor totals_;  // the loss, and the gradient's squares
   LoadedProgram program_;
+  std::vector<int32_t> rows_;
   DeviceMemory tokens_;
   DeviceMemory arena_;
   MicroBatch micro_;

@@ -37,10 +37,11 @@ struct AttentionShape {
   float scale = 1;        // of q k^T
   float cap = 0;          // 0: none
   float bias_scale = 1;
-  int64_t window = 0;  // a query sees only distances below this; 0: all
-  int64_t stride = 0;  // and also the distances that this divides; 0: no more
-  Dropout dropout;     // of the weights, after the softmax
-  bool causal = true;  // promises that each query's visible keys are just its sequence up to itself
+  int64_t window = 0;       // a query sees only distances below this; 0: all
+  int64_t stride = 0;       // and also the distances that this divides; 0: no more
+  Dropout dropout;          // of the weights, after the softmax
+  bool causal = true;       // promises that each query's visible keys are just its sequence up to itself
+  bool is_one_off = false;  // a library's plan for it would never be used again
 
   constexpr Range kv_heads() const { return {heads.begin / group, ceil_div(heads.end, group)}; }
   // These two count heads from the rank's first.
@@ -78,7 +79,7 @@ struct Attention {
   static constexpr std::string_view kName = "attention";
   ValueId q, k,
       v;  // [tokens, heads * head_dim], [tokens, KV heads * head_dim], [tokens, KV heads * value_dim]
-  ValueId visible_keys;  // [tokens, 2]: a begin and an end within the sequence, the query being the last
+  ValueId visible_keys;  // [tokens, 2]: from the first of its document to itself, within the sequence
   AttentionShape shape;
   DistanceBias bias;
   ValueId noise = kNoValue;  // [tokens, 1], if there is dropout

@@ -1,14 +1,17 @@
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <map>
 #include <vector>
 
 #include "core/dtype.h"
+#include "model/graph/matmul_padding.h"
 #include "tests/cuda/doubles/streams.h"
 
 using kerf::cuda::doubles::require;
+using kerf::cuda::doubles::setting;
 
 namespace {
 
@@ -37,7 +40,8 @@ struct Layout {
 struct Operation {
   cublasComputeType_t compute;
   std::map<int, int32_t> flags{{CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_N},
-                               {CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_N}};
+                               {CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_N},
+                               {CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, 0}};
 };
 
 // With the documented defaults.
@@ -83,6 +87,9 @@ std::vector<float> gather(const Layout& layout, const void* data, bool by_row) {
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 const char* cublasLtGetStatusString(cublasStatus_t /*status*/) {
   return "an invalid value";
+}
+size_t cublasLtGetVersion() {
+  return CUBLAS_VERSION;
 }
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   return create(handle, 0);
@@ -131,11 +138,12 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t w
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// The "algorithm" is what it was promised: the alignments of a, b, c and d, and the workspace.
+// The "algorithm" is what it was promised: the alignments of a, b, c and d, the workspace and the SMs. Then
+// comes its number.
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
-                                              cublasLtMatmulPreference_t wish, int /*wanted*/,
+                                              cublasLtMatmulPreference_t wish, int wanted,
                                               cublasLtMatmulHeuristicResult_t* results, int* found) {
   const auto& values = as<Preference>(wish).values;
   const bool in_float32 = as<Layout>(a).type == CUDA_R_32F;
@@ -147,12 +155,17 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
   const bool types_fit = as<Layout>(a).type == as<Layout>(b).type &&
                          as<Layout>(c).type == as<Layout>(d).type &&
                          (!in_float32 || as<Layout>(c).type == CUDA_R_32F);
-  *found = types_fit ? 1 : 0;
-  results->algo = {{values.at(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES),
-                    values.at(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES),
-                    values.at(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES),
-                    values.at(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES),
-                    values.at(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)}};
+  *found = types_fit ? std::min(wanted, static_cast<int>(setting("KERF_DOUBLE_ALGORITHMS", 1))) : 0;
+  const auto sms =
+      static_cast<uint64_t>(as<Operation>(operation).flags.at(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET));
+  for (int number = 0; number < *found; ++number)
+    results[number] = {
+        .algo = {{values.at(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES),
+                  values.at(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES),
+                  values.at(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES),
+                  values.at(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES),
+                  values.at(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES), sms, static_cast<uint64_t>(number)}},
+        .state = CUBLAS_STATUS_SUCCESS};
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -177,6 +190,19 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   const int64_t n = turn_b ? layouts[1].rows : layouts[1].cols;
   if (k != (turn_b ? layouts[1].cols : layouts[1].rows) || m != layouts[3].rows || n != layouts[3].cols)
     return CUBLAS_STATUS_INVALID_VALUE;
+  // Either n or k counts tokens.
+  const bool in_line =
+      std::ranges::all_of(layouts, [](const Layout& x) { return x.rows % 8 == 0 && x.leading % 8 == 0; }) &&
+      std::min({algo->data[0], algo->data[1], algo->data[2]}) >= 16;
+  require(in_line || layouts[0].type == CUDA_R_32F || (turn_b ? k : n) < kerf::kLeastPaddedTokens,
+          "a bf16 matmul would miss the fast kernels");
+  const auto number = static_cast<int64_t>(algo->data[6]);
+  kerf::cuda::doubles::count("matmuls by algorithm " + std::to_string(number));
+  kerf::cuda::doubles::count("matmuls on " + std::to_string(algo->data[5]) + " SMs");
+  if (number != std::max<int64_t>(0, setting("KERF_DOUBLE_ALGORITHMS", 1) - 2))
+    kerf::cuda::doubles::enqueue(stream, [] { return true; });  // which takes a microsecond
+  const int64_t terms =
+      k - (setting("KERF_DOUBLE_WRONG_MATMUL", 0) == 8 * layouts[0].element_bytes() ? 1 : 0);
 
   kerf::cuda::doubles::enqueue(
       stream, [=, scale = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] {
@@ -185,7 +211,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
         for (int64_t j = 0; j < n; ++j) {
           for (int64_t i = 0; i < m; ++i) {
             float sum = 0;
-            for (int64_t l = 0; l < k; ++l) sum += rows[i * k + l] * cols[j * k + l];
+            for (int64_t term = 0; term < terms; ++term) {
+              const int64_t l = number == 0 ? term : (term + number) % k;
+              sum += rows[i * k + l] * cols[j * k + l];
+            }
             layouts[3].set(d, i, j, scale * sum + (keep == 0 ? 0 : keep * layouts[2].get(c, i, j)));
           }
         }

@@ -1,7 +1,9 @@
 #include "worker/kernels/cuda/library_attention.h"
 
+#include <cstring>
 #include <map>
 
+#include "tests/cuda/doubles/ragged_attention.h"
 #include "tests/cuda/doubles/streams.h"
 
 namespace kerf::cuda {
@@ -11,9 +13,10 @@ namespace {
 constexpr int64_t kKeysAsValues = 1;
 constexpr int64_t kNoCap = 2;
 constexpr int64_t kLongWindow = 3;
+constexpr int64_t kShortDocuments = 4;  // only in the smallest ragged graph
 
 // Stands where cuDNN would, to check what it is told: like cuDNN, it knows the tensors only by their first
-// addresses and the case. The arithmetic is that of our own kernels.
+// addresses and the case. Without documents, the arithmetic is that of our own kernels.
 class LibraryDouble final : public LibraryAttention {
  public:
   explicit LibraryDouble(cudaStream_t stream) : stream_(stream) {}
@@ -25,13 +28,26 @@ class LibraryDouble final : public LibraryAttention {
       verdict.refusal = "the head is too wide";
     verdict.workspace_bytes =
         (int64_t{40} << 20) / wanted.sequences + (int64_t{32} << 20);  // a short batch needs more
+    if (wanted.ragged_tokens > 0)
+      verdict.workspace_bytes = (wanted.packs_lse ? wanted.ragged_tokens : wanted.sequences * wanted.seq_len)
+                                << 10;
     return verdict;
   }
 
-  void run(const AttentionCase& c, const AttentionTensors& t, std::byte* workspace) override {
+  void run(const AttentionCase& c, const AttentionTensors& t, const DocumentTable& table,
+           std::byte* workspace) override {
     doubles::require(!cases_.at(c).refusal, "cuDNN was given a case that it refused");
     doubles::require_device_memory(workspace, cases_.at(c).workspace_bytes);
     doubles::require(c.is_backward() == static_cast<bool>(t.dy), "cuDNN was given the other pass's tensors");
+    const int64_t fault = doubles::setting("KERF_DOUBLE_WRONG_CUDNN", 0);
+    if (c.ragged_tokens > 0) {
+      doubles::count("ragged calls with " + std::to_string(c.sequences) + " slots");
+      return doubles::enqueue(stream_, [=, bytes = cases_.at(c).workspace_bytes] {
+        std::memset(workspace, 0xff, bytes);
+        doubles::attend_ragged(c, t, table, fault == kShortDocuments && c.sequences == 4);
+        return true;
+      });
+    }
     const auto at = [&](const Tensor& start, int64_t cols, int64_t stride) {
       doubles::require(reinterpret_cast<uintptr_t>(start.data) % 16 == 0 && stride % 8 == 0,
                        "cuDNN needs 16-byte alignment");
@@ -40,9 +56,9 @@ class LibraryDouble final : public LibraryAttention {
     const int64_t queries = c.heads * c.head_dim, keys = c.kv_heads * c.head_dim;
     const int64_t values = c.kv_heads * c.value_dim, outputs = c.heads * c.value_dim;
     const AttentionStrides& rows = c.strides;
-    const int64_t fault = doubles::setting("KERF_DOUBLE_WRONG_CUDNN", 0);
     (t.dy ? attention_grad : attention)(
-        {stream_, workspace, doubles::kSharedBytes},
+        {stream_, workspace, doubles::kSharedBytes,
+         static_cast<int>(doubles::setting("KERF_DOUBLE_SMS", 108))},
         {.seq_len = c.seq_len,
          .head_dim = c.head_dim,
          .value_dim = c.value_dim,
@@ -66,6 +82,10 @@ class LibraryDouble final : public LibraryAttention {
 
 std::unique_ptr<LibraryAttention> make_library_attention(cudaStream_t stream) {
   return std::make_unique<LibraryDouble>(stream);
+}
+
+size_t library_attention_version() {
+  return 1;
 }
 
 }  // namespace kerf::cuda

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <list>
 #include <memory>
 #include <set>
 #include <thread>
@@ -22,12 +23,14 @@ using namespace kerf::cuda::doubles;
 struct ncclComm {
   struct Member {
     int world_rank;
-    int card;
+    int card;  // and its host
   };
   std::vector<Member> members;
   int rank = 0;
   int tag = 0;
   int calls = 0;
+  std::set<int> connected;  // the peers of its sends and receives
+  bool is_finalized = false;
   std::thread::id caller = std::this_thread::get_id();
   // A non-blocking call may return before its work is on the stream: this finishes it.
   std::function<void()> unfinished;
@@ -36,11 +39,15 @@ struct ncclComm {
 
 namespace {
 
+// Is called until it returns true.
+using Work = std::function<bool()>;
+
 // The calls since ncclGroupStart.
 struct Grouped {
   bool open = false;
   ncclComm_t comm = nullptr;
-  std::vector<std::function<void()>> calls;
+  cudaStream_t stream = nullptr;
+  std::vector<Work> calls;
 };
 thread_local Grouped grouped;
 
@@ -75,28 +82,37 @@ ncclResult_t now_or_later(ncclComm_t comm, const std::function<void()>& queue) {
   return ncclSuccess;
 }
 
+// Its calls progress together.
+void queue_kernel(cudaStream_t stream, std::vector<Work> calls) {
+  enqueue(stream, [left = std::list(calls.begin(), calls.end())]() mutable {
+    left.remove_if([](const Work& call) { return call(); });
+    return left.empty();
+  });
+  if (setting("KERF_DOUBLE_EAGER_NCCL", 0) == 1) run_ready_work(stream);
+  if (setting("KERF_DOUBLE_SERIAL_NCCL", 0) == 1) cudaStreamSynchronize(stream);
+}
+
 // `start` posts the messages when the stream gets here, and `finish` runs when they have all arrived.
 ncclResult_t exchange(ncclComm_t comm, cudaStream_t stream, const std::function<void(Requests&)>& start,
                       const std::function<void()>& finish = {}) {
   require(!comm->unfinished && comm->caller == std::this_thread::get_id(),
           "a call while the last is in progress, or from a second thread");
-  if (world_rank() == setting("KERF_DOUBLE_FAILING_RANK", -1)) return ncclInvalidUsage;
-  const bool mute = world_rank() == setting("KERF_DOUBLE_MUTE_RANK", -1);
-  const auto queue = [=, aborted = comm->aborted] {
-    enqueue(stream, [=, requests = Requests()]() mutable {
-      if (*aborted || mute) return aborted->load();
-      if (requests.empty()) start(requests);
-      int done = 0;
-      MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE);
-      if (done != 0 && finish) finish();
-      return done != 0;
-    });
-    if (setting("KERF_DOUBLE_EAGER_NCCL", 0) == 1) run_ready_work(stream);
-    if (setting("KERF_DOUBLE_SERIAL_NCCL", 0) == 1) cudaStreamSynchronize(stream);
+  require(!comm->is_finalized, "an exchange after ncclCommFinalize");
+  const bool is_warm = comm->calls > 0;  // the planted faults wait for that
+  if (is_warm && world_rank() == setting("KERF_DOUBLE_FAILING_RANK", -1)) return ncclInvalidUsage;
+  const bool mute = is_warm && world_rank() == setting("KERF_DOUBLE_MUTE_RANK", -1);
+  const Work work = [=, aborted = comm->aborted, requests = Requests()]() mutable {
+    if (*aborted || mute) return aborted->load();
+    if (requests.empty()) start(requests);
+    int done = 0;
+    MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE);
+    if (done != 0 && finish) finish();
+    return done != 0;
   };
-  if (!grouped.open) return now_or_later(comm, queue);
+  if (!grouped.open) return now_or_later(comm, [=] { queue_kernel(stream, {work}); });
   grouped.comm = comm;
-  grouped.calls.emplace_back(queue);
+  grouped.stream = stream;
+  grouped.calls.push_back(work);
   return ncclSuccess;
 }
 
@@ -169,6 +185,11 @@ ncclResult_t reduce(ncclComm_t comm, cudaStream_t stream, Flow flow, const void*
                  [=](const Terms& terms) { add_terms(terms, count, type, to); });
 }
 
+// Each direction is connected at its first use.
+void connect(ncclComm_t comm, int direction) {
+  if (comm->connected.insert(direction).second && comm->calls > 0) count("late connections");
+}
+
 auto copy_to(void* to) {
   return [to](const Terms& terms) { std::memcpy(to, terms.data(), terms.size()); };
 }
@@ -193,10 +214,15 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId unique, int rank,
                                     ncclConfig_t* config) {
   require(config->blocking == 0, "a blocking communicator cannot be aborted safely");
+  require(setting("NCCL_LAUNCH_ORDER_IMPLICIT", 0) == 1, "communicators that run at once may deadlock");
+  require(config->maxCTAs > 0, "NCCL may take any number of SMs");
+  count("communicator bytes", int64_t{config->maxCTAs} * (64 << 20));
   Id id{};
   std::memcpy(&id, &unique, sizeof(id));
   auto* comm = *made = new ncclComm{std::vector<ncclComm::Member>(size), rank, id.tag};
-  std::array entry{rank, world_rank(), current_card()};
+  const char* host = std::getenv("NCCL_HOSTID");
+  const auto host_hash = static_cast<int>(host != nullptr ? std::hash<std::string>{}(host) >> 34 : 0);
+  std::array entry{rank, world_rank(), host_hash + current_card()};
   if (world_rank() == id.maker) {
     for (int heard = 0; heard < size; ++heard) {
       if (heard > 0)
@@ -222,14 +248,14 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
   if (comm->unfinished && comm->caller == std::this_thread::get_id())
     std::exchange(comm->unfinished, nullptr)();
   *status = comm->unfinished ? ncclInProgress : ncclSuccess;
-  if (comm->calls > 0 && setting("KERF_DOUBLE_NETWORK_ERROR", 0) == 1 &&
+  if (comm->calls > 1 && setting("KERF_DOUBLE_NETWORK_ERROR", 0) == 1 &&
       comm->caller != std::this_thread::get_id())
     *status = ncclRemoteError;
   return ncclSuccess;
 }
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE;
+  *version = static_cast<int>(setting("KERF_DOUBLE_NCCL_VERSION", NCCL_VERSION_CODE));
   return ncclSuccess;
 }
 
@@ -241,12 +267,24 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   const Grouped ended = std::exchange(grouped, {});
   if (ended.calls.empty()) return ncclSuccess;
-  return now_or_later(ended.comm, [ended] {
-    for (const auto& call : ended.calls) call();
-  });
+  return now_or_later(ended.comm, [ended] { queue_kernel(ended.stream, ended.calls); });
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  require(!comm->unfinished && !comm->is_finalized, "ncclCommFinalize during another call, or twice");
+  comm->unfinished = [comm] { comm->is_finalized = true; };
+  return ncclInProgress;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  require(comm->is_finalized, "ncclCommDestroy may block unless ncclCommFinalize has finished");
+  count("communicators closed");
+  delete comm;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  count("communicators aborted");
   require(grouped.open, "an abort on its own may wait for another communicator's stuck kernel");
   while (setting("KERF_DOUBLE_STUCK_ABORT", 0) == 1) std::this_thread::sleep_for(std::chrono::seconds(1));
   *comm->aborted = true;
@@ -257,6 +295,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
   require_device_memory(from, bytes_of(count, type));
+  connect(comm, peer);
   return exchange(comm, stream, [=, copy = *comm](Requests& requests) {
     post(MPI_Issend, from, bytes_of(count, type), copy, peer, requests);
   });
@@ -265,6 +304,7 @@ ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int p
 ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
   require_device_memory(to, bytes_of(count, type));
+  connect(comm, ~peer);
   return exchange(comm, stream, [=, copy = *comm](Requests& requests) {
     std::memset(to, 0xff, bytes_of(count, type));  // the buffer is NCCL's from now on
     post(MPI_Irecv, to, bytes_of(count, type), copy, peer, requests);

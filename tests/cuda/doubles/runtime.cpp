@@ -40,13 +40,13 @@ struct Driver {
   Allocations pinned_memory;
   int card = -1;
   int64_t taken_bytes = 0;
-  int host_waits = 0;
-  int allocations = 0;
-  int64_t most_bytes = 0;  // on the device at once
+  std::map<std::string, int64_t> counts;
 
   ~Driver() {
-    if (setting("KERF_DOUBLE_COUNTS", 0) == 1)
-      fmt::print("host waits {}, allocations {}, most bytes {}\n", host_waits, allocations, most_bytes);
+    if (setting("KERF_DOUBLE_COUNTS", 0) == 0) return;
+    std::string line;
+    for (const auto& [what, amount] : counts) line += fmt::format("{} {}, ", what, amount);
+    fmt::print("{}\n", line);
   }
 };
 
@@ -66,12 +66,12 @@ cudaError_t allocate(Allocations& allocations, void** memory, size_t bytes) {
           "an allocation before a card was chosen");
   std::memset(*memory, 0xff, bytes);
   allocations[static_cast<std::byte*>(*memory)] = static_cast<int64_t>(bytes);
-  ++driver().allocations;
+  count("allocations");
   return cudaSuccess;
 }
 
 int64_t total_bytes() {
-  return setting("KERF_DOUBLE_BYTES", int64_t{4} << 30);
+  return setting("KERF_DOUBLE_BYTES", int64_t{8} << 30);
 }
 
 int64_t allocated_bytes() {
@@ -101,7 +101,7 @@ bool advance(const CUevent_st& point, bool pull) {
 }
 
 void wait_for(const CUevent_st& point) {
-  if (!has_happened(point)) ++driver().host_waits;
+  if (!has_happened(point)) count("host waits");
   while (!advance(point, true)) {
     // It waits for another rank, which may need our other streams to move first.
     for (CUstream_st& stream : driver().streams) advance({&stream, stream.end()}, false);
@@ -132,6 +132,10 @@ int64_t setting(const char* name, int64_t otherwise) {
 
 int current_card() {
   return driver().card;
+}
+
+void count(const std::string& what, int64_t amount) {
+  driver().counts[what] += amount;
 }
 
 void require_device_memory(const void* start, int64_t bytes) {
@@ -170,7 +174,14 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int index) {
   fmt::format_to(card->name, "simulated GPU");
   card->uuid.bytes[15] = static_cast<char>(index);
   card->major = static_cast<int>(setting("KERF_DOUBLE_MAJOR", 8));
+  card->multiProcessorCount = static_cast<int>(setting("KERF_DOUBLE_SMS", 108));
+  card->totalGlobalMem = total_bytes();
   card->sharedMemPerBlockOptin = kSharedBytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = CUDART_VERSION;
   return cudaSuccess;
 }
 
@@ -188,7 +199,8 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
   if (static_cast<int64_t>(bytes) > free_bytes()) return cudaErrorMemoryAllocation;
-  driver().most_bytes = std::max(driver().most_bytes, allocated_bytes() + static_cast<int64_t>(bytes));
+  int64_t& most = driver().counts["most bytes"];  // on the device at once
+  most = std::max(most, allocated_bytes() + static_cast<int64_t>(bytes));
   return allocate(driver().device_memory, memory, bytes);
 }
 
@@ -202,21 +214,21 @@ cudaError_t cudaFreeHost(void* memory) {
   return release(driver().pinned_memory, memory);
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t count, cudaMemcpyKind kind,
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   const bool upload = kind == cudaMemcpyHostToDevice;
-  const auto bytes = static_cast<int64_t>(count);
+  const auto bytes = static_cast<int64_t>(size);
   const bool on_device = kind == cudaMemcpyDeviceToDevice;
   require(holds(on_device ? driver().device_memory : driver().pinned_memory, upload ? from : to, bytes),
           "a copy of pageable memory would block the host");
   require_device_memory(upload ? to : from, bytes);
-  enqueue(stream, [=] { return std::memcpy(to, from, count) != nullptr; });
+  enqueue(stream, [=] { return std::memcpy(to, from, size) != nullptr; });
   return cudaSuccess;
 }
 
-cudaError_t cudaMemsetAsync(void* memory, int value, size_t count, cudaStream_t stream) {
-  require_device_memory(memory, static_cast<int64_t>(count));
-  enqueue(stream, [=] { return std::memset(memory, value, count) != nullptr; });
+cudaError_t cudaMemsetAsync(void* memory, int value, size_t size, cudaStream_t stream) {
+  require_device_memory(memory, static_cast<int64_t>(size));
+  enqueue(stream, [=] { return std::memset(memory, value, size) != nullptr; });
   return cudaSuccess;
 }
 

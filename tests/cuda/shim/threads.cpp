@@ -4,7 +4,10 @@
 #include <boost/context/protected_fixedsize_stack.hpp>
 
 #include <algorithm>
+#include <cstdlib>
+#include <cstring>
 #include <deque>
+#include <string_view>
 #include <vector>
 
 namespace kerf::cuda::shim {
@@ -21,6 +24,7 @@ struct Thread {
   context::fiber scheduler;
   Stop stop = Stop::at_end;
   unsigned exchanges = 0;
+  std::vector<std::pair<void*, const void*>> copies;  // under way
 };
 
 struct Machine {
@@ -52,6 +56,7 @@ void add_thread() {
                        machine().running->scheduler = std::move(scheduler);
                        while (true) {
                          (*machine().kernel)();
+                         require(machine().running->copies.empty(), "a thread ended with copies under way");
                          pause(Stop::at_end);
                        }
                      });
@@ -84,7 +89,13 @@ void run_block() {
   }
 }
 
-void run_grid(dim3 blocks, unsigned threads, int64_t shared_bytes, const std::function<void()>& kernel) {
+bool is_planted_wrong(std::string_view name) {
+  const char* wrong = std::getenv("KERF_DOUBLE_WRONG_KERNEL");
+  return wrong != nullptr && name.substr(name.rfind(' ') + 1) == wrong;
+}
+
+void run_grid(dim3 blocks, unsigned threads, int64_t shared_bytes, bool skips_a_block,
+              const std::function<void()>& kernel) {
   while (machine().threads.size() < threads) add_thread();
   std::vector<std::byte> shared(shared_bytes);
   machine().kernel = &kernel;
@@ -94,6 +105,7 @@ void run_grid(dim3 blocks, unsigned threads, int64_t shared_bytes, const std::fu
   // Backwards, since nothing may depend on the order of blocks.
   for (unsigned y = blocks.y; y-- > 0;) {
     for (unsigned x = blocks.x; x-- > 0;) {
+      if (skips_a_block && x == 0) continue;
       blockIdx = {x, y, 0};
       std::ranges::fill(shared, std::byte{0xff});
       run_block();
@@ -109,7 +121,7 @@ void launch(const char* name, dim3 blocks, int threads, int64_t shared_bytes, cu
               threads <= 1024 && threads % kWarp == 0 && shared_bytes <= doubles::kSharedBytes,
           name);
   doubles::enqueue(stream, [=, kernel = std::move(kernel)] {
-    run_grid(blocks, threads, shared_bytes, kernel);
+    run_grid(blocks, threads, shared_bytes, is_planted_wrong(name), kernel);
     return true;
   });
 }
@@ -119,6 +131,16 @@ void* shared_memory() {
 }
 void meet_block() {
   pause(Stop::at_barrier);
+}
+void start_copy(void* shared, const void* global) {
+  require((reinterpret_cast<uintptr_t>(shared) | reinterpret_cast<uintptr_t>(global)) % 16 == 0,
+          "cp.async was given an unaligned address");
+  std::memset(shared, 0xff, 16);
+  machine().running->copies.emplace_back(shared, global);
+}
+void wait_for_copies() {
+  for (const auto& [shared, global] : machine().running->copies) std::memcpy(shared, global, 16);
+  machine().running->copies.clear();
 }
 LaneSlot* next_warp_slots() {
   return machine().slots.at(machine().running->exchanges++ % 2).data();

@@ -33,6 +33,10 @@ void launch(const char* name, dim3 blocks, int threads, int64_t shared_bytes, cu
 void* shared_memory();
 void meet_block();
 
+// The 16 bytes are NaN from the start of the copy until its thread waits for it.
+void start_copy(void* shared, const void* global);
+void wait_for_copies();
+
 struct alignas(8) LaneSlot {
   std::array<std::byte, 24> bytes;
 };

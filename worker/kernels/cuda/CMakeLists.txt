@@ -1,13 +1,14 @@
 # The tests link this same host code, and compile these same kernels, against doubles of NVIDIA's libraries.
 add_library(kerf_cuda_host_code OBJECT
-  attention_choice.cpp attention_trial.cpp cuda_device.cpp plugin.cpp products.cpp staging.cpp
+  attention_choice.cpp attention_trial.cpp cuda_device.cpp matmul_timing.cpp plugin.cpp products.cpp
+  ragged_attention.cpp staging.cpp
   ${PROJECT_SOURCE_DIR}/core/cuda/runtime.cpp
   ${PROJECT_SOURCE_DIR}/parallel/nccl/communicators.cpp
   ${PROJECT_SOURCE_DIR}/parallel/nccl/nccl_transport.cpp)
 target_link_libraries(kerf_cuda_host_code PUBLIC kerf_core kerf_cuda_headers)
 
-set(kernels activation.cu attention_backward.cu attention_cached.cu attention_forward.cu embed.cu heads.cu loss.cu
-  norm.cu optimizer.cu residual.cu)
+set(kernels activation.cu attention_backward.cu attention_cached.cu attention_forward.cu document_table.cu embed.cu
+  heads.cu loss.cu matrices.cu norm.cu optimizer.cu residual.cu)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
   # Warnings are errors, so a kernel that spills registers or needs local memory fails the build.
   "--expt-relaxed-constexpr;-lineinfo;-Xptxas=-warn-spills,-warn-lmem-usage")

@@ -57,9 +57,30 @@ class BucketSums {
   float sum_[2] = {};
 };
 
-// A block owns queries. It also leaves overlaps = sum(dy y), in the form of lse, for the other kernel.
+// What a block that owns keys needs of each query.
+struct alignas(16) QueryFacts {
+  float lse;
+  float overlap;  // sum(dy y)
+  int32_t first_key;
+  int32_t end_key;
+};
+// And for biases and dropout. Worked out where they are used, these would take more registers than there are.
+struct alignas(16) MoreQueryFacts {
+  int64_t token;
+  int32_t place;
+  uint32_t dropout_key;
+};
+constexpr int64_t kQueryFactsBytes = sizeof(QueryFacts) + sizeof(MoreQueryFacts);
+
+// In the workspace, in the order of lse.
+struct AllFacts {
+  QueryFacts* facts;
+  MoreQueryFacts* more;
+};
+
+// A block owns queries. It also leaves their facts for the other kernel.
 template <class T, int kCols, bool kPlain>
-__global__ void query_grad_kernel(SweepJob<T> job, const float* all_lse, float* overlaps) {
+__global__ void query_grad_kernel(SweepJob<T> job, const float* all_lse, AllFacts all) {
   const AttentionShape& shape = job.shape;
   const OwnRows own(job.template known_sweep<kPlain>(), shape.seq_len, shape.heads.size(), true);
   if (own.rows.empty()) return;
@@ -67,10 +88,9 @@ __global__ void query_grad_kernel(SweepJob<T> job, const float* all_lse, float* 
   const OwnQueries<T, kPlain> rule(job, own);
   const Tile<T> queries{shared_memory<T>(), Tile<T>::depth_for(shape.head_dim)};
   const Tile<T> d_outs = queries.after(OwnRows::capacity(), shape.value_dim);
-  const Tile<T> keys = d_outs.after(OwnRows::capacity(), shape.head_dim);
-  const Tile<T> values = keys.after(kTileRows, shape.value_dim);
-  queries.fill(OwnRows::capacity(), job.q, own.tokens_of(own.rows), own.head, shape.head_dim);
-  d_outs.fill(OwnRows::capacity(), job.dy, own.tokens_of(own.rows), own.head, shape.value_dim);
+  const Tile<T> stages = d_outs.after(OwnRows::capacity(), shape.head_dim);
+  queries.start_filling(OwnRows::capacity(), job.q, own.tokens_of(own.rows), own.head, shape.head_dim);
+  d_outs.start_filling(OwnRows::capacity(), job.dy, own.tokens_of(own.rows), own.head, shape.value_dim);
 
   float lse[2];
   float overlap[] = {0, 0};
@@ -84,14 +104,16 @@ __global__ void query_grad_kernel(SweepJob<T> job, const float* all_lse, float* 
     overlap[which] = reduce_lanes<4>(overlap[which], Sum{});
     const int64_t index = own.lse_index(shape, own.head, own.element(own_row(which)));
     lse[which] = all_lse[index];
-    if (own.speaks_for(which)) overlaps[index] = overlap[which];
+    if (!own.speaks_for(which)) return;
+    all.facts[index] = {lse[which], overlap[which], seen.begin[which], seen.end[which]};
+    if (!kPlain) all.more[index] = {token, static_cast<int32_t>(token - own.start), rule.dropout_keys[which]};
   });
 
   Sums<kCols> d_queries;
   if (!kPlain && job.goes_on) own.read(d_queries, shape.head_dim, job.dq);
   const bool sums_buckets = !kPlain && job.d_by_bucket && blockIdx.y == 0;
   BucketSums<T> by_bucket(job, own);
-  for_key_tiles(job, own, seen, keys, values, [&](int first_key) {
+  for_key_tiles(job, own, seen, stages, [&](int first_key, Tile<T> keys, Tile<T> values) {
     // Each of the two turns into the gradient that it is named for.
     Scores d_products = dot_rows(queries.of_warp(), keys);
     Scores d_scores = dot_rows(d_outs.of_warp(), values);
@@ -110,119 +132,164 @@ __global__ void query_grad_kernel(SweepJob<T> job, const float* all_lse, float* 
   own.write(d_queries, shape.head_dim, job.dq);
 }
 
-// What a block that owns keys needs of each query in a tile.
-struct alignas(16) QueryFacts {
-  float lse;
-  float overlap;
-  int32_t first_key;
-  int32_t end_key;
-};
-// And for biases and dropout. Worked out where they are used, these would take more registers than there are.
-struct alignas(16) MoreQueryFacts {
-  int64_t token;
-  int32_t place;
-  uint32_t dropout_key;
-};
-constexpr int64_t kFactsBytes = kTileRows * (sizeof(QueryFacts) + sizeof(MoreQueryFacts));
-
-// The queries that are at one of the sweep's distances from any of the block's keys.
-__device__ Range queries_in_reach(const OwnRows& own, int64_t seq_len) {
+// The queries that may meet any of the block's keys. Those of later documents do not.
+template <class T>
+__device__ Range queries_in_reach(const SweepJob<T>& job, const OwnRows& own) {
   const Sweep& sweep = own.sweep;
-  const int64_t end = std::min(seq_len, own.place_of(own.rows.end - 1) + sweep.distances.end);
-  return {sweep.before(own.place_of(own.rows.begin) + sweep.distances.begin, own.strand),
-          sweep.before(end, own.strand)};
+  const int64_t end = std::min(job.shape.seq_len, own.place_of(own.rows.end - 1) + sweep.distances.end);
+  Range reach{sweep.before(own.place_of(own.rows.begin) + sweep.distances.begin, own.strand),
+              sweep.before(end, own.strand)};
+  for (int64_t least = reach.begin; !job.shape.causal && least < reach.end;) {
+    const int64_t middle = (least + reach.end) / 2;
+    if (keys_met(own, job.visible, middle).begin < own.rows.end) {
+      least = middle + 1;
+    } else {
+      reach.end = middle;
+    }
+  }
+  return reach;
 }
 
-// A block owns keys, and meets the queries of all of the rank's heads that use them. Scores are transposed
+// With few KV heads, a block for each would leave much of the card idle. Their query heads are then dealt to
+// `count` blocks, each of which writes its terms of dk and dv: [count * tokens, as dk or dv].
+struct HeadSplits {
+  int count;
+  Matrix<float> dk, dv;
+};
+
+// A block owns keys, and meets the queries of its share of the heads that use them. Scores are transposed
 // here.
 template <class T, int kCols, bool kPlain>
-__global__ void key_grad_kernel(SweepJob<T> job, const float* lse, const float* overlaps) {
+__global__ void key_grad_kernel(SweepJob<T> job, AllFacts all, HeadSplits splits) {
   const AttentionShape& shape = job.shape;
-  const OwnRows own(job.template known_sweep<kPlain>(), shape.seq_len, shape.kv_heads().size(), false);
+  OwnRows own(job.template known_sweep<kPlain>(), shape.seq_len, shape.kv_heads().size() * splits.count,
+              false);
   if (own.rows.empty()) return;
+  const auto split = static_cast<int>(own.head % splits.count);
+  own.head /= splits.count;
+  constexpr int kStagedRows = kStages<T> * kTileRows;
   const Tile<T> keys{shared_memory<T>(), Tile<T>::depth_for(shape.head_dim)};
   const Tile<T> values = keys.after(OwnRows::capacity(), shape.value_dim);
   const Tile<T> queries = values.after(OwnRows::capacity(), shape.head_dim);
-  const Tile<T> d_outs = queries.after(kTileRows, shape.value_dim);
-  auto* facts = reinterpret_cast<QueryFacts*>(d_outs.row(kTileRows));
-  auto* more_facts = reinterpret_cast<MoreQueryFacts*>(facts + kTileRows);
-  keys.fill(OwnRows::capacity(), job.k, own.tokens_of(own.rows), own.head, shape.head_dim);
-  values.fill(OwnRows::capacity(), job.v, own.tokens_of(own.rows), own.head, shape.value_dim);
+  const Tile<T> d_outs = queries.after(kStagedRows, shape.value_dim);
+  auto* facts = reinterpret_cast<QueryFacts*>(d_outs.row(kStagedRows));
+  auto* more_facts = reinterpret_cast<MoreQueryFacts*>(facts + kStagedRows);
+  keys.start_filling(OwnRows::capacity(), job.k, own.tokens_of(own.rows), own.head, shape.head_dim);
+  values.start_filling(OwnRows::capacity(), job.v, own.tokens_of(own.rows), own.head, shape.value_dim);
 
   Sums<kCols> d_keys;
   Sums<kCols> d_values;
-  if (!kPlain && job.goes_on) {
+  if (!kPlain && job.goes_on && splits.count == 1) {
     own.read(d_keys, shape.head_dim, job.dk);
     own.read(d_values, shape.value_dim, job.dv);
   }
-  const Range heads = shape.heads_of(own.head);
-  const Range reach = queries_in_reach(own, shape.seq_len);
-  for (int64_t first = reach.begin; first < reach.end; first += kTileRows) {
-    const Tokens tokens = own.tokens_of({first, std::min(first + kTileRows, reach.end)});
-    const bool exists = lane_id() < tokens.count;  // a lane a query, alike in every warp
-    const Range met = exists ? keys_met(own, job.visible, first + lane_id()) : Range{};
-    if (__ballot_sync(kAllLanes, !intersect(met, own.rows).empty()) == 0) continue;
-
-    for (int64_t head = heads.begin; head < heads.end; ++head) {
-      queries.fill(kTileRows, job.q, tokens, head, shape.head_dim);
-      d_outs.fill(kTileRows, job.dy, tokens, head, shape.value_dim);
-      if (warp_id() == 0) {
-        const int64_t index = own.lse_index(shape, head, first + lane_id());
-        facts[lane_id()] = exists ? QueryFacts{lse[index], overlaps[index], static_cast<int32_t>(met.begin),
-                                               static_cast<int32_t>(met.end)}
-                                  : QueryFacts{};
-        if (!kPlain && exists) {
-          const int64_t token = tokens[lane_id()];
-          more_facts[lane_id()] = {token, static_cast<int32_t>(token - own.start),
-                                   job.dropout_key(token, head)};
-        }
-      }
-      __syncthreads();
-      const float slope = kPlain ? 0 : job.rule.slope_of(head);
-      // Each of the two turns into what it is named for.
-      Scores weights = dot_rows(keys.of_warp(), queries);
-      Scores d_products = dot_rows(values.of_warp(), d_outs);
-      weights.visit_with(d_products, [&](float& product, float& d_weight, int which, int query) {
-        const QueryFacts fact = facts[query];
-        const int key = static_cast<int>(own.rows.begin) + own_row(which);
-        const bool is_seen = fact.first_key <= key && key < fact.end_key;
-        Point score{product * shape.scale, shape.scale};
-        float kept = 1;
-        if (!kPlain && is_seen) {
-          const MoreQueryFacts more = more_facts[query];
-          const auto place = static_cast<int>(own.place_of(key));
-          score = job.rule(product, more.token, head, slope, more.place - place);
-          kept = job.kept(more.dropout_key, place);
-        }
-        const float weight = is_seen ? exponential(score.value - fact.lse) : 0;
-        product = weight * kept;
-        d_weight = score.slope * weight * (kept * d_weight - fact.overlap);
-      });
-      mix_rows(d_values, weights, d_outs);
-      mix_rows(d_keys, d_products, queries);
-      __syncthreads();
+  const Range group = shape.heads_of(own.head);
+  const Range dealt = share(group.size(), splits.count, split).shifted(group.begin);
+  const auto first_head = static_cast<int>(dealt.begin);
+  const auto heads = static_cast<int>(dealt.size());
+  const Range reach = queries_in_reach(job, own);
+  const auto first_query = static_cast<int>(reach.begin);
+  const auto query_count = static_cast<int>(std::max<int64_t>(0, reach.size()));
+  const auto fetch = [&](int tile, int stage) {
+    const int head = first_head + tile % heads;
+    const Range met = block(query_count, kTileRows, tile / heads).shifted(first_query);
+    queries.stage(stage).start_filling(kTileRows, job.q, own.tokens_of(met), head, shape.head_dim);
+    d_outs.stage(stage).start_filling(kTileRows, job.dy, own.tokens_of(met), head, shape.value_dim);
+    if (warp_id() > 0) return;
+    const int slot = stage * kTileRows + lane_id();
+    if (lane_id() < met.size()) {
+      const int64_t index = own.lse_index(shape, head, met.begin + lane_id());
+      start_copy(&facts[slot], &all.facts[index]);
+      if (!kPlain) start_copy(&more_facts[slot], &all.more[index]);
+    } else {
+      facts[slot] = {};
     }
+  };
+  pipeline_tiles<T>(
+      static_cast<int>(ceil_div(query_count, kTileRows)) * heads, fetch, [&](int tile, int stage) {
+        const int head = first_head + tile % heads;
+        const float slope = kPlain ? 0 : job.rule.slope_of(head);
+        // Each of the two turns into what it is named for.
+        Scores weights = dot_rows(keys.of_warp(), queries.stage(stage));
+        Scores d_products = dot_rows(values.of_warp(), d_outs.stage(stage));
+        weights.visit_with(d_products, [&](float& product, float& d_weight, int which, int query) {
+          const QueryFacts fact = facts[stage * kTileRows + query];
+          const int key = static_cast<int>(own.rows.begin) + own_row(which);
+          const bool is_seen = fact.first_key <= key && key < fact.end_key;
+          Point score{product * shape.scale, shape.scale};
+          float kept = 1;
+          if (!kPlain && is_seen) {
+            const MoreQueryFacts more = more_facts[stage * kTileRows + query];
+            const auto place = static_cast<int>(own.place_of(key));
+            score = job.rule(product, more.token, head, slope, more.place - place);
+            kept = job.kept(more.dropout_key, place);
+          }
+          const float weight = is_seen ? exponential(score.value - fact.lse) : 0;
+          product = weight * kept;
+          d_weight = score.slope * weight * (kept * d_weight - fact.overlap);
+        });
+        mix_rows(d_values, weights, d_outs.stage(stage));
+        mix_rows(d_keys, d_products, queries.stage(stage));
+      });
+  if (splits.count == 1) {
+    own.write(d_keys, shape.head_dim, job.dk);
+    own.write(d_values, shape.value_dim, job.dv);
+  } else {
+    own.start += split * job.q.rows;
+    own.write(d_keys, shape.head_dim, splits.dk);
+    own.write(d_values, shape.value_dim, splits.dv);
   }
-  own.write(d_keys, shape.head_dim, job.dk);
-  own.write(d_values, shape.value_dim, job.dv);
+}
+
+// A block a token.
+template <class T>
+__global__ void add_splits_kernel(Matrix<float> terms, bool goes_on, Matrix<T> total) {
+  for_packs_of_block(total.cols, [&](int64_t col) {
+    Pack sum = goes_on ? total.pack(blockIdx.x, col) : Pack{};
+    for (int64_t row = blockIdx.x; row < terms.rows; row += total.rows) sum += terms.pack(row, col);
+    total.put(blockIdx.x, col, sum);
+  });
+}
+
+// Two blocks fit on an SM, and their work is uneven, so it takes some four for each to keep them all busy.
+int count_splits(const Queue& queue, const AttentionShape& shape, int64_t tokens) {
+  const int64_t blocks = shape.kv_heads().size() * ceil_div(tokens, int64_t{4} * kWarpRows);
+  return static_cast<int>(
+      std::min({ceil_div(int64_t{4} * queue.sm_count, blocks), shape.group, shape.heads.size()}));
 }
 
 }  // namespace
 
+int64_t attention_workspace_bytes(const Queue& queue, const AttentionShape& shape,
+                                  const AttentionTensors& like) {
+  if (!like.dy) return like.lse.bytes();
+  const int splits = count_splits(queue, shape, like.q.rows);
+  return like.lse.size() * kQueryFactsBytes +
+         (splits == 1 ? 0 : splits * (like.dk.size() + like.dv.size()) * size_of(DType::float32));
+}
+
 void attention_grad(const Queue& queue, const AttentionShape& shape, const AttentionTensors& tensors) {
-  constexpr const char* kDoing = "to launch attention_grad";
-  const float* lse = tensors.lse.row(0);
-  auto* overlaps = reinterpret_cast<float*>(queue.workspace);
+  auto* facts = reinterpret_cast<QueryFacts*>(queue.workspace);
+  const AllFacts all{facts, reinterpret_cast<MoreQueryFacts*>(facts + tensors.lse.size())};
+  const int splits = count_splits(queue, shape, tensors.q.rows);
+  const int64_t rows = splits == 1 ? 0 : splits * tensors.q.rows;
+  const Tensor dk_terms = Tensor::dense(all.more + tensors.lse.size(), DType::float32, rows, tensors.dk.cols);
+  const Tensor dv_terms = Tensor::dense(dk_terms.row(rows), DType::float32, rows, tensors.dv.cols);
   if (tensors.d_by_bucket) add(queue, {}, tensors.d_by_bucket);  // zeros
   with_variant(shape, tensors, [&]<class T, int kCols, bool kPlain>() {
     for (int index = 0; index < shape.sweeps(); ++index) {
       const SweepJob<T> job(shape, index, tensors);
-      launch_sweep<T, kCols>(kDoing, query_grad_kernel<T, kCols, kPlain>, queue,
-                             {shape.heads.size(), shape.head_dim, true}, job, lse, overlaps);
-      launch_sweep<T, kCols>(
-          kDoing, key_grad_kernel<T, kCols, kPlain>, queue,
-          {shape.kv_heads().size(), std::max(shape.head_dim, shape.value_dim), true, kFactsBytes}, job, lse,
-          overlaps);
+      launch_sweep<T, kCols>("to launch query_grad", query_grad_kernel<T, kCols, kPlain>, queue,
+                             {shape.heads.size(), shape.head_dim, true}, job, tensors.lse.row(0), all);
+      launch_sweep<T, kCols>("to launch key_grad", key_grad_kernel<T, kCols, kPlain>, queue,
+                             {shape.kv_heads().size() * splits, std::max(shape.head_dim, shape.value_dim),
+                              true, kTileRows * kQueryFactsBytes},
+                             job, all, HeadSplits{splits, dk_terms, dv_terms});
+      if (splits == 1) continue;
+      for (const auto& [terms, total] : {std::pair{dk_terms, tensors.dk}, {dv_terms, tensors.dv}}) {
+        launch("to launch add_splits", add_splits_kernel<T>, blocks(total.rows), threads_for(total.cols), 0,
+               queue, terms, job.goes_on, total);
+      }
     }
   });
 }

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <set>
 #include <string>
 
+#include "core/disk_cache.h"
 #include "worker/device.h"
-#include "worker/kernels/cuda/library_attention.h"
+#include "worker/kernels/cuda/ragged_attention.h"
 
 namespace kerf::cuda {
 
@@ -14,29 +14,32 @@ namespace kerf::cuda {
 // the backward one if its tensors have gradients.
 class AttentionChoice {
  public:
-  AttentionChoice(cudaStream_t stream, bool use_library);
+  AttentionChoice(cudaStream_t stream, const cudaDeviceProp& card, bool use_library);
 
   // These two come before the pass runs, and read none of the tensors' memory.
-  int64_t workspace_bytes(const AttentionShape& shape, const AttentionTensors& tensors);
-  // If cuDNN takes the pass, or the forward one before it, holds it against our own kernels on this very GPU,
-  // once, and throws if they disagree: nothing else would show a version of cuDNN that reads our graph
-  // another way.
+  int64_t workspace_bytes(const Queue& queue, const AttentionShape& shape, const AttentionTensors& tensors);
+  // Part of the self-check. If cuDNN takes the pass, or the forward one before it, holds it against our own
+  // kernels on this very GPU, and throws if they disagree: nothing else would show a version of cuDNN that
+  // reads our graph another way. A case that is in `passed` is not tried again.
   void cross_check(Device& device, const Queue& queue, const AttentionShape& shape,
-                   const AttentionTensors& like);
+                   const AttentionTensors& like, const DiskCache& passed);
   void run(const Queue& queue, const AttentionShape& shape, const AttentionTensors& tensors);
 
   // What has been chosen so far, and why.
   std::string description() const;
 
  private:
+  // Without documents. None if the pass is left to our own kernels.
   std::optional<AttentionCase> choose(const AttentionShape& shape, const AttentionTensors& tensors);
+  const LibraryAttention::Verdict& verdict_on(const AttentionShape& shape, const AttentionCase& wanted);
   void run_as(const std::optional<AttentionCase>& chosen, const Queue& queue, const AttentionShape& shape,
               const AttentionTensors& tensors);
 
   std::unique_ptr<LibraryAttention> library_;
+  std::unique_ptr<RaggedAttention> ragged_;
   std::string why_no_library_;
   std::set<std::string> choices_;
-  std::set<std::array<std::optional<AttentionCase>, 2>> checked_;  // forward, backward
+  std::set<std::string> checked_;
 };
 
 }  // namespace kerf::cuda

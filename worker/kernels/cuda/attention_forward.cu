@@ -16,9 +16,8 @@ __global__ void attention_kernel(SweepJob<T> job, const float* earlier_lse, floa
   const Visibility seen(own, job.visible);
   const OwnQueries<T, kPlain> rule(job, own);
   const Tile<T> queries{shared_memory<T>(), Tile<T>::depth_for(shape.head_dim)};
-  const Tile<T> keys = queries.after(OwnRows::capacity(), shape.head_dim);
-  const Tile<T> values = keys.after(kTileRows, shape.value_dim);
-  queries.fill(OwnRows::capacity(), job.q, own.tokens_of(own.rows), own.head, shape.head_dim);
+  const Tile<T> stages = queries.after(OwnRows::capacity(), shape.head_dim);
+  queries.start_filling(OwnRows::capacity(), job.q, own.tokens_of(own.rows), own.head, shape.head_dim);
   const auto lse_index = [&](int which) {
     return own.lse_index(shape, own.head, own.element(own_row(which)));
   };
@@ -33,7 +32,7 @@ __global__ void attention_kernel(SweepJob<T> job, const float* earlier_lse, floa
       total[which] = lane_id() % 4 == 0 ? 1 : 0;
     });
   }
-  for_key_tiles(job, own, seen, keys, values, [&](int first_key) {
+  for_key_tiles(job, own, seen, stages, [&](int first_key, Tile<T> keys, Tile<T> values) {
     Scores scores = dot_rows(queries.of_warp(), keys);
     float shrink[] = {peak[0], peak[1]};
     scores.visit([&](float& score, int which, int col) {

@@ -55,13 +55,19 @@ struct OwnRows {
   int64_t strand;
   Range rows;  // empty where a strand is shorter than the first
 
-  // Blocks start roughly in order. Late queries and early keys have the most work, so they come first.
+  // Blocks start roughly in order. Late queries and early keys have the most work, so they come first, lest
+  // the card wait for them at the end: but only within a few strands, whose keys the cache can hold.
   __device__ OwnRows(const Sweep& whole, int64_t seq_len, int64_t heads, bool late_first) : sweep(whole) {
-    const int64_t blocks = ceil_div(sweep.before(seq_len, 0), capacity());
-    const int64_t index = blockIdx.x % blocks;
-    strand = blockIdx.x / blocks % sweep.step;
-    head = blockIdx.x / blocks / sweep.step % heads;
-    start = blockIdx.x / blocks / sweep.step / heads * seq_len;
+    constexpr unsigned kTogether = 16;
+    const auto blocks = static_cast<unsigned>(ceil_div(sweep.before(seq_len, 0), capacity()));
+    const unsigned first = blockIdx.x / (kTogether * blocks) * kTogether;
+    const unsigned left = gridDim.x / blocks - first;
+    const unsigned together = left < kTogether ? left : kTogether;
+    const unsigned index = (blockIdx.x - first * blocks) / together;
+    const int64_t number = first + (blockIdx.x - first * blocks) % together;
+    strand = number % sweep.step;
+    head = number / sweep.step % heads;
+    start = number / sweep.step / heads * seq_len;
     rows = block(sweep.before(seq_len, strand), capacity(), late_first ? blocks - 1 - index : index);
   }
 
@@ -176,28 +182,35 @@ struct OwnQueries {
   }
 };
 
-// Loads each tile of keys and values that a block's queries meet, in order, and calls body(first key) in the
-// warps that do.
+// Loads each tile of keys and values that a block's queries meet, in order, and calls body(first key, keys,
+// values) in the warps that do. Their stages lie from `keys` on.
 template <class T, class Body>
 __device__ void for_key_tiles(const SweepJob<T>& job, const OwnRows& own, const Visibility& seen,
-                              Tile<T> keys, Tile<T> values, const Body& body) {
+                              Tile<T> keys, const Body& body) {
+  const Tile<T> values = keys.after(kStages<T> * kTileRows, job.shape.value_dim);
   const int64_t kv_head = job.shape.kv_head_of(own.head);
-  for (int64_t first = seen.by_block.begin; first < seen.by_block.end; first += kTileRows) {
-    const Range tile = intersect({first, first + kTileRows}, seen.by_block);
-    keys.fill(kTileRows, job.k, own.tokens_of(tile), kv_head, job.shape.head_dim);
-    values.fill(kTileRows, job.v, own.tokens_of(tile), kv_head, job.shape.value_dim);
-    __syncthreads();
-    if (!intersect(tile, seen.by_warp).empty()) body(static_cast<int>(first));
-    __syncthreads();
-  }
+  const auto keys_in = [&](int tile) {
+    return block(seen.by_block.size(), kTileRows, tile).shifted(seen.by_block.begin);
+  };
+  pipeline_tiles<T>(
+      static_cast<int>(ceil_div(seen.by_block.size(), kTileRows)),
+      [&](int tile, int stage) {
+        const Tokens tokens = own.tokens_of(keys_in(tile));
+        keys.stage(stage).start_filling(kTileRows, job.k, tokens, kv_head, job.shape.head_dim);
+        values.stage(stage).start_filling(kTileRows, job.v, tokens, kv_head, job.shape.value_dim);
+      },
+      [&](int tile, int stage) {
+        if (!intersect(keys_in(tile), seen.by_warp).empty())
+          body(static_cast<int>(keys_in(tile).begin), keys.stage(stage), values.stage(stage));
+      });
 }
 
 // What a kernel's blocks own.
 struct Ownership {
   int64_t heads;
-  int64_t cols;       // of a head's sums, which the grid's y cuts into parts
-  bool holds_values;  // whether its own rows have a tile as wide as v, beside that as wide as k
-  int64_t extra_bytes = 0;
+  int64_t cols;             // of a head's sums, which the grid's y cuts into parts
+  bool holds_values;        // whether its own rows have a tile as wide as v, beside that as wide as k
+  int64_t extra_bytes = 0;  // in each stage
 };
 
 // Wide heads get fewer warps, so that they fit in shared memory.
@@ -211,7 +224,7 @@ void launch_sweep(const char* doing, Kernel kernel, const Queue& queue, const Ow
   const int64_t value_bytes = row_bytes(job.shape.value_dim);
   const auto bytes = [&](int64_t warps) {
     return warps * kWarpRows * (key_bytes + (owned.holds_values ? value_bytes : 0)) +
-           kTileRows * (key_bytes + value_bytes) + owned.extra_bytes;
+           kStages<T> * (kTileRows * (key_bytes + value_bytes) + owned.extra_bytes);
   };
   const int64_t longest = job.sweep.before(job.shape.seq_len, 0);
   int warps = 4;

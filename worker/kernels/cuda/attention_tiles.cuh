@@ -60,23 +60,62 @@ struct Tile {
 
   __device__ T* row(int index) const { return data + static_cast<ptrdiff_t>(index * pitch_for(depth)); }
   __device__ Tile of_warp() const { return {row(warp_id() * kWarpRows), depth}; }
+  __device__ Tile stage(int index) const { return {row(index * kTileRows), depth}; }
   // The tile that follows this one's rows in memory.
   __device__ Tile after(int rows, int64_t head_dim) const { return {row(rows), depth_for(head_dim)}; }
 
-  // The whole block fills `rows` rows from one head of some tokens, and with zeros past those.
-  __device__ void fill(int rows, const Matrix<T>& source, Tokens tokens, int64_t head,
-                       int64_t head_dim) const {
+  // The whole block starts to fill `rows` rows from one head of some tokens, and with zeros past those.
+  __device__ void start_filling(int rows, const Matrix<T>& source, Tokens tokens, int64_t head,
+                                int64_t head_dim) const {
     const int packs = depth / kPack;
     for (auto item = static_cast<int>(threadIdx.x); item < rows * packs;
          item += static_cast<int>(blockDim.x)) {
       const int index = item / packs;
       const int col = item % packs * kPack;
-      const bool exists = index < tokens.count && col < head_dim;
-      store(row(index) + col, kPack,
-            exists ? load(&source(tokens[index], head * head_dim + col), head_dim - col) : Pack{});
+      T* to = row(index) + col;
+      if (index >= tokens.count || col >= head_dim) {
+        store(to, kPack, Pack{});
+        continue;
+      }
+      const T* from = &source(tokens[index], head * head_dim + col);
+      if (is_whole_pack(from, head_dim - col)) {
+        constexpr int kAtOnce = 16 / sizeof(T);
+        for (int part = 0; part < kPack; part += kAtOnce) start_copy(to + part, from + part);
+      } else {
+        store(to, kPack, load(from, head_dim - col));
+      }
     }
   }
+
+  // This lane's address for load_quarters, in the block of 16 by 16 that starts there.
+  __device__ const T* corner(int first_row, int first_col) const {
+    return row(first_row + lane_id() % 16) + first_col + (lane_id() < 16 ? 0 : 8);
+  }
 };
+
+// How many copies of the tiles that pass by a block has. Two of float32's widest would not fit on an A100.
+template <class T>
+inline constexpr int kStages = std::is_same_v<T, Bf16> ? 2 : 1;
+
+// Calls fetch(tile, stage), which starts its loads, and later use(tile, stage), for each of `count` tiles.
+// With two stages, a tile is loaded while the one before it is used. Loads started earlier arrive with the
+// first.
+template <class T, class Fetch, class Use>
+__device__ void pipeline_tiles(int count, const Fetch& fetch, const Use& use) {
+  constexpr int kAhead = kStages<T> - 1;
+  if (kAhead > 0 && count > 0) fetch(0, 0);
+  for (int tile = 0; tile < count; ++tile) {
+    if constexpr (kAhead == 0) {
+      __syncthreads();
+      fetch(tile, 0);
+    }
+    wait_for_copies();
+    __syncthreads();  // every warp has also left the other stage
+    if (kAhead > 0 && tile + 1 < count) fetch(tile + 1, (tile + 1) % kStages<T>);
+    use(tile, tile % kStages<T>);
+  }
+  wait_for_copies();
+}
 
 // own [16, depth] times the transpose of tile [32, depth].
 __device__ inline Scores dot_rows(Tile<float> own, Tile<float> tile) {
@@ -95,17 +134,14 @@ __device__ inline Scores dot_rows(Tile<float> own, Tile<float> tile) {
 
 __device__ inline Scores dot_rows(Tile<Bf16> own, Tile<Bf16> tile) {
   Scores scores;
-  const int g = lane_id() / 4;
-  for (int first = 0; first < own.depth; first += 16) {
-    const int col = first + 2 * (lane_id() % 4);
-    const auto pair = [&](const Bf16* row, int skip) {
-      return *reinterpret_cast<const uint32_t*>(row + col + skip);
-    };
-    const uint32_t a[] = {pair(own.row(g), 0), pair(own.row(g + 8), 0), pair(own.row(g), 8),
-                          pair(own.row(g + 8), 8)};
-    each<kTileRows / 8>([&](int n) {
-      const uint32_t b[] = {pair(tile.row(8 * n + g), 0), pair(tile.row(8 * n + g), 8)};
-      multiply_fragments(scores.at[n], a, b);
+  for (int col = 0; col < own.depth; col += 16) {
+    uint32_t a[4];
+    load_quarters<false>(a, own.corner(0, col));
+    each<kTileRows / 16>([&](int part) {
+      uint32_t b[4];
+      load_quarters<false>(b, tile.corner(16 * part, col));
+      multiply_fragments(scores.at[part + part], a, {b[0], b[2]});
+      multiply_fragments(scores.at[part + part + 1], a, {b[1], b[3]});
     });
   }
   return scores;
@@ -144,12 +180,13 @@ __device__ void mix_rows(Sums<kCols>& sums, const Scores& weights, Tile<Bf16> ti
     const float(&right)[4] = weights.at[part + part + 1];
     const uint32_t a[] = {pair_of_bf16(left[0], left[1]), pair_of_bf16(left[2], left[3]),
                           pair_of_bf16(right[0], right[1]), pair_of_bf16(right[2], right[3])};
-    each<kCols / 8>([&](int n) {
-      const int col = first_column<kCols>() + 8 * n;
+    each<kCols / 16>([&](int n) {
+      const int col = first_column<kCols>() + 16 * n;
       if (col >= tile.depth) return;
-      uint32_t b[2];
-      load_right_fragment(b, tile.row(16 * part + lane_id() % 16) + col);
-      multiply_fragments(sums.at[n], a, b);
+      uint32_t b[4];
+      load_quarters<true>(b, tile.corner(16 * part, col));
+      multiply_fragments(sums.at[n + n], a, {b[0], b[1]});
+      multiply_fragments(sums.at[n + n + 1], a, {b[2], b[3]});
     });
   });
 }

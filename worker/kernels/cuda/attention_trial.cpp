@@ -90,10 +90,26 @@ class Trial {
                  results_.add(like.dk),
                  results_.add(like.dv)} {
     inputs_.randomise();
-    std::vector<int32_t> causal(tensors_.visible_keys.size());
-    for (int64_t token = 0; token < like.q.rows; ++token)
-      causal[2 * token + 1] = static_cast<int32_t>(token % shape.seq_len + 1);
-    device.upload(causal.data(), tensors_.visible_keys);
+  }
+
+  // Cuts the sequences at random places, into that many documents if there are tokens enough and sequences
+  // few enough. One has a single token.
+  void cut_into(int64_t documents, int64_t seq_len) {
+    const int64_t tokens = tensors_.q.rows;
+    std::set<int64_t> edges;
+    for (int64_t token = 0; token <= tokens; token += seq_len) edges.insert(token);
+    const Random random(0, "trial documents");
+    for (int64_t draw = -1; std::ssize(edges) <= std::min(documents, tokens); ++draw)
+      edges.insert(draw < 0 ? 1 : random.permute(draw, tokens));
+    edges_.assign(edges.begin(), edges.end());
+    tensors_.document_edges = edges_;
+    std::vector<int32_t> visible;
+    for (size_t document = 0; document + 1 < edges_.size(); ++document) {
+      const auto first = static_cast<int32_t>(edges_[document] % seq_len);
+      for (int32_t count = 1; count <= edges_[document + 1] - edges_[document]; ++count)
+        visible.insert(visible.end(), {first, first + count});
+    }
+    device_.upload(visible.data(), tensors_.visible_keys);
   }
 
   // y, and then any gradients, by name.
@@ -101,7 +117,13 @@ class Trial {
     const AttentionTensors& t = tensors_;
     results_.zero();
     device_.zero(t.lse);
-    pass({t.q, t.k, t.v, t.visible_keys, t.y, t.lse});
+    pass({.q = t.q,
+          .k = t.k,
+          .v = t.v,
+          .visible_keys = t.visible_keys,
+          .y = t.y,
+          .lse = t.lse,
+          .document_edges = edges_});
     if (!t.dy) return {{"y", download(t.y)}};
     pass(t);
     return {{"y", download(t.y)}, {"dq", download(t.dq)}, {"dk", download(t.dk)}, {"dv", download(t.dv)}};
@@ -121,6 +143,7 @@ class Trial {
   Matrices inputs_, results_;
   DeviceMemory lse_, visible_;
   AttentionTensors tensors_;
+  std::vector<int32_t> edges_;
 };
 
 // Rounding accounts for about half a percent. The floor is for gradients that are exactly zero, as with one
@@ -142,13 +165,16 @@ bool differ(const Halves& one, const Halves& other) {
 }  // namespace
 
 std::optional<std::string> find_disagreement(Device& device, const AttentionShape& shape,
-                                             const AttentionTensors& like, const AttentionPass& one,
-                                             const AttentionPass& other) {
-  const Trial trial(device, shape, like);
-  const auto first = trial.run(one);
-  const auto second = trial.run(other);
-  for (size_t i = 0; i < first.size(); ++i) {
-    if (differ(first[i].second, second[i].second)) return first[i].first;
+                                             const AttentionTensors& like, const std::set<int64_t>& documents,
+                                             const AttentionPass& one, const AttentionPass& other) {
+  Trial trial(device, shape, like);
+  for (const int64_t count : shape.causal ? std::set<int64_t>{0} : documents) {
+    trial.cut_into(count, shape.seq_len);
+    const auto first = trial.run(one);
+    const auto second = trial.run(other);
+    for (size_t i = 0; i < first.size(); ++i) {
+      if (differ(first[i].second, second[i].second)) return first[i].first;
+    }
   }
   return std::nullopt;
 }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "worker/device.h"
@@ -13,9 +14,10 @@ namespace kerf::cuda {
 using AttentionPass = std::function<void(const AttentionTensors&)>;
 
 // Runs the forward pass both ways, and the backward one too if `like` has gradients, on random bf16 inputs
-// with its sizes and strides. If they differ by more than rounding, says where.
+// with its sizes and strides. Unless the mask is plain causal, it does so with about each of those numbers of
+// documents. If they differ by more than rounding, says where.
 std::optional<std::string> find_disagreement(Device& device, const AttentionShape& shape,
-                                             const AttentionTensors& like, const AttentionPass& one,
-                                             const AttentionPass& other);
+                                             const AttentionTensors& like, const std::set<int64_t>& documents,
+                                             const AttentionPass& one, const AttentionPass& other);
 
 }  // namespace kerf::cuda

@@ -1,10 +1,10 @@
 #include "worker/kernels/cuda/cuda_device.h"
 
+#include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 
-#include <array>
-
 #include "core/error.h"
+#include "model/graph/forms.h"
 #include "parallel/nccl/nccl_transport.h"
 #include "worker/kernels/cuda/attention_choice.h"
 #include "worker/kernels/cuda/products.h"
@@ -22,32 +22,26 @@ class ProfilerRange {
   ~ProfilerRange() { nvtxRangePop(); }
 };
 
-void free_on_gpu(std::byte* memory) {
-  // Freeing waits for the GPU, which after a failure may be waiting for a rank that will never come.
-  if (std::uncaught_exceptions() == 0) check_release(cudaFree(memory) == cudaSuccess, "its memory");
+// The card, and all the code that runs on it.
+std::string identity_of(const cudaDeviceProp& card) {
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver), "to name its driver");
+  Dl_info plugin{};
+  ensure(::dladdr(reinterpret_cast<void*>(&identity_of), &plugin) != 0, "the plug-in cannot find its file");
+  return fmt::format("{} {}, CUDA {}, cuBLASLt {}, cuDNN {}, plug-in {}", card.name, id_of(card), driver,
+                     Products::library_version(), library_attention_version(), file_mark(plugin.dli_fname));
 }
 
-// Stands for a Frame before there is memory. Its tensors have their values' sizes, strides and alignment up
-// to 16 bytes, and may not be read.
-class Forms {
- public:
-  explicit Forms(const Graph& graph) : graph_(graph) {}
-
-  Tensor operator[](ValueId id) {
-    if (id == kNoValue) return {};
-    const Value value = graph_[id];
-    const Value root = graph_[graph_.root(id)];
-    int64_t first = (value.rows.begin - root.rows.begin) * root.stride();
-    for (ValueId part = id; graph_[part].storage == Storage::view; part = graph_[part].source)
-      first += graph_[part].first_column;
-    return {&place_.at(first * size_of(value.dtype) % place_.size()), value.dtype, value.rows.size(),
-            value.cols, root.stride()};
+// Each document's first token, and then the number of tokens.
+void find_document_edges(std::span<const int32_t> batch, std::vector<int32_t>& edges) {
+  const auto tokens = static_cast<int32_t>(batch.size() / BatchColumns::kCount);
+  edges.clear();
+  for (int32_t token = 0; token < tokens; ++token) {
+    const int32_t* visible = &batch[token * BatchColumns::kCount + BatchColumns::kVisibleKeys.begin];
+    if (visible[1] - visible[0] == 1 || visible[1] == 1) edges.push_back(token);
   }
-
- private:
-  const Graph& graph_;
-  alignas(16) std::array<std::byte, 16> place_{};
-};
+  if (tokens > 0) edges.push_back(tokens);
+}
 
 TermTensors tensors_of(const Terms& terms, const Frame& f) {
   return {f[terms.x], f[terms.branch], f[terms.bias], f[terms.noise], terms.scale, terms.dropout};
@@ -104,9 +98,14 @@ class CudaDevice final : public GpuDevice {
  public:
   CudaDevice(const cudaDeviceProp& card, const GpuOptions& options)
       : name_(fmt::format("{} (sm_{}{})", card.name, card.major, card.minor)),
-        queue_{.stream = stream_.get(), .shared_bytes = static_cast<int64_t>(card.sharedMemPerBlockOptin)},
+        repeats_bits_(options.repeats_bits),
+        passed_checks_(options.cache, identity_of(card)),
+        queue_{.stream = stream_.get(),
+               .shared_bytes = static_cast<int64_t>(card.sharedMemPerBlockOptin),
+               .sm_count = card.multiProcessorCount},
         staging_(stream_),
-        attention_(stream_.get(), options.library_attention) {
+        products_(options.cache, name_),
+        attention_(stream_.get(), card, options.library_attention) {
     reserve_workspace(std::max(Products::kWorkspaceBytes, kSquaresWorkspaceBytes));
   }
 
@@ -114,6 +113,8 @@ class CudaDevice final : public GpuDevice {
     const std::string attention = attention_.description();
     return fmt::format("{}, cuBLASLt products{}{}", name_, attention.empty() ? "" : ", ", attention);
   }
+
+  const DiskCache& passed_checks() const override { return passed_checks_; }
 
   std::unique_ptr<DeviceClock> make_clock() override { return std::make_unique<StreamClock>(stream_); }
 
@@ -128,7 +129,7 @@ class CudaDevice final : public GpuDevice {
       throw OutOfMemory(name_, bytes, static_cast<int64_t>(free));
     }
     check(status, "to allocate");
-    DeviceMemory owned(static_cast<std::byte*>(memory), free_on_gpu);
+    DeviceMemory owned(static_cast<std::byte*>(memory), free_memory);
     check(cudaMemsetAsync(memory, 0, bytes, stream_.get()), "to clear memory");
     return owned;
   }
@@ -149,10 +150,15 @@ class CudaDevice final : public GpuDevice {
   void prepare(const Graph& graph) override {
     Forms forms(graph);
     const auto prepare_attention = [&](const AttentionShape& shape, const AttentionTensors& like) {
-      reserve_workspace(attention_.workspace_bytes(shape, like));
-      attention_.cross_check(*this, queue_, shape, like);
+      reserve_workspace(attention_.workspace_bytes(queue_, shape, like));
+      attention_.cross_check(*this, queue_, shape, like, passed_checks_);
     };
+    reserve_workspace(Products::kWorkspaceBytes + padding_scratch_bytes(graph));
     const Overloaded prepare_op{
+        [&]<LinearOp Op>(const Op& op) { tune(pad_linear(LinearPass::of(op, forms), forms.aligned())); },
+        [&](const EmbedGrad& op) {
+          reserve_workspace(embed_grad_workspace_bytes(forms[op.dy].rows, forms[op.dy].cols));
+        },
         [&](const NormGrad& op) { reserve_workspace(2 * runs_bytes(forms[op.s].rows, forms[op.s].cols)); },
         [&](const SumRows& op) { reserve_workspace(runs_bytes(forms[op.x].rows, forms[op.x].cols)); },
         [&](const Attention& op) { prepare_attention(op.shape, tensors_of(op, forms)); },
@@ -182,8 +188,8 @@ class CudaDevice final : public GpuDevice {
     adamw(queue_, step);
   }
 
-  std::unique_ptr<Transport> make_transport(Transport& host, int rank) override {
-    return make_nccl_transport(host, rank, stream_);
+  std::unique_ptr<Transport> make_transport(Transport& host, const RankPlace& place) override {
+    return make_nccl_transport(host, place, stream_, claims_);
   }
 
  private:
@@ -196,20 +202,38 @@ class CudaDevice final : public GpuDevice {
     queue_.workspace = workspace_.get();
   }
 
+  // A matmul that counted on SMs which NCCL holds would leave its last tiles to wait for them. Where bits
+  // must repeat, the count is fixed, since another may bring another order of sums.
+  Queue queue_for_matmuls(int claimed) const {
+    Queue queue = queue_;
+    queue.sm_count = sms_left(queue.sm_count, repeats_bits_ ? *claims_.usual.rbegin() : claimed);
+    return queue;
+  }
+
+  void tune(const PaddedPass& pass) {
+    for (const auto& step : pass.steps) {
+      const auto* matmul = std::get_if<Matmul>(&step);
+      if (matmul == nullptr || repeats_bits_) continue;
+      for (const int claimed : claims_.usual) products_.tune(*this, queue_for_matmuls(claimed), *matmul);
+    }
+  }
+
   void issue(const Embed& op, const Frame& f) const {
     embed(queue_, f[op.ids], f[op.table], op.first_id, f[op.y]);
   }
   void issue(const EmbedGrad& op, const Frame& f) const {
     embed_grad(queue_, f[op.ids], f[op.dy], op.first_id, f[op.d_table]);
   }
-  void issue(const Linear& op, const Frame& f) {
-    products_.multiply(queue_, {f[op.x]}, {f[op.weight], true}, 0, f[op.y]);
-  }
-  void issue(const LinearInputGrad& op, const Frame& f) {
-    products_.multiply(queue_, {f[op.dy]}, {f[op.weight]}, 0, f[op.dx]);
-  }
-  void issue(const LinearWeightGrad& op, const Frame& f) {
-    products_.multiply(queue_, {f[op.dy], true}, {f[op.x]}, 1, f[op.d_weight]);
+  template <LinearOp Op>
+  void issue(const Op& op, const Frame& f) {
+    const auto pad = [&] {
+      return pad_linear(LinearPass::of(op, f), queue_.workspace + Products::kWorkspaceBytes);
+    };
+    reserve_workspace(Products::kWorkspaceBytes + pad().scratch_bytes);  // it may not have been prepared
+    const Overloaded run_step{
+        [&](const Matmul& matmul) { products_.multiply(queue_for_matmuls(claims_.now), matmul); },
+        [&](const PaddedCopy& copy) { copy_padded(queue_, copy.from, copy.to); }};
+    for (const auto& step : pad().steps) std::visit(run_step, step);
   }
   void issue(const Norm& op, const Frame& f) const {
     norm(queue_, op.kind, op.split,
@@ -257,28 +281,42 @@ class CudaDevice final : public GpuDevice {
   void issue(const Remember& op, const Frame& f) const {
     remember(queue_, f[op.x], f[op.positions], f[op.cache]);
   }
-  void issue(const Attention& op, const Frame& f) { attend(op.shape, tensors_of(op, f)); }
-  void issue(const AttentionGrad& op, const Frame& f) { attend(op.forward.shape, tensors_of(op, f)); }
+  void issue(const Attention& op, const Frame& f) { attend(op.shape, tensors_of(op, f), f); }
+  void issue(const AttentionGrad& op, const Frame& f) { attend(op.forward.shape, tensors_of(op, f), f); }
 
-  void attend(const AttentionShape& shape, const AttentionTensors& tensors) {
+  void attend(const AttentionShape& shape, AttentionTensors tensors, const Frame& frame) {
+    if (!shape.causal) {
+      find_document_edges(frame.host_batch(), document_edges_);
+      tensors.document_edges = document_edges_;
+    }
     // A short micro-batch is a new case to cuDNN. It should need less than the full one, but nothing promises
     // that.
-    reserve_workspace(attention_.workspace_bytes(shape, tensors));
+    reserve_workspace(attention_.workspace_bytes(queue_, shape, tensors));
     attention_.run(queue_, shape, tensors);
   }
 
   std::string name_;
+  bool repeats_bits_;
+  DiskCache passed_checks_;
+  SmClaims claims_;
   Stream stream_;
   Queue queue_;
   Staging staging_;
   Products products_;
   AttentionChoice attention_;
+  std::vector<int32_t> document_edges_;
   DeviceMemory workspace_;
   int64_t workspace_bytes_ = 0;
   int64_t peak_bytes_ = 0;
 };
 
 }  // namespace
+
+std::string id_of(const cudaDeviceProp& card) {
+  std::string id;
+  for (const char byte : card.uuid.bytes) id += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return id;
+}
 
 std::unique_ptr<GpuDevice> make_cuda_device(const cudaDeviceProp& card, const GpuOptions& options) {
   return std::make_unique<CudaDevice>(card, options);

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <span>
 
 #include "core/tensor.h"
 #include "model/graph/ops/activation.h"
@@ -19,11 +20,18 @@ struct Queue {
   cudaStream_t stream = nullptr;
   std::byte* workspace = nullptr;
   int64_t shared_bytes = 0;  // the most that a block may have
+  int sm_count = 0;
 };
 
 void embed(const Queue& queue, const Tensor& ids, const Tensor& table, int64_t first_id, const Tensor& y);
 void embed_grad(const Queue& queue, const Tensor& ids, const Tensor& dy, int64_t first_id,
                 const Tensor& d_table);
+int64_t embed_grad_workspace_bytes(int64_t tokens, int64_t width);
+
+// Each element of `to` gets the one at its place in `from`, or zero if there is none.
+void copy_padded(const Queue& queue, const Tensor& from, const Tensor& to);
+// Between -1 and 1.
+void fill_noise(const Queue& queue, const Tensor& x);
 
 struct TermTensors {
   Tensor x, branch, bias, noise;
@@ -77,8 +85,11 @@ struct AttentionTensors {
   Tensor dy, dq, dk, dv;
   BiasTensors bias;
   Tensor noise, d_by_bucket;
+  // On the host, unless the mask is plain causal: each document's first token, and then the number of tokens.
+  std::span<const int32_t> document_edges;
 };
-// The workspace of each is the size of lse.
+int64_t attention_workspace_bytes(const Queue& queue, const AttentionShape& shape,
+                                  const AttentionTensors& like);
 void attention(const Queue& queue, const AttentionShape& shape, const AttentionTensors& tensors);
 void attention_grad(const Queue& queue, const AttentionShape& shape, const AttentionTensors& tensors);
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "worker/kernels/cuda/kernels.h"
+#include "worker/kernels/cuda/document_table.h"
 
 namespace kerf::cuda {
 
@@ -29,6 +29,10 @@ struct AttentionCase {
   float scale = 1;
   float cap = 0;  // 0: none
   AttentionStrides strides;
+  // If not 0, the layout is ragged: `sequences` are slots for documents of up to seq_len, which lie end to
+  // end and have at most this many tokens in all.
+  int64_t ragged_tokens = 0;
+  bool packs_lse = false;
 
   bool is_backward() const { return strides.dy > 0; }
   auto operator<=>(const AttentionCase&) const = default;
@@ -45,11 +49,15 @@ class LibraryAttention {
   };
   // Builds the graph, the first time that it is asked.
   virtual const Verdict& prepare(const AttentionCase& wanted) = 0;
-  virtual void run(const AttentionCase& prepared, const AttentionTensors& tensors, std::byte* workspace) = 0;
+  // The table is only for a ragged case.
+  virtual void run(const AttentionCase& prepared, const AttentionTensors& tensors, const DocumentTable& table,
+                   std::byte* workspace) = 0;
 };
 
 // Null if the plug-in was built without cuDNN.
 std::unique_ptr<LibraryAttention> make_library_attention(cudaStream_t stream);
+// 0 without it.
+size_t library_attention_version();
 
 // Why cuDNN would refuse a case on the card that `device_json` describes, if it would. It needs no GPU.
 std::optional<std::string> cudnn_refusal(const AttentionCase& wanted, int sm_version,

@@ -6,4 +6,8 @@ std::unique_ptr<LibraryAttention> make_library_attention(cudaStream_t /*stream*/
   return nullptr;
 }
 
+size_t library_attention_version() {
+  return 0;
+}
+
 }  // namespace kerf::cuda

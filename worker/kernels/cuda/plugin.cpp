@@ -2,6 +2,7 @@
 
 #include "core/cuda/runtime.h"
 #include "core/error.h"
+#include "parallel/nccl/communicators.h"
 #include "worker/kernels/cuda/cuda_device.h"
 
 namespace kerf::cuda {
@@ -27,9 +28,12 @@ class CudaPlugin final : public GpuPlugin {
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "to measure its memory");
-    std::string id;
-    for (const char byte : card.uuid.bytes) id += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-    return {card.name, id, static_cast<int64_t>(total), static_cast<int64_t>(free)};
+    return {card.name,
+            id_of(card),
+            static_cast<int64_t>(total),
+            static_cast<int64_t>(free),
+            card.multiProcessorCount,
+            Communicators::why_unusable()};
   }
 
   std::unique_ptr<GpuDevice> open(const GpuOptions& options) const override {

@@ -8,6 +8,7 @@
 
 #include "core/cuda/runtime.h"
 #include "core/error.h"
+#include "worker/kernels/cuda/matmul_timing.h"
 
 // cuBLASLt is column-major, so it sees each of our matrices as its transpose. c = a b is therefore asked for
 // as c^T = b^T a^T: the factors swap places, and keep their own flags.
@@ -22,11 +23,14 @@ void check(cublasStatus_t status, const char* doing) {
     throw Error("cuBLASLt failed {}: {}", doing, cublasLtGetStatusString(status));
 }
 
-// All that the choice of an algorithm depends on.
+// The best few are enough: the gain over the first is a few percent.
+constexpr int kMostCandidates = 6;
+
+// All of a matrix that the choice of an algorithm depends on.
 struct Form {
   DType dtype;
   int64_t rows, cols, stride;
-  uint32_t alignment;  // of every row, in bytes; heuristics assume 256 unless they are told
+  uint32_t alignment;  // of every row, in bytes, up to the 16 that fast kernels need
   bool transposed;
 
   explicit Form(const Tensor& matrix, bool is_transposed = false)
@@ -35,10 +39,31 @@ struct Form {
         cols(matrix.cols),
         stride(matrix.stride),
         alignment(1U << std::countr_zero(reinterpret_cast<uintptr_t>(matrix.data) |
-                                         (stride * size_of(dtype)) | 256)),
+                                         (stride * size_of(dtype)) | 16)),
         transposed(is_transposed) {}
 
   auto operator<=>(const Form&) const = default;
+};
+
+struct Problem {
+  Form left, right, result;
+  int32_t sm_count;
+
+  Problem(const Queue& queue, const Matmul& matmul)
+      : left(matmul.b.matrix, matmul.b.transposed),
+        right(matmul.a.matrix, matmul.a.transposed),
+        result(matmul.c),
+        sm_count(queue.sm_count) {}
+
+  std::string description() const {
+    std::string text = fmt::format("a matmul on {} SMs", sm_count);
+    for (const Form& form : {left, right, result}) {
+      text += fmt::format(", {} {} x {}{} by {}", name_of(form.dtype), form.rows, form.cols,
+                          form.transposed ? " transposed" : "", form.stride);
+    }
+    return text;
+  }
+  auto operator<=>(const Problem&) const = default;
 };
 
 Layout make_layout(const Form& form) {
@@ -49,32 +74,38 @@ Layout make_layout(const Form& form) {
   return Layout(layout);
 }
 
-Operation make_operation(const Form& left, const Form& right) {
+Operation make_operation(const Problem& problem) {
   cublasLtMatmulDesc_t made = nullptr;
   // Pedantic, because the environment can turn TF32 on for the plain type.
   check(cublasLtMatmulDescCreate(
-            &made, left.dtype == DType::bfloat16 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_32F_PEDANTIC,
+            &made, problem.left.dtype == DType::bfloat16 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_32F_PEDANTIC,
             CUDA_R_32F),
         "to describe a product");
   Operation operation(made);
-  for (const auto& [attribute, form] :
-       {std::pair{CUBLASLT_MATMUL_DESC_TRANSA, left}, {CUBLASLT_MATMUL_DESC_TRANSB, right}}) {
-    const int32_t flag = form.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    check(cublasLtMatmulDescSetAttribute(made, attribute, &flag, sizeof(flag)), "to describe a product");
-  }
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, int32_t value) {
+    check(cublasLtMatmulDescSetAttribute(made, attribute, &value, sizeof(value)), "to describe a product");
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, problem.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set(CUBLASLT_MATMUL_DESC_TRANSB, problem.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set(CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, problem.sm_count);
   return operation;
 }
 
 struct Plan {
+  cublasLtHandle_t handle;
   Operation operation;
   Layout left, right, result;
-  cublasLtMatmulHeuristicResult_t choice{};
+  std::vector<cublasLtMatmulHeuristicResult_t> candidates;
+  size_t chosen = 0;
+  bool is_tuned = false;
 
-  Plan(cublasLtHandle_t handle, const Form& left_form, const Form& right_form, const Form& result_form)
-      : operation(make_operation(left_form, right_form)),
-        left(make_layout(left_form)),
-        right(make_layout(right_form)),
-        result(make_layout(result_form)) {
+  Plan(cublasLtHandle_t library, const Problem& problem)
+      : handle(library),
+        operation(make_operation(problem)),
+        left(make_layout(problem.left)),
+        right(make_layout(problem.right)),
+        result(make_layout(problem.result)),
+        candidates(kMostCandidates) {
     constexpr const char* kDoing = "to choose an algorithm";
     cublasLtMatmulPreference_t made = nullptr;
     check(cublasLtMatmulPreferenceCreate(&made), kDoing);
@@ -85,18 +116,27 @@ struct Plan {
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{Products::kWorkspaceBytes});
     // The other ways of splitting a sum round its parts to the result's type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, left_form.alignment);
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, right_form.alignment);
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result_form.alignment);
-    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result_form.alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.left.alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.right.alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.result.alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.result.alignment);
     int found = 0;
     check(cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), left.get(), right.get(), result.get(),
-                                         result.get(), made, 1, &choice, &found),
+                                         result.get(), made, kMostCandidates, candidates.data(), &found),
           kDoing);
-    if (found == 0) {
-      throw Error("cuBLASLt has no algorithm for a {} x {} {} result of {} factors", result_form.rows,
-                  result_form.cols, name_of(result_form.dtype), name_of(left_form.dtype));
-    }
+    candidates.resize(found);
+    std::erase_if(candidates, [](const auto& candidate) { return candidate.state != CUBLAS_STATUS_SUCCESS; });
+    if (candidates.empty()) throw Error("cuBLASLt has no algorithm for {}", problem.description());
+  }
+
+  void run(size_t candidate, const Queue& queue, const Matmul& matmul) const {
+    const float one = 1;
+    const float keep = matmul.accumulates ? 1 : 0;
+    check(
+        cublasLtMatmul(handle, operation.get(), &one, matmul.b.matrix.data, left.get(), matmul.a.matrix.data,
+                       right.get(), &keep, matmul.c.data, result.get(), matmul.c.data, result.get(),
+                       &candidates[candidate].algo, queue.workspace, Products::kWorkspaceBytes, queue.stream),
+        "in a product");
   }
 };
 
@@ -104,10 +144,16 @@ struct Plan {
 
 struct Products::Library {
   Owned<cublasLtHandle_t, cublasLtDestroy> handle;
-  std::map<std::array<Form, 3>, Plan> plans;
+  std::map<Problem, Plan> plans;
+
+  Plan& plan_for(const Problem& problem) {
+    return plans.try_emplace(problem, handle.get(), problem).first->second;
+  }
 };
 
-Products::Products() : library_(std::make_unique<Library>()) {
+Products::Products(const fs::path& cache, const std::string& card)
+    : library_(std::make_unique<Library>()),
+      cache_(cache, fmt::format("{}, cuBLASLt {}", card, library_version())) {
   cublasLtHandle_t handle = nullptr;
   check(cublasLtCreate(&handle), "to start");
   library_->handle.reset(handle);
@@ -115,15 +161,32 @@ Products::Products() : library_(std::make_unique<Library>()) {
 
 Products::~Products() = default;
 
-void Products::multiply(const Queue& queue, const Factor& a, const Factor& b, float keep, const Tensor& c) {
-  const std::array forms{Form(b.matrix, b.transposed), Form(a.matrix, a.transposed), Form(c)};
-  cublasLtHandle_t handle = library_->handle.get();
-  const Plan& plan = library_->plans.try_emplace(forms, handle, forms[0], forms[1], forms[2]).first->second;
-  const float one = 1;
-  check(cublasLtMatmul(handle, plan.operation.get(), &one, b.matrix.data, plan.left.get(), a.matrix.data,
-                       plan.right.get(), &keep, c.data, plan.result.get(), c.data, plan.result.get(),
-                       &plan.choice.algo, queue.workspace, kWorkspaceBytes, queue.stream),
-        "in a product");
+size_t Products::library_version() {
+  return cublasLtGetVersion();
+}
+
+// The cache holds only a place in the library's list, so nothing in it can make a matmul wrong.
+void Products::tune(Device& device, const Queue& queue, const Matmul& like) {
+  const Problem problem(queue, like);
+  Plan& plan = library_->plan_for(problem);
+  if (std::exchange(plan.is_tuned, true) || plan.candidates.size() == 1) return;
+  const std::optional<std::string> known = cache_.find(problem.description());
+  for (size_t candidate = 0; candidate < plan.candidates.size(); ++candidate) {
+    if (known != std::to_string(candidate)) continue;
+    plan.chosen = candidate;
+    return;
+  }
+  const std::optional<size_t> fastest =
+      find_fastest(device, queue, like, plan.candidates.size(),
+                   [&](size_t candidate, const Matmul& matmul) { plan.run(candidate, queue, matmul); });
+  if (!fastest) return;
+  plan.chosen = *fastest;
+  cache_.keep(problem.description(), std::to_string(*fastest));
+}
+
+void Products::multiply(const Queue& queue, const Matmul& matmul) {
+  const Plan& plan = library_->plan_for({queue, matmul});
+  plan.run(plan.chosen, queue, matmul);
 }
 
 }  // namespace kerf::cuda

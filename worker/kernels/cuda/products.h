@@ -2,31 +2,36 @@
 
 #include <memory>
 
+#include "core/disk_cache.h"
+#include "model/graph/matmul_padding.h"
+#include "worker/device.h"
 #include "worker/kernels/cuda/kernels.h"
 
 namespace kerf::cuda {
 
-// Matrix products on cuBLASLt, summed in float32. Float32 factors are never rounded to TF32.
+// Matmuls on cuBLASLt, which is told to plan for queue.sm_count SMs. Float32 factors are never rounded to
+// TF32.
 class Products {
  public:
   static constexpr int64_t kWorkspaceBytes = 32 << 20;
 
-  struct Factor {
-    Tensor matrix;
-    bool transposed = false;
-  };
-
-  Products();
+  // Timings are kept in `cache`, by card and by version of cuBLASLt.
+  Products(const fs::path& cache, const std::string& card);
   Products(const Products&) = delete;
   Products& operator=(const Products&) = delete;
   ~Products();
 
-  // c = a b + keep c, all row-major. With bf16 factors, c may be either type.
-  void multiply(const Queue& queue, const Factor& a, const Factor& b, float keep, const Tensor& c);
+  static size_t library_version();
+
+  // Gives matmuls of this form the fastest of the algorithms that cuBLASLt proposes. Any other form takes its
+  // first, which is the same on every launch. The tensors' memory is not used.
+  void tune(Device& device, const Queue& queue, const Matmul& like);
+  void multiply(const Queue& queue, const Matmul& matmul);
 
  private:
   struct Library;
   std::unique_ptr<Library> library_;
+  DiskCache cache_;
 };
 
 }  // namespace kerf::cuda

@@ -54,13 +54,37 @@ __device__ inline void multiply_fragments(float (&c)[4], const uint32_t (&a)[4],
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-// Loads such a b from rows in shared memory. Lane i below 16 names row i, whose 16 bytes are aligned.
-__device__ inline void load_right_fragment(uint32_t (&b)[2], const void* row) {
+// Loads a [16, 16] block of bf16 from shared memory as four [8, 8] quarters, in the order of such an a. Lane
+// i names row i % 16, from column 8 (i / 16) on; those 16 bytes are aligned. Lane 4 g + t gets each quarter's
+// row g at columns 2t and 2t + 1, or if it is transposed, its column g at those rows.
+template <bool kTransposed>
+__device__ void load_quarters(uint32_t (&quarters)[4], const void* row) {
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(row));
-  asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
-               : "=r"(b[0]), "=r"(b[1])
-               : "r"(address)
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(quarters[0]), "=r"(quarters[1]), "=r"(quarters[2]), "=r"(quarters[3])
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(quarters[0]), "=r"(quarters[1]), "=r"(quarters[2]), "=r"(quarters[3])
+                 : "r"(address)
+                 : "memory");
+  }
+}
+
+// Starts to copy 16 aligned bytes from global to shared memory, through no register.
+__device__ inline void start_copy(void* shared, const void* global) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+               :
+               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(shared))),
+                 "l"(__cvta_generic_to_global(global))
                : "memory");
+}
+
+// Of this thread. Other threads see them only after a barrier.
+__device__ inline void wait_for_copies() {
+  asm volatile("cp.async.wait_all;" : : : "memory");
 }
 
 }  // namespace kerf::cuda

@@ -87,14 +87,20 @@ inline void multiply_fragments(float (&c)[4], const uint32_t (&a)[4], const uint
   }
 }
 
-inline void load_right_fragment(uint32_t (&b)[2], const void* row) {
+template <bool kTransposed>
+void load_quarters(uint32_t (&quarters)[4], const void* row) {
   shim::require(reinterpret_cast<uintptr_t>(row) % 16 == 0, "ldmatrix was given an unaligned row");
   const shim::WarpValues<const uint16_t*> rows(~0U, static_cast<const uint16_t*>(row));
-  for (int matrix = 0; matrix < 2; ++matrix) {
-    const int first = 8 * matrix + shim::lane() % 4 * 2;
-    b[matrix] =
-        rows[first][shim::lane() / 4] | (static_cast<uint32_t>(rows[first + 1][shim::lane() / 4]) << 16);
+  for (int matrix = 0; matrix < 4; ++matrix) {
+    const auto element = [&](int along) -> uint32_t {
+      const int across = shim::lane() / 4;
+      return kTransposed ? rows[8 * matrix + along][across] : rows[8 * matrix + across][along];
+    };
+    quarters[matrix] = element(shim::lane() % 4 * 2) | (element(shim::lane() % 4 * 2 + 1) << 16);
   }
 }
+
+using shim::start_copy;
+using shim::wait_for_copies;
 
 }  // namespace kerf::cuda
