@@ -129,12 +129,9 @@ TEST_F(Exchanges, SumSmallAndLargeTensors) {
 TEST_F(Exchanges, ScatterAndGatherEvenUnevenAndEmptyParts) {
   for (const DType dtype : dtypes()) {
     for (const bool in_place : {false, true}) {
-      check_scatter_and_gather(
-          everyone, ranks, [](int) { return 0; }, dtype, in_place);
-      check_scatter_and_gather(
-          everyone, ranks, [](int) { return 5; }, dtype, in_place);
-      check_scatter_and_gather(
-          everyone, ranks, [](int i) { return i * 7001; }, dtype, in_place);
+      check_scatter_and_gather(everyone, ranks, [](int) { return 0; }, dtype, in_place);
+      check_scatter_and_gather(everyone, ranks, [](int) { return 5; }, dtype, in_place);
+      check_scatter_and_gather(everyone, ranks, [](int i) { return i * 7001; }, dtype, in_place);
       check_scatter_and_gather(
           everyone, ranks, [](int i) { return i == 0 ? 100'001 : i % 2; }, dtype, in_place);
     }

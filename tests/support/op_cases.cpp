@@ -306,12 +306,12 @@ std::vector<OpCase> op_cases() {
       split_norm_case("split_norm", 48, {0, 48}),
       split_norm_case("split_norm_with_copies", 44, {22, 44}),
       split_norm_case("split_norm_of_copies", 12, {12, 12}),
-      {"fan_out",
-       program(5,
-               [](Builder& b) -> Outputs {
-                 const ValueId x = b.inner(22);
-                 return {activate(b.graph, x, kSwiGlu), activate(b.graph, add(b.graph, {x, x}), kSwiGlu)};
-               })},
+      {"fan_out", program(5,
+                          [](Builder& b) -> Outputs {
+                            const ValueId x = b.inner(22);
+                            return {activate(b.graph, x, kSwiGlu),
+                                    activate(b.graph, add(b.graph, {x, x}), kSwiGlu)};
+                          })},
       {"fan_out_of_a_part", program(5,
                                     [](Builder& b) -> Outputs {
                                       const Outputs x = split_columns(b.graph, b.input(14), {{6}, {8}});
