@@ -102,6 +102,7 @@ bool may_replace_config(const RunFolder& run) {
 std::vector<std::string> tidy_run_folder(const RunFolder& run) {
   std::vector<std::string> notes;
   const Clearance clearance = clear_unfinished(run);
+  notes.reserve(clearance.removed.size() + clearance.set_aside.size());
   for (const fs::path& folder : clearance.removed)
     notes.push_back("removed the unfinished save " + folder.string());
   for (const fs::path& folder : clearance.set_aside)

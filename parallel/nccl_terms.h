@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <map>
 #include <optional>
@@ -11,17 +12,25 @@
 // CUDA.
 namespace kerf {
 
+// NCCL_MAX_CTAS and NCCL_MIN_NCHANNELS, which override what a communicator is told, as NCCL reads them; or 0.
+inline std::array<int, 2> nccl_sm_overrides() {
+  constexpr int64_t kMostChannels = 64;
+  const auto read = [&](const char* name) {
+    const char* text = std::getenv(name);
+    return static_cast<int>(
+        std::clamp<int64_t>(text != nullptr ? std::strtoll(text, nullptr, 0) : 0, 0, kMostChannels));
+  };
+  return {read("NCCL_MAX_CTAS"), read("NCCL_MIN_NCHANNELS")};
+}
+
 // A communicator's kernels have at most this many blocks, each of which fills an SM. A send holds its SMs
 // until the receive starts, and so gets few. A group that spans hosts, with at least `ranks_a_host` on each,
 // needs only enough for those ranks' network cards.
 inline int nccl_sms(Traffic traffic, std::optional<int> ranks_a_host = {}) {
-  constexpr int64_t kMostChannels = 64;
-  // This overrides what a communicator is told.
-  const char* given = std::getenv("NCCL_MAX_CTAS");
-  if (const int64_t count = given != nullptr ? std::strtoll(given, nullptr, 0) : 0; count > 0)
-    return static_cast<int>(std::min(count, kMostChannels));
-  if (traffic == Traffic::collectives) return 4 * std::min(4, ranks_a_host.value_or(4));
-  return traffic == Traffic::transfers && ranks_a_host != 1 ? 4 : 2;
+  int sms = traffic == Traffic::transfers && ranks_a_host != 1 ? 4 : 2;
+  if (traffic == Traffic::collectives) sms = 4 * std::min(4, ranks_a_host.value_or(4));
+  const auto [most, least] = nccl_sm_overrides();
+  return std::max(most > 0 ? most : sms, least);
 }
 
 struct RankPlace {

@@ -10,6 +10,16 @@
 #include "worker/watched_gpu.h"
 
 namespace kerf {
+namespace {
+
+bool nccl_sms_agree(const World& world) {
+  const auto [most, least] = nccl_sm_overrides();
+  std::array<double, 4> extremes{1.0 * most, -1.0 * most, 1.0 * least, -1.0 * least};
+  world.keep_greatest(extremes);
+  return extremes[0] == -extremes[1] && extremes[2] == -extremes[3];
+}
+
+}  // namespace
 
 std::unique_ptr<GpuDevice> open_gpu(const proto::Config& config, int rank_on_host) {
   const bool may_vary = config.train().attention() == proto::ATTENTION_KERNEL_AUTO;
@@ -41,17 +51,27 @@ Backend::Backend(const proto::Job& job, const World& world) : between_hosts_(mak
 void Backend::open_gpu_and_transport(const proto::Config& config, const World& world) {
   const Pulse::Wait wait(world.pulse(), Waits::for_gpu);
   std::unique_ptr<GpuDevice> gpu = open_gpu(config, world.rank_on_host());
-  check_gpu_once(gpu->passed_checks(), world.rank_on_host(), product_type(config));
+  const std::string checked =
+      check_gpu_once(gpu->passed_checks(), world.rank_on_host(), product_type(config));
   if (config.parallel().transport() == proto::TRANSPORT_NCCL)
     between_devices_ = gpu->make_transport(*between_hosts_, place_in(world));
-  device_ = watch_gpu(std::move(gpu), world.pulse());
+  device_ = watch_gpu(std::move(gpu), world.pulse(), checked);
   if (!between_devices_) between_devices_ = make_staged_transport(*device_, *between_hosts_, world.rank());
 }
 
 void with_backend(const proto::Job& job, const World& world,
                   const std::function<void(const Backend&)>& work) {
+  const bool is_agreed =
+      job.config().parallel().transport() != proto::TRANSPORT_NCCL || nccl_sms_agree(world);
   std::unique_ptr<Backend> backend;
-  world.together([&] { backend = std::make_unique<Backend>(job, world); });
+  world.together([&] {
+    if (!is_agreed) {
+      throw InputError(
+          "the ranks differ in NCCL_MAX_CTAS or NCCL_MIN_NCHANNELS, and NCCL would hang; pass them to all "
+          "ranks with mpirun -x");
+    }
+    backend = std::make_unique<Backend>(job, world);
+  });
   try {
     work(*backend);
   } catch (const JobError&) {

@@ -129,9 +129,9 @@ double relative_error(const std::vector<float>& got, const std::vector<float>& w
 
 // Both types share the kernels' source, so float32 is tried for a bf16 job too: it shows far smaller faults.
 // On simulated cards, the worst errors are 6e-7 and 0.012.
-void check_gpu_once(const DiskCache& passed, int rank_on_host, DType compute) {
+std::string check_gpu_once(const DiskCache& passed, int rank_on_host, DType compute) {
   const std::string key = fmt::format("the self-check in {}", name_of(compute));
-  if (passed.find(key)) return;
+  if (passed.find(key)) return "self-check passed before";
   const std::unique_ptr<Device> cpu = make_cpu_device(1);
   const std::unique_ptr<Device> gpu = load_gpu_plugin().open(
       {.rank_on_host = rank_on_host, .library_attention = false, .repeats_bits = true});
@@ -154,6 +154,8 @@ void check_gpu_once(const DiskCache& passed, int rank_on_host, DType compute) {
     }
   }
   passed.keep(key, "passed");
+  return passed.find(key) ? "self-check passed"
+                          : "self-check passed, and runs at each launch: no cache can be written";
 }
 
 }  // namespace kerf

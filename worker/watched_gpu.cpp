@@ -7,9 +7,10 @@ namespace {
 
 class WatchedGpu final : public Device {
  public:
-  WatchedGpu(std::unique_ptr<Device> gpu, Pulse& pulse) : gpu_(std::move(gpu)), pulse_(pulse) {}
+  WatchedGpu(std::unique_ptr<Device> gpu, Pulse& pulse, std::string note)
+      : gpu_(std::move(gpu)), pulse_(pulse), note_(std::move(note)) {}
 
-  std::string description() const override { return gpu_->description(); }
+  std::string description() const override { return gpu_->description() + "; " + note_; }
   std::unique_ptr<DeviceClock> make_clock() override { return gpu_->make_clock(); }
   DeviceMemory allocate(int64_t bytes) override { return call(&Device::allocate, bytes); }
   int64_t peak_bytes() override { return call(&Device::peak_bytes); }
@@ -30,12 +31,13 @@ class WatchedGpu final : public Device {
 
   std::unique_ptr<Device> gpu_;
   Pulse& pulse_;
+  std::string note_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> watch_gpu(std::unique_ptr<Device> gpu, Pulse& pulse) {
-  return std::make_unique<WatchedGpu>(std::move(gpu), pulse);
+std::unique_ptr<Device> watch_gpu(std::unique_ptr<Device> gpu, Pulse& pulse, const std::string& note) {
+  return std::make_unique<WatchedGpu>(std::move(gpu), pulse, note);
 }
 
 }  // namespace kerf

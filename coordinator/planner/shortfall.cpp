@@ -10,6 +10,7 @@
 #include "coordinator/planner/stage_cuts.h"
 #include "core/error.h"
 #include "core/units.h"
+#include "parallel/nccl_terms.h"
 
 namespace kerf {
 namespace {
@@ -110,6 +111,14 @@ std::string what_would_fit(Estimator& estimator, const proto::Cluster& cluster) 
   return advice;
 }
 
+std::string share_of_nccl(const proto::Config& config, const Mesh& mesh) {
+  if (config.parallel().transport() != proto::TRANSPORT_NCCL || mesh.size() == 1) return "";
+  const bool is_set = nccl_sm_overrides() != std::array{0, 0};
+  return fmt::format(", counting up to {} for each of NCCL's communicators{}",
+                     format_bytes(nccl_bytes(Traffic::collectives)),
+                     is_set ? ", as NCCL_MAX_CTAS or NCCL_MIN_NCHANNELS asks" : "");
+}
+
 }  // namespace
 
 std::string describe_shortfall(Estimator& estimator, const proto::Cluster& cluster) {
@@ -117,9 +126,10 @@ std::string describe_shortfall(Estimator& estimator, const proto::Cluster& clust
   if (!leanest) throw Error("internal error: no layout is the leanest");
   const MemoryLoad load = estimator.load_of(*leanest, Room::all);
   return fmt::format(
-      "the model does not fit in memory: at its leanest it needs {} of {}, {} more than the {} there. {}",
+      "the model does not fit in memory: at its leanest it needs {} of {}, {} more than the {} there{}. {}",
       format_bytes(load.needed), load.memory->place, format_bytes(load.needed - load.memory->available),
-      format_bytes(load.memory->available), what_would_fit(estimator, cluster));
+      format_bytes(load.memory->available), share_of_nccl(estimator.config(), leanest->layout.mesh),
+      what_would_fit(estimator, cluster));
 }
 
 }  // namespace kerf

@@ -31,11 +31,15 @@ std::optional<int> Network::fewest_on_a_host(int ranks, int members, int stride)
 
 // Large matmuls are held back by power, which goes with the SMs times the cube of their clock. So fewer SMs
 // run somewhat faster.
-Wire Network::sharing_sms(Wire wire, int claimed) const {
+Wire Network::sharing_sms(Wire wire, int claimed, double sent_share) const {
   const int all = speeds_.shared_sms;
   if (all == 0) return wire;
   wire.matmul_stretch = std::pow(static_cast<double>(all) / sms_left(all, claimed), 2.0 / 3) - 1;
   wire.busy_share *= static_cast<double>(claimed) / nccl_sms(Traffic::collectives);
+  // As much as makes 16 fill an H100's NVLink. A measured rate has this in it already.
+  constexpr double kBytesPerSecondAnSm = 22.5e9;
+  if (!speeds_.measured)
+    wire.seconds_a_byte = std::max(wire.seconds_a_byte, sent_share / (claimed * kBytesPerSecondAnSm));
   return wire;
 }
 
@@ -49,7 +53,7 @@ Wire Network::group_wire(int ranks, int members, int stride) const {
     rate = std::min(together.value_or(1) * rate, speeds_.inside_hosts.collective_bytes_per_second());
   return sharing_sms({link.latency_seconds() * std::ceil(std::log2(members)),
                       2.0 * (members - 1) / members / rate, link.busy_share()},
-                     nccl_sms(Traffic::collectives, together));
+                     nccl_sms(Traffic::collectives, together), 2.0 * (members - 1) / members);
 }
 
 Wire Network::tensor_wire(int degree) const {
@@ -72,7 +76,7 @@ Wiring Network::wiring_of(const Mesh& mesh) const {
     }
     const proto::Link& link = leaves_host ? speeds_.between_hosts : speeds_.inside_hosts;
     wiring.onward.push_back(
-        sharing_sms({link.latency_seconds(), 1 / link.bytes_per_second(), link.busy_share()}, sms));
+        sharing_sms({link.latency_seconds(), 1 / link.bytes_per_second(), link.busy_share()}, sms, 1));
     wiring.slowness.push_back(slowness);
     if (next == 0 && stage > 0)
       wiring.ends = {link.latency_seconds(), 1 / link.collective_bytes_per_second(), link.busy_share()};

@@ -43,8 +43,8 @@ class Network {
 
  private:
   int64_t host_of(int rank) const;
-  // With the price of the SMs that NCCL claims for it.
-  Wire sharing_sms(Wire wire, int claimed) const;
+  // With the price of the SMs that NCCL claims for it. A rank sends that share of an exchange's bytes.
+  Wire sharing_sms(Wire wire, int claimed, double sent_share) const;
   // For sums among `members` ranks that lie `stride` apart, in all such groups of the first `ranks`.
   Wire group_wire(int ranks, int members, int stride) const;
 

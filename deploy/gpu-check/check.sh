@@ -8,6 +8,7 @@ all_parts=(smoke kernels parity nccl resume bench-1.5B sanitizer bench-0.5B benc
 # In seconds. They allow for libraries on a cold disk that compile at first use, so only a hang should reach one.
 declare -A limits=([smoke]=240 [kernels]=360 [parity]=420 [nccl]=480 [resume]=240 [sanitizer]=540 [bench]=540)
 grace=3
+least_left=30 # of a visit, for a part after the first to start
 
 usage() {
   echo "Usage: $0 [--cpu] [--results DIR] [--within SECONDS] [--limit SECONDS] [PART...] [-- OPTIONS FOR compare.py]"
@@ -52,7 +53,7 @@ bench_options=("$@")
 [[ $bundle != *[:\;]* ]] || refuse "A library path cannot hold ':' or ';'. Move the bundle from $bundle."
 ((${#parts[@]} > 0)) || parts=("${all_parts[@]}")
 
-mkdir -p -- "$results"
+mkdir -p -- "$results" || refuse "--results needs a folder that can be made."
 results=$(realpath -- "$results")
 # Each file is only added to, so neither a kill nor a later visit loses what is known.
 summary=$results/summary.txt log=$results/parts.log
@@ -87,6 +88,12 @@ describe_host() {
   getconf GNU_LIBC_VERSION
   [[ $device == cpu ]] || timeout 15 nvidia-smi
   LD_LIBRARY_PATH=$KERF_CHECK_LIBRARIES ldd "$bundle"/bin/*
+}
+
+# Plans a pinned run, which finds the card and starts no kernel.
+why_no_gpu() {
+  echo '{model: {layers: 1, width: 64, vocab: 256}, train: {device: cuda}, parallel: {micro_batch: 1}}' >"$scratch/plan.yaml"
+  { timeout 120 "$bundle/kerf.sh" plan "$scratch/plan.yaml" parallel.{tensor,pipeline,data}=1 >/dev/null; } 2>&1
 }
 
 failed=0 owed=()
@@ -130,14 +137,18 @@ run_part() {
 [[ ! -s $summary ]] || echo >>"$summary"
 say "kerf $(<"$bundle/VERSION") on $device, $(date -u '+%F %R UTC'). To run: ${parts[*]}"
 describe_host >>"$results/host.log" 2>&1 || true
+if [[ $device == cuda ]] && ! why=$(why_no_gpu); then
+  say "No part can run. ${why#kerf: error: }"
+  say "To try the check itself without a GPU, add --cpu."
+  exit 1
+fi
 row Part Result Seconds Note
 is_first=true
 for part in "${parts[@]}"; do
   allowed=${limit:-${limits[${part%%-*}]}}
   left=$allowed
   [[ -z $within ]] || left=$((within - SECONDS - grace))
-  # A part that would probably be cut off leaves its time to shorter ones. The first always starts.
-  if $is_first || ((2 * left >= allowed)); then
+  if $is_first || ((left >= least_left || left >= allowed)); then
     run_part "$part" $((left < 1 ? 1 : left < allowed ? left : allowed)) "$allowed"
   else
     owed+=("$part")

@@ -34,11 +34,15 @@ struct Card {
     return cudnn_refusal(wanted, sm_version, description);
   }
 
-  // Of either pass. Each gradient has its tensor's stride.
+  // Of either pass. Each gradient has its tensor's stride, unless RaggedAttention makes it dense.
   std::optional<std::string> refusal_in_training(AttentionCase wanted) const {
     if (auto reason = refusal(wanted)) return reason;
     const AttentionStrides rows = wanted.strides;
     wanted.strides = {rows.q, rows.k, rows.v, rows.y, rows.y, rows.q, rows.k, rows.v};
+    if (wanted.packs_lse && wanted.heads > wanted.kv_heads) {
+      wanted.strides.dq = wanted.heads * wanted.head_dim;
+      wanted.strides.dk = wanted.strides.dv = wanted.kv_heads * wanted.head_dim;
+    }
     return refusal(wanted);
   }
 };

@@ -14,9 +14,9 @@ TEST_F(OnDoubles, MatmulsAreTimedOnceAndThenTakeTheFastestAlgorithm) {
   set_up({own_cache(), "KERF_DOUBLE_ALGORITHMS=4", "KERF_DOUBLE_COUNTS=1"});
   const auto by_algorithm = [&](const std::string& name) {
     const std::string log = bench.train(name, {}, bfloat16 + kBrief);
-    std::vector<int64_t> counts;
+    std::vector<int64_t> counts(4);
     for (int number = 0; number < 4; ++number)
-      counts.push_back(total_in(log, fmt::format("by algorithm {}", number)));
+      counts[number] = total_in(log, fmt::format("by algorithm {}", number));
     return counts;
   };
   using testing::ElementsAre, testing::Gt;

@@ -51,6 +51,18 @@ TEST_F(OnDoubles, AnOldNcclIsRefusedWhereItWouldBeUsed) {
               HasSubstr("over MPI"));
 }
 
+TEST_F(OnDoubles, NcclsOwnLimitsMustBeTheSameOnAllRanksAndAreNamedIfTheyFillTheCard) {
+  const Words arguments = bench.arguments("run", float32 + layout_keys({2, 1, 1}));
+  const Words on_rank_zero{
+      "sh", "-c", R"([ "$OMPI_COMM_WORLD_RANK" != 0 ] || export NCCL_MAX_CTAS=8; exec env "$@")", "sh"};
+  expect_one_error(
+      Process(launcher(2) + on_rank_zero + bench.environment + Words{KERF_BINARY} + arguments).wait(), 2,
+      "the ranks differ in NCCL_MAX_CTAS");
+  set_up({"KERF_DOUBLE_GPUS=2", "NCCL_MIN_NCHANNELS=64"});
+  expect_one_error(run_kerf(2, arguments, bench.environment), 2,
+                   "as NCCL_MAX_CTAS or NCCL_MIN_NCHANNELS asks");
+}
+
 TEST_F(OnDoubles, TheTestSwitchRunsNcclBetweenRanksOnOneCard) {
   set_up({"KERF_TEST_NCCL_ON_ONE_GPU=1"});
   bench.train("cpu", {}, kTwoSteps);

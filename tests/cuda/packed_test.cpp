@@ -63,6 +63,22 @@ TEST_F(PackedDocuments, MayHaveCudnnsForwardPassAndOurBackwardOne) {
   EXPECT_LT(worst_error("mixed", "cpu"), 2 * worst_error("own", "cpu"));
 }
 
+TEST_F(PackedDocuments, StayWithOurKernelWhereCudnnIsUnsafeOrWouldOutgrowThePlan) {
+  keys = keys + bfloat16 + Words{"data.seq_len=256", "train.batch=1",    "model.layers=1",
+                                 "model.heads=16",   "model.kv_heads=1", "model.head_dim=32"};
+  const auto log_with = [&](const Words& variables) {
+    set_up(variables);
+    return bench.train(variables.back(), {}, keys);
+  };
+  EXPECT_THAT(log_with({"KERF_DOUBLE_CUDNN_VERSION=91700"}), HasSubstr("before 9.18.1"));
+  EXPECT_THAT(log_with({"KERF_DOUBLE_MAJOR=12"}), HasSubstr("cannot take a merged qkv"));
+  // It needs 1.8 MiB. With the stride of qkv it would need 19.
+  EXPECT_THAT(log_with({"KERF_DOUBLE_MAJOR=9", "KERF_DOUBLE_BYTES=120000000"}),
+              testing::Not(HasSubstr("own attention")));
+  EXPECT_THAT(log_with({"KERF_DOUBLE_MAJOR=9", "KERF_DOUBLE_BYTES=75000000"}),
+              HasSubstr("would need a workspace of 1.8"));
+}
+
 TEST_F(PackedDocuments, TakeTheSmallestGraphThatWillDoAndFewerSlotsWhereMemoryIsShort) {
   keys =
       keys + bfloat16 +

@@ -70,7 +70,8 @@ TEST_F(OnDoubles, TheSelfCheckRunsOnceForEachCardAndBuild) {
 TEST_F(OnDoubles, WithNowhereToKeepItsResultTheSelfCheckStillRuns) {
   const std::string nowhere = "XDG_CACHE_HOME=" + bench.scratch().write("a file", "");
   set_up({nowhere});
-  EXPECT_THAT(bench.train("sound", {}, float32 + kOneStep), HasSubstr("cuda in float32"));
+  EXPECT_THAT(bench.train("sound", {}, float32 + kOneStep),
+              HasSubstr("self-check passed, and runs at each launch"));
   set_up({nowhere, "KERF_DOUBLE_WRONG_KERNEL=norm"});
   expect_one_error(try_training(1, float32 + layout_keys({}) + kOneStep), 1, "self-check");
 }
@@ -81,7 +82,8 @@ TEST_F(OnDoubles, ACudnnThatDisagreesWithOurKernelStopsTheRunBeforeItStarts) {
   for (const auto& [fault, keys, result] : {std::tuple{"1", Words{}, "dq"},
                                             {"2", {"model.attention_cap=50"}, "dq"},
                                             {"3", {"model.window=5"}, "y"},
-                                            {"4", {"data.mask_documents=true", "data.eod=7"}, "y"}}) {
+                                            {"4", {"data.mask_documents=true", "data.eod=7"}, "y"},
+                                            {"5", {"data.mask_documents=true", "data.eod=7"}, "dq"}}) {
     set_up({own_cache(), std::string("KERF_DOUBLE_WRONG_CUDNN=") + fault});
     expect_one_error(try_training(1, bfloat16 + layout_keys({}) + Words{"model.head_dim=8"} + keys), 1,
                      std::string("disagree in ") + result);

@@ -14,6 +14,7 @@ constexpr int64_t kKeysAsValues = 1;
 constexpr int64_t kNoCap = 2;
 constexpr int64_t kLongWindow = 3;
 constexpr int64_t kShortDocuments = 4;  // only in the smallest ragged graph
+constexpr int64_t kSkippedLoneTokens = 5;
 
 // Stands where cuDNN would, to check what it is told: like cuDNN, it knows the tensors only by their first
 // addresses and the case. Without documents, the arithmetic is that of our own kernels.
@@ -28,9 +29,15 @@ class LibraryDouble final : public LibraryAttention {
       verdict.refusal = "the head is too wide";
     verdict.workspace_bytes =
         (int64_t{40} << 20) / wanted.sequences + (int64_t{32} << 20);  // a short batch needs more
-    if (wanted.ragged_tokens > 0)
-      verdict.workspace_bytes = (wanted.packs_lse ? wanted.ragged_tokens : wanted.sequences * wanted.seq_len)
-                                << 10;
+    if (wanted.ragged_tokens > 0) {
+      // As the frontend sizes its float32 dq, and dk and dv for each query head.
+      const AttentionStrides& rows = wanted.strides;
+      const int64_t group = wanted.heads / wanted.kv_heads;
+      const int64_t floats =
+          wanted.packs_lse ? wanted.ragged_tokens * (rows.dq + (group > 1 ? group * (rows.dk + rows.dv) : 0))
+                           : wanted.sequences * wanted.seq_len * 256;
+      verdict.workspace_bytes = 256 + 4 * floats;
+    }
     return verdict;
   }
 
@@ -44,7 +51,8 @@ class LibraryDouble final : public LibraryAttention {
       doubles::count("ragged calls with " + std::to_string(c.sequences) + " slots");
       return doubles::enqueue(stream_, [=, bytes = cases_.at(c).workspace_bytes] {
         std::memset(workspace, 0xff, bytes);
-        doubles::attend_ragged(c, t, table, fault == kShortDocuments && c.sequences == 4);
+        doubles::attend_ragged(c, t, table,
+                               {fault == kShortDocuments && c.sequences == 4, fault == kSkippedLoneTokens});
         return true;
       });
     }
@@ -85,7 +93,7 @@ std::unique_ptr<LibraryAttention> make_library_attention(cudaStream_t stream) {
 }
 
 size_t library_attention_version() {
-  return 1;
+  return doubles::setting("KERF_DOUBLE_CUDNN_VERSION", 91900);
 }
 
 }  // namespace kerf::cuda

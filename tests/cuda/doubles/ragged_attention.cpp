@@ -53,7 +53,7 @@ void add_scaled(std::span<float> total, float factor, std::span<const float> ter
 }
 
 void attend_within(int64_t slot, const AttentionCase& c, const AttentionTensors& t,
-                   const DocumentTable& table, bool is_wrong) {
+                   const DocumentTable& table, RaggedFaults faults) {
   const int64_t length = table.lengths()[slot];
   const auto rows_of = [&](const Tensor& tensor, int row, int64_t stride, int64_t heads, int64_t size) {
     require(table.offsets(row)[slot + 1] - table.offsets(row)[slot] == length * stride,
@@ -77,8 +77,8 @@ void attend_within(int64_t slot, const AttentionCase& c, const AttentionTensors&
     const int64_t query = item / c.heads;
     const int64_t head = item % c.heads;
     const int64_t kv_head = head / (c.heads / c.kv_heads);
-    const int64_t first =
-        std::max<int64_t>(is_wrong && query > 0 ? 1 : 0, c.window > 0 ? query + 1 - c.window : 0);
+    const int64_t first = std::max<int64_t>(faults.loses_first_keys && query > 0 ? 1 : 0,
+                                            c.window > 0 ? query + 1 - c.window : 0);
     const auto score_of = [&](int64_t key) -> double {
       const float plain = c.scale * dot(q(query, head), k(key, kv_head));
       return c.cap > 0 ? c.cap * std::tanh(plain / c.cap) : plain;
@@ -105,13 +105,16 @@ void attend_within(int64_t slot, const AttentionCase& c, const AttentionTensors&
       add_scaled(dv(key, kv_head), weight, dy(query, head));
     }
   }
-  for (const Rows* output : c.is_backward() ? std::vector{&dq, &dk, &dv} : std::vector{&y}) output->write();
+  for (const Rows* output : c.is_backward()
+                                ? std::vector{faults.skips_lone_tokens && length == 1 ? &dk : &dq, &dk, &dv}
+                                : std::vector{&y})
+    output->write();
 }
 
 }  // namespace
 
 void attend_ragged(const AttentionCase& ragged, const AttentionTensors& tensors, const DocumentTable& table,
-                   bool is_wrong) {
+                   RaggedFaults faults) {
   require(table.slots == ragged.sequences && table.offsets(kQ)[0] == 0, "the table is another graph's");
   require(ragged.packs_lse == (setting("KERF_DOUBLE_MAJOR", 8) == 9),
           "only Hopper takes packed log-sum-exps");
@@ -120,7 +123,7 @@ void attend_ragged(const AttentionCase& ragged, const AttentionTensors& tensors,
     tokens += table.lengths()[slot];
     require(table.lengths()[slot] <= ragged.seq_len && tokens <= ragged.ragged_tokens,
             "a graph is overfilled");
-    attend_within(slot, ragged, tensors, table, is_wrong);
+    attend_within(slot, ragged, tensors, table, faults);
   }
 }
 

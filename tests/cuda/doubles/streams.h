@@ -20,7 +20,7 @@
 //   KERF_DOUBLE_MUTE_RANK    the rank whose NCCL work never runs
 //   KERF_DOUBLE_FAILING_RANK the rank whose NCCL exchanges return an error
 //   KERF_DOUBLE_STUCK_ABORT  1: ncclCommAbort never returns, as when a peer is frozen
-//   KERF_DOUBLE_NCCL_VERSION what ncclGetVersion gives
+//   KERF_DOUBLE_NCCL_VERSION what ncclGetVersion gives; KERF_DOUBLE_CUDNN_VERSION is alike
 //   KERF_DOUBLE_ALGORITHMS   how many cuBLASLt proposes (1). They round differently; the last but one is
 //   fastest. KERF_DOUBLE_WRONG_CUDNN  one of the faults in library_attention.cpp KERF_DOUBLE_WRONG_KERNEL the
 //   name of one of our kernels, whose first block then does nothing KERF_DOUBLE_WRONG_MATMUL the type of

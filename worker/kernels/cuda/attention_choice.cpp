@@ -4,6 +4,7 @@
 
 #include <variant>
 
+#include "core/cuda/runtime.h"
 #include "core/error.h"
 #include "worker/kernels/cuda/attention_trial.h"
 
@@ -101,7 +102,7 @@ void AttentionChoice::cross_check(Device& device, const Queue& queue, const Atte
   forward.dy = forward.dq = forward.dk = forward.dv = {};
   const std::array chosen{choose(shape, forward), like.dy ? choose(shape, like) : std::nullopt};
   std::string key;
-  std::set<int64_t> documents;  // as many as bring out each graph, and then several calls
+  std::set<int64_t> documents;  // as many as bring out each graph with empty slots, and then several calls
   for (const std::optional<AttentionCase>& pass : chosen) {
     if (!pass) continue;
     key += describe(*pass);
@@ -109,14 +110,22 @@ void AttentionChoice::cross_check(Device& device, const Queue& queue, const Atte
     const std::vector<AttentionCase>& sizes = ragged_->prepare(*pass).sizes;
     for (const AttentionCase& size : sizes) {
       key += describe(size);
-      documents.insert(size.sequences + (size == sizes.front() ? 2 : -1));
+      documents.insert(size.sequences / 2 + 1);
     }
+    documents.insert(sizes.front().sequences + 2);
   }
   if (key.empty() || !checked_.insert(key).second || passed.find(key)) return;
+  // In training, the results and the workspace hold what earlier kernels left there.
+  const auto spoil = [&](void* memory, int64_t bytes) {
+    check(cudaMemsetAsync(memory, 0xff, bytes, queue.stream), "to fill memory");
+  };
   const auto differing = find_disagreement(
-      device, shape, like, documents,
+      device, shape, like, documents, spoil,
       [&](const AttentionTensors& tensors) { run_as(std::nullopt, queue, shape, tensors); },
-      [&](const AttentionTensors& tensors) { run_as(chosen.at(tensors.dy ? 1 : 0), queue, shape, tensors); });
+      [&](const AttentionTensors& tensors) {
+        spoil(queue.workspace, workspace_bytes(queue, shape, tensors));
+        run_as(chosen.at(tensors.dy ? 1 : 0), queue, shape, tensors);
+      });
   if (!differing) return passed.keep(key, "passed");
   throw Error(
       "cuDNN's attention and kerf's own disagree in {} on this GPU, so one of them is wrong; "

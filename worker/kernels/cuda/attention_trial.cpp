@@ -1,6 +1,7 @@
 #include "worker/kernels/cuda/attention_trial.h"
 
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "core/random.h"
@@ -47,8 +48,8 @@ class Matrices {
     }
   }
 
-  void zero() const {
-    for (const Matrix& matrix : matrices_) device_.zero(matrix.whole);
+  void spoil_with(const Spoil& spoil) const {
+    for (const Matrix& matrix : matrices_) spoil(matrix.whole.data, matrix.whole.bytes());
   }
 
  private:
@@ -113,10 +114,10 @@ class Trial {
   }
 
   // y, and then any gradients, by name.
-  std::vector<std::pair<const char*, Halves>> run(const AttentionPass& pass) const {
+  std::vector<std::pair<const char*, Halves>> run(const AttentionPass& pass, const Spoil& spoil) const {
     const AttentionTensors& t = tensors_;
-    results_.zero();
-    device_.zero(t.lse);
+    results_.spoil_with(spoil);
+    spoil(t.lse.data, t.lse.bytes());
     pass({.q = t.q,
           .k = t.k,
           .v = t.v,
@@ -146,34 +147,43 @@ class Trial {
   std::vector<int32_t> edges_;
 };
 
-// Rounding accounts for about half a percent. The floor is for gradients that are exactly zero, as with one
-// key.
-bool differ(const Halves& one, const Halves& other) {
+// Rounding accounts for up to a percent in all. A few wrong tokens would hide in that, so each token is also
+// held to a wide limit. The floor is for gradients that are exactly zero, as with one key.
+bool differ(const Halves& one, const Halves& other, int64_t tokens) {
   constexpr double kTolerance = 0.03;
+  constexpr double kTokenTolerance = 0.4;
   constexpr double kFloor = 1e-3;
-  double squares = 0;
-  double error = 0;
-  for (size_t i = 0; i < one.size(); ++i) {
+  const int64_t cols = std::ssize(one) / tokens;
+  std::vector<double> squares(tokens);
+  std::vector<double> errors(tokens);
+  for (int64_t i = 0; i < std::ssize(one); ++i) {
     const double value = from_bfloat16(one[i]);
     const double gap = value - from_bfloat16(other[i]);
-    squares += value * value + kFloor * kFloor;
-    error += gap * gap;
+    squares[i / cols] += value * value + kFloor * kFloor;
+    errors[i / cols] += gap * gap;
   }
-  return std::isnan(error) || std::sqrt(error) > kTolerance * std::sqrt(squares);
+  const double all_squares = std::reduce(squares.begin(), squares.end());
+  const double all_errors = std::reduce(errors.begin(), errors.end());
+  for (int64_t token = 0; token < tokens; ++token) {
+    const double scale = squares[token] + all_squares / static_cast<double>(tokens);
+    if (errors[token] > kTokenTolerance * kTokenTolerance * scale) return true;
+  }
+  return std::isnan(all_errors) || all_errors > kTolerance * kTolerance * all_squares;
 }
 
 }  // namespace
 
 std::optional<std::string> find_disagreement(Device& device, const AttentionShape& shape,
                                              const AttentionTensors& like, const std::set<int64_t>& documents,
-                                             const AttentionPass& one, const AttentionPass& other) {
+                                             const Spoil& spoil, const AttentionPass& one,
+                                             const AttentionPass& other) {
   Trial trial(device, shape, like);
   for (const int64_t count : shape.causal ? std::set<int64_t>{0} : documents) {
     trial.cut_into(count, shape.seq_len);
-    const auto first = trial.run(one);
-    const auto second = trial.run(other);
+    const auto first = trial.run(one, spoil);
+    const auto second = trial.run(other, spoil);
     for (size_t i = 0; i < first.size(); ++i) {
-      if (differ(first[i].second, second[i].second)) return first[i].first;
+      if (differ(first[i].second, second[i].second, like.q.rows)) return first[i].first;
     }
   }
   return std::nullopt;

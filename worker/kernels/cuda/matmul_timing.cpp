@@ -1,5 +1,7 @@
 #include "worker/kernels/cuda/matmul_timing.h"
 
+#include <limits>
+
 #include "core/cuda/runtime.h"
 #include "core/median.h"
 
@@ -13,7 +15,7 @@ constexpr double kLeastGain = 0.01;  // less may be noise
 }  // namespace
 
 std::optional<size_t> find_fastest(Device& device, const Queue& queue, const Matmul& like, size_t candidates,
-                                   const std::function<void(size_t candidate, const Matmul&)>& run) {
+                                   const std::function<bool(size_t candidate, const Matmul&)>& run) {
   Matmul matmul = like;
   std::vector<DeviceMemory> memory;
   for (Tensor* matrix : {&matmul.a.matrix, &matmul.b.matrix, &matmul.c}) {
@@ -28,14 +30,18 @@ std::optional<size_t> find_fastest(Device& device, const Queue& queue, const Mat
 
   // The candidates take turns, since the card's clock drifts as it warms.
   const std::unique_ptr<DeviceClock> clock = device.make_clock();
+  std::vector<bool> fails(candidates);
   clock->mark();
   for (size_t sample = 0; sample < kRounds * candidates; ++sample) {
-    for (int repeat = 0; repeat < kRunsASample; ++repeat) run(sample % candidates, matmul);
+    const size_t candidate = sample % candidates;
+    for (int repeat = 0; repeat < kRunsASample; ++repeat)
+      fails[candidate] = fails[candidate] || !run(candidate, matmul);
     clock->mark();
   }
   check(cudaStreamSynchronize(queue.stream), "in timing a matmul");
   const std::vector<double> samples = clock->take_intervals();
   const auto seconds_of = [&](size_t candidate) {
+    if (fails[candidate]) return std::numeric_limits<double>::infinity();
     std::vector<double> own;
     for (size_t round = 1; round < kRounds; ++round) own.push_back(samples[round * candidates + candidate]);
     return median_of(own);

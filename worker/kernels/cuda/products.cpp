@@ -129,14 +129,13 @@ struct Plan {
     if (candidates.empty()) throw Error("cuBLASLt has no algorithm for {}", problem.description());
   }
 
-  void run(size_t candidate, const Queue& queue, const Matmul& matmul) const {
+  cublasStatus_t run(size_t candidate, const Queue& queue, const Matmul& matmul) const {
     const float one = 1;
     const float keep = matmul.accumulates ? 1 : 0;
-    check(
-        cublasLtMatmul(handle, operation.get(), &one, matmul.b.matrix.data, left.get(), matmul.a.matrix.data,
-                       right.get(), &keep, matmul.c.data, result.get(), matmul.c.data, result.get(),
-                       &candidates[candidate].algo, queue.workspace, Products::kWorkspaceBytes, queue.stream),
-        "in a product");
+    return cublasLtMatmul(handle, operation.get(), &one, matmul.b.matrix.data, left.get(),
+                          matmul.a.matrix.data, right.get(), &keep, matmul.c.data, result.get(),
+                          matmul.c.data, result.get(), &candidates[candidate].algo, queue.workspace,
+                          Products::kWorkspaceBytes, queue.stream);
   }
 };
 
@@ -177,8 +176,9 @@ void Products::tune(Device& device, const Queue& queue, const Matmul& like) {
     return;
   }
   const std::optional<size_t> fastest =
-      find_fastest(device, queue, like, plan.candidates.size(),
-                   [&](size_t candidate, const Matmul& matmul) { plan.run(candidate, queue, matmul); });
+      find_fastest(device, queue, like, plan.candidates.size(), [&](size_t candidate, const Matmul& matmul) {
+        return plan.run(candidate, queue, matmul) == CUBLAS_STATUS_SUCCESS;
+      });
   if (!fastest) return;
   plan.chosen = *fastest;
   cache_.keep(problem.description(), std::to_string(*fastest));
@@ -186,7 +186,7 @@ void Products::tune(Device& device, const Queue& queue, const Matmul& like) {
 
 void Products::multiply(const Queue& queue, const Matmul& matmul) {
   const Plan& plan = library_->plan_for({queue, matmul});
-  plan.run(plan.chosen, queue, matmul);
+  check(plan.run(plan.chosen, queue, matmul), "in a product");
 }
 
 }  // namespace kerf::cuda

@@ -30,7 +30,7 @@ class RaggedAttention {
             std::span<const int32_t> edges);
 
   LibraryAttention& library_;
-  bool packs_lse_;
+  int card_major_;
   int64_t workspace_budget_;
   std::map<AttentionCase, Graphs> graphs_;
 };
