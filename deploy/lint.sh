@@ -20,8 +20,9 @@ deploy/check-folders.sh
 "$tools/bin/ruff" check --quiet
 "$tools/bin/ruff" format --check --quiet
 "$tools/bin/mypy" --no-error-summary bench deploy/gpu-check deploy/tidy_database.py
+# From version 22 on, clang-tidy skips the libraries' headers, and is five times as fast.
 # What this machine builds, once each. The CUDA kernels are checked as the C++ that the tests compile them as.
 /usr/bin/python3 deploy/tidy_database.py build/release "$tools" |
-  xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p "$tools" --quiet 2>&1 |
+  xargs -0 -n 1 -P "$(nproc)" clang-tidy-22 -p "$tools" --quiet 2>&1 |
   { grep -v ' warnings\? generated\.$' || true; }
 echo "The linters found nothing."

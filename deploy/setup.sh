@@ -14,7 +14,7 @@ packages=(
   bsdutils                           # its `script` gives a test a terminal
 )
 if [[ ${1:-} == --lint ]]; then
-  packages+=(clang-format-19 clang-tidy-19 libomp-19-dev shellcheck python3-venv git)
+  packages+=(clang-format-19 clang-tidy-22 libomp-22-dev shellcheck python3-venv git)
 elif [[ ${1:-} == --fuzz ]]; then
   packages+=(clang-19 libclang-rt-19-dev libomp-19-dev llvm-19) # the last names the lines in a stack trace
 elif [[ ${1:-} == --package ]]; then

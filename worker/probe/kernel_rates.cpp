@@ -123,7 +123,7 @@ proto::KernelRates rates_from(const std::list<ReferenceModel>& models, const std
 double choose_reference_scale(Device& device, const KernelProbe& probe) {
   const double most_flops = kLongestRoundSeconds * rough_flops_per_second(device, probe);
   double scale = largest_scale(probe);
-  for (; scale > kLeastScale; scale /= 2) {
+  while (scale > kLeastScale) {
     double flops = 0;
     int64_t bytes = 0;
     for (const ReferenceShape& shape : reference_shapes(probe, scale)) {
@@ -132,6 +132,7 @@ double choose_reference_scale(Device& device, const KernelProbe& probe) {
       bytes += reference_bytes(program);
     }
     if (flops <= most_flops && bytes <= probe.memory_bytes) break;
+    scale /= 2;
   }
   return scale;
 }
