@@ -86,8 +86,9 @@ FileKind kind_of(const fs::path& path, const std::string& field) try {
     return {FileRole::data, proto::DATA_FORMAT_JSONL};
   if (is_piece_of(name, ".csv")) return kind_of_table(path, proto::DATA_FORMAT_CSV, field);
   if (is_piece_of(name, ".tsv")) return kind_of_table(path, proto::DATA_FORMAT_TSV, field);
-  if (is_piece_of(name, ".json") && kind_of_json(path, field).role == FileRole::maybe_data)
-    return kind_of_json(path, field);
+  if (is_piece_of(name, ".json")) {
+    if (const FileKind json = kind_of_json(path, field); json.role == FileRole::maybe_data) return json;
+  }
   const FileKind kind = kind_by_contents(path, field);
   return kind.role == FileRole::prose && is_card_name(name) ? FileKind{FileRole::paper} : kind;
 } catch (const StreamFault&) {

@@ -88,9 +88,9 @@ Results take_checked_step(Device& device, const char* switches, DType compute) {
   loaded.run(program.all(), MicroBatch::alone(batch.load_rows(checked_batch()), program.memory, arena.get()));
   device.add_squares(store.all_gradients(), totals.col_slice({1, 2}));
 
-  const auto read = [&](const Tensor& all, size_t index) {
-    std::vector<float> values(store.parameters()[index].size());
-    download_floats(device, store.part(all, index), values);
+  const auto read = [&](const Tensor& tensor) {
+    std::vector<float> values(tensor.size());
+    download_floats(device, tensor, values);
     return values;
   };
   std::array<double, 2> sums{};
@@ -98,7 +98,7 @@ Results take_checked_step(Device& device, const char* switches, DType compute) {
   Results results{{"the loss", {static_cast<float>(sums[0])}}};
   for (size_t index = 0; index < store.parameters().size(); ++index)
     results.emplace_back("the gradient of " + store.parameters()[index].name,
-                         read(store.all_gradients(), index));
+                         read(store.part(store.all_gradients(), index)));
   results.push_back({"the gradient's norm", {static_cast<float>(std::sqrt(sums[1]))}});
 
   // With a large eps, a gradient's rounding cannot turn the update's sign.
@@ -106,12 +106,9 @@ Results take_checked_step(Device& device, const char* switches, DType compute) {
                  store.all(State::second_moment), totals.col_slice({1, 2}), /*clip=*/0.1, /*lr=*/1000, 0.9,
                  0.95,
                  /*eps=*/1, /*weight_decay=*/1e-4, /*step=*/2, store.compute_copy()});
-  for (size_t index = 0; index < store.parameters().size(); ++index) {
-    const Parameter& parameter = store.parameters()[index];
-    std::vector<float> values(parameter.size());
-    download_floats(device, store.compute_weights(index), values);
-    results.emplace_back("the update of " + parameter.name, std::move(values));
-  }
+  for (size_t index = 0; index < store.parameters().size(); ++index)
+    results.emplace_back("the update of " + store.parameters()[index].name,
+                         read(store.compute_weights(index)));
   return results;
 }
 

@@ -51,9 +51,10 @@ Wire Network::group_wire(int ranks, int members, int stride) const {
   // A ring leaves each host once, with the network shares of all its members there.
   if (together.value_or(1) > 1)
     rate = std::min(together.value_or(1) * rate, speeds_.inside_hosts.collective_bytes_per_second());
-  return sharing_sms({link.latency_seconds() * std::ceil(std::log2(members)),
-                      2.0 * (members - 1) / members / rate, link.busy_share()},
-                     nccl_sms(Traffic::collectives, together), 2.0 * (members - 1) / members);
+  const double sent_share = 2.0 * (members - 1) / members;
+  return sharing_sms(
+      {link.latency_seconds() * std::ceil(std::log2(members)), sent_share / rate, link.busy_share()},
+      nccl_sms(Traffic::collectives, together), sent_share);
 }
 
 Wire Network::tensor_wire(int degree) const {

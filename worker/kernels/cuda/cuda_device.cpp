@@ -38,7 +38,7 @@ void find_document_edges(std::span<const int32_t> batch, std::vector<int32_t>& e
   edges.clear();
   for (int32_t token = 0; token < tokens; ++token) {
     const int32_t* visible = &batch[token * BatchColumns::kCount + BatchColumns::kVisibleKeys.begin];
-    if (visible[1] - visible[0] == 1 || visible[1] == 1) edges.push_back(token);
+    if (visible[1] - visible[0] == 1) edges.push_back(token);
   }
   if (tokens > 0) edges.push_back(tokens);
 }
@@ -226,14 +226,16 @@ class CudaDevice final : public GpuDevice {
   }
   template <LinearOp Op>
   void issue(const Op& op, const Frame& f) {
-    const auto pad = [&] {
-      return pad_linear(LinearPass::of(op, f), queue_.workspace + Products::kWorkspaceBytes);
-    };
-    reserve_workspace(Products::kWorkspaceBytes + pad().scratch_bytes);  // it may not have been prepared
+    const LinearPass pass = LinearPass::of(op, f);
+    PaddedPass padded = pad_linear(pass, queue_.workspace + Products::kWorkspaceBytes);
+    if (const int64_t bytes = Products::kWorkspaceBytes + padded.scratch_bytes; bytes > workspace_bytes_) {
+      reserve_workspace(bytes);  // it was not prepared, and its scratch has now moved
+      padded = pad_linear(pass, queue_.workspace + Products::kWorkspaceBytes);
+    }
     const Overloaded run_step{
         [&](const Matmul& matmul) { products_.multiply(queue_for_matmuls(claims_.now), matmul); },
         [&](const PaddedCopy& copy) { copy_padded(queue_, copy.from, copy.to); }};
-    for (const auto& step : pad().steps) std::visit(run_step, step);
+    for (const auto& step : padded.steps) std::visit(run_step, step);
   }
   void issue(const Norm& op, const Frame& f) const {
     norm(queue_, op.kind, op.split,
