@@ -9,9 +9,9 @@
 #include "core/stopwatch.h"
 #include "model/stage.h"
 #include "parallel/mpi/mpi_transport.h"
-#include "worker/batch.h"
+#include "worker/input/batch.h"
 #include "worker/kernels/cpu/cpu_device.h"
-#include "worker/loaded_program.h"
+#include "worker/runtime/loaded_program.h"
 
 namespace kerf {
 namespace {

@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <map>
 
-#include "coordinator/config_reader.h"
+#include "coordinator/config/reader.h"
 #include "core/median.h"
 #include "core/random.h"
 #include "model/sizing.h"
 #include "model/stage.h"
-#include "worker/backend.h"
-#include "worker/floats.h"
+#include "worker/backend/backend.h"
+#include "worker/backend/floats.h"
 #include "worker/kernels/cpu/cpu_device.h"
 #include "worker/probe/reference_model.h"
 
@@ -20,11 +20,11 @@ namespace {
 // On a GPU, `threads` is 0.
 std::unique_ptr<Device> open_device(int threads, const proto::Config& config) {
   if (threads == 0) return open_gpu(config, 0);
-  return make_cpu_device(threads, product_type(config));
+  return make_cpu_device(threads, matmul_type(config));
 }
 
 // An op on [size, size] matrices of random numbers: its cost over the best of its times.
-Cost best_rates(Device& device, const Kernel& op, int64_t size, DType dtype, const Cost& cost) {
+Cost best_throughput(Device& device, const Kernel& op, int64_t size, DType dtype, const Cost& cost) {
   std::vector<float> values(size * size);
   Random(0, "ceiling").fill_normal(0, values);
   Frame frame(3);
@@ -52,11 +52,12 @@ void print_ceilings(int threads) {
   const std::unique_ptr<Device> device = open_device(threads, {});
   double flops = 0;
   if (threads == 0)
-    flops = best_rates(*device, Linear{0, 1, 2}, kSize, DType::bfloat16, {2.0 * kSize * kSize * kSize}).flops;
+    flops = best_throughput(*device, Linear{0, 1, 2}, kSize, DType::bfloat16, {2.0 * kSize * kSize * kSize})
+                .flops;
   for (int attempt = 0; threads > 0 && attempt < 20; ++attempt)
     flops = std::max(flops, measure_peak_flops(threads, 0.025));
-  const Cost add = best_rates(*device, Add{{.x = 0, .branch = 1}, 2}, kSize, DType::float32,
-                              {.bytes = 12.0 * kSize * kSize});
+  const Cost add = best_throughput(*device, Add{{.x = 0, .branch = 1}, 2}, kSize, DType::float32,
+                                   {.bytes = 12.0 * kSize * kSize});
   fmt::print("{{\"flops_per_second\": {}, \"bytes_per_second\": {}}}\n", flops, add.bytes);
 }
 

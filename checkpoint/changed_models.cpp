@@ -39,14 +39,14 @@ class PooledHeads final : public ChangedModel {
     LogicalTensor unpooled = piece.tensor;
     unpooled.shape.front() *= group_;
     const int64_t dim = changed.head_dim();
-    const Box& box = piece.box;
-    for (int64_t head = box.rows.begin / dim; head * dim < box.rows.end; ++head) {
-      const Range rows = intersect(box.rows, {head * dim, (head + 1) * dim});
+    const Slice& slice = piece.slice;
+    for (int64_t head = slice.rows.begin / dim; head * dim < slice.rows.end; ++head) {
+      const Range rows = intersect(slice.rows, {head * dim, (head + 1) * dim});
       const auto means =
-          out.subspan((rows.begin - box.rows.begin) * box.cols.size(), rows.size() * box.cols.size());
+          out.subspan((rows.begin - slice.rows.begin) * slice.cols.size(), rows.size() * slice.cols.size());
       std::vector<double> sums(means.size());
       for (int64_t member = head * group_; member < (head + 1) * group_; ++member) {
-        source->read(state, {unpooled, {rows.shifted((member - head) * dim), box.cols}}, means);
+        source->read(state, {unpooled, {rows.shifted((member - head) * dim), slice.cols}}, means);
         std::ranges::transform(sums, means, sums.begin(), std::plus{});
       }
       std::ranges::transform(sums, means.begin(),
@@ -77,10 +77,10 @@ class GrownVocabulary final : public ChangedModel {
       return source->read(state, piece, out);
     LogicalTensor old = piece.tensor;
     old.shape.front() = source->model().vocab();
-    const Box kept = intersect(piece.box, old.whole());
+    const Slice kept = intersect(piece.slice, old.whole());
     const int64_t kept_values = kept.empty() ? 0 : kept.size();
     if (kept_values > 0) source->read(state, {old, kept}, out.first(kept_values));
-    const Range cols = piece.box.cols;
+    const Range cols = piece.slice.cols;
     for (auto row = out.begin() + kept_values; row != out.end(); row += cols.size())
       std::copy_n(mean_row(old).begin() + cols.begin, cols.size(), row);
   }
@@ -91,7 +91,7 @@ class GrownVocabulary final : public ChangedModel {
     if (!mean.empty()) return mean;
     std::vector<double> sums(old.whole().cols.size());
     std::vector<float> values;
-    for (const Range rows : slices_of(old.whole())) {
+    for (const Range rows : row_blocks_of(old.whole())) {
       values.resize(old.rows(rows).size());
       source->read(State::weight, {old, old.rows(rows)}, values);
       for (size_t i = 0; i < values.size(); ++i) sums[i % sums.size()] += values[i];

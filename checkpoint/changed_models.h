@@ -4,7 +4,7 @@
 
 #include "checkpoint/stored_model.h"
 
-// Stored models with a change, which is worked out box by box as they are read. They have no moments.
+// Stored models with a change, which is worked out slice by slice as they are read. They have no moments.
 namespace kerf {
 
 // Fewer KV heads, each the mean of consecutive ones of the source's. Throws an InputError if its heads do not

@@ -71,13 +71,13 @@ void write_with_index(StoredModel& source, const std::vector<Shard>& shards, con
 }  // namespace
 
 std::vector<float> gather(StoredModel& source, State state, const FileTensor& tensor) {
-  const Box joined = tensor.joined();
+  const Slice joined = tensor.joined();
   std::vector<float> values(joined.size());
   for (size_t index = 0; index < tensor.parts.size(); ++index) {
     const LogicalTensor& part = tensor.parts[index];
     for (const auto& [rows, place] : tensor.runs(index, part.whole().rows)) {
-      const Box box = part.rows(rows);
-      source.read(state, {part, box}, std::span(values).subspan(place * joined.cols.size(), box.size()));
+      const Slice slice = part.rows(rows);
+      source.read(state, {part, slice}, std::span(values).subspan(place * joined.cols.size(), slice.size()));
     }
   }
   if (!tensor.transposed) return values;

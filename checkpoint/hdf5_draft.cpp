@@ -145,11 +145,11 @@ void Hdf5Draft::add_virtual(const std::string& dataset, const std::vector<int64_
   const hdf5::Handle properties(timeless_properties(H5P_DATASET_CREATE));
   const float nan = std::numeric_limits<float>::quiet_NaN();
   drafted(H5Pset_fill_value(*properties, H5T_NATIVE_FLOAT, &nan));
-  for (const auto& [file, box] : sources) {
-    std::vector<int64_t> part{box.rows.size(), box.cols.size()};
+  for (const auto& [file, slice] : sources) {
+    std::vector<int64_t> part{slice.rows.size(), slice.cols.size()};
     part.resize(shape.size());
     const hdf5::Handle source(drafted(hdf5::make_space(part)));
-    drafted(hdf5::select(*space, box));
+    drafted(hdf5::select(*space, slice));
     drafted(H5Pset_virtual(*properties, *space, file.c_str(), dataset.c_str(), *source));
   }
   drafted(H5Dclose(open_->create(dataset, H5T_IEEE_F32LE, *space, *properties)));

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/box.h"
+#include "core/slice.h"
 
 namespace kerf {
 
@@ -16,10 +16,10 @@ class Hdf5Draft {
  public:
   enum class Type : uint8_t { float32, uint64 };
 
-  // Where a box of a virtual dataset is: the whole dataset of the same name in another file.
+  // Where a slice of a virtual dataset is: the whole dataset of the same name in another file.
   struct Source {
     std::string file;  // relative to this one's folder
-    Box box;
+    Slice slice;
   };
 
   // HDF5 keeps out of `reserved`, which must leave it the first 256 bytes.

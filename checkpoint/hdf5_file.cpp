@@ -32,8 +32,8 @@ int64_t Hdf5File::check(int64_t status, const std::string& what) const {
   throw DamagedFile(path_, fmt::format("HDF5 cannot read {}: {}", what, reason));
 }
 
-void Hdf5File::read(const std::string& dataset, const std::vector<int64_t>& shape, const Box& from,
-                    std::span<float> out, int64_t out_cols, const Box& to) const {
+void Hdf5File::read(const std::string& dataset, const std::vector<int64_t>& shape, const Slice& from,
+                    std::span<float> out, int64_t out_cols, const Slice& to) const {
   const hdf5::Handle data(check(H5Dopen2(file_, dataset.c_str(), H5P_DEFAULT), dataset));
   const hdf5::Handle stored(check(H5Dget_space(*data), dataset));
   const hdf5::Handle expected(check(hdf5::make_space(shape), dataset));

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/box.h"
 #include "core/file.h"
+#include "core/slice.h"
 
 namespace kerf {
 
@@ -19,10 +19,10 @@ class Hdf5File {
   Hdf5File& operator=(const Hdf5File&) = delete;
   ~Hdf5File();
 
-  // Copies the box `from` of a dataset, which must have `shape`, to the box `to` of the row-major matrix
+  // Copies the slice `from` of a dataset, which must have `shape`, to the slice `to` of the row-major matrix
   // `out`.
-  void read(const std::string& dataset, const std::vector<int64_t>& shape, const Box& from,
-            std::span<float> out, int64_t out_cols, const Box& to) const;
+  void read(const std::string& dataset, const std::vector<int64_t>& shape, const Slice& from,
+            std::span<float> out, int64_t out_cols, const Slice& to) const;
 
  private:
   int64_t check(int64_t status, const std::string& what) const;

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/box.h"
+#include "core/slice.h"
 
 // For the sources that call HDF5, and for no header.
 namespace kerf::hdf5 {
@@ -47,11 +47,11 @@ inline std::string last_failure() {
 }
 
 // Of a vector, only the rows are looked at.
-inline herr_t select(hid_t space, const Box& box) {
-  const std::array<hsize_t, 2> start{static_cast<hsize_t>(box.rows.begin),
-                                     static_cast<hsize_t>(box.cols.begin)};
-  const std::array<hsize_t, 2> count{static_cast<hsize_t>(box.rows.size()),
-                                     static_cast<hsize_t>(box.cols.size())};
+inline herr_t select(hid_t space, const Slice& slice) {
+  const std::array<hsize_t, 2> start{static_cast<hsize_t>(slice.rows.begin),
+                                     static_cast<hsize_t>(slice.cols.begin)};
+  const std::array<hsize_t, 2> count{static_cast<hsize_t>(slice.rows.size()),
+                                     static_cast<hsize_t>(slice.cols.size())};
   return H5Sselect_hyperslab(space, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr);
 }
 

@@ -83,11 +83,11 @@ class HuggingFaceFolder final : public StoredModel {
     ensure(state == State::weight, "a Hugging Face folder has no moments");
     const auto [tensor, part] = place_of_.at(piece.tensor.name);
     const SafetensorsReader& file = *file_of_.at(tensor->name);
-    const Range cols = piece.box.cols;
-    for (const auto& [rows, place] : tensor->runs(part, piece.box.rows)) {
+    const Range cols = piece.slice.cols;
+    for (const auto& [rows, place] : tensor->runs(part, piece.slice.rows)) {
       const Range stored_rows{place, place + rows.size()};
       const auto values =
-          out.subspan((rows.begin - piece.box.rows.begin) * cols.size(), rows.size() * cols.size());
+          out.subspan((rows.begin - piece.slice.rows.begin) * cols.size(), rows.size() * cols.size());
       if (tensor->transposed) {
         std::vector<float> stored(values.size());
         file.read(tensor->name, {cols, stored_rows}, stored);
@@ -139,9 +139,9 @@ class HuggingFaceFolder final : public StoredModel {
     for (int64_t sample = 0; sample < kSamples; ++sample) {
       const int64_t row = (embedding.joined().rows.size() - 1) * sample / (kSamples - 1);
       const auto row_of = [&](const std::string& name) {
-        const Box box{{row, row + 1}, embedding.joined().cols};
-        std::vector<float> values(box.size());
-        file_of_.at(name)->read(name, box, values);
+        const Slice slice{{row, row + 1}, embedding.joined().cols};
+        std::vector<float> values(slice.size());
+        file_of_.at(name)->read(name, slice, values);
         return values;
       };
       if (row_of(head) == row_of(embedding.name)) continue;

@@ -45,11 +45,11 @@ void check_tensors(const proto::Manifest& manifest) {
     if (found == stored.end() || !std::ranges::equal(found->second->shape(), tensor.shape)) {
       throw InputError("{} is missing, or has the wrong shape", tensor.name);
     }
-    std::vector<Box> boxes;
+    std::vector<Slice> slices;
     for (const proto::Shard& shard : found->second->shards()) {
-      boxes.push_back(is_well_formed(shard, tensor) ? box_of(shard) : Box{});
+      slices.push_back(is_well_formed(shard, tensor) ? slice_of(shard) : Slice{});
     }
-    if (!covers_once(tensor.whole(), boxes)) {
+    if (!covers_once(tensor.whole(), slices)) {
       throw InputError("the shards of {} do not hold each of its elements once", tensor.name);
     }
   }
@@ -166,7 +166,7 @@ std::string dataset_name(State state, const std::string& tensor) {
   return fmt::format("/{}/{}", kGroups.at(static_cast<size_t>(state)), tensor);
 }
 
-Box box_of(const proto::Shard& shard) {
+Slice slice_of(const proto::Shard& shard) {
   const auto along = [&](int axis) { return Range{0, shard.shape(axis)}.shifted(shard.offset(axis)); };
   return {along(0), shard.shape_size() == 1 ? Range{0, 1} : along(1)};
 }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "checkpoint/stored_model.h"
-#include "core/box.h"
 #include "core/file.h"
+#include "core/slice.h"
 #include "proto/manifest.pb.h"
 
 namespace kerf {
@@ -20,7 +20,7 @@ inline bool has_checksums(const proto::Manifest& manifest) {
 
 std::string shard_name(int rank);
 std::string dataset_name(State state, const std::string& tensor);
-Box box_of(const proto::Shard& shard);
+Slice slice_of(const proto::Shard& shard);
 
 // Makes the folder a checkpoint, atomically, and adds the index for other tools. The ranks' and the
 // tokenizer's files must be on disk already. A tensor may stand several times in the manifest; its shards are

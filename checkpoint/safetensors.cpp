@@ -127,15 +127,15 @@ void SafetensorsReader::check(const std::string& name, const std::vector<int64_t
   }
 }
 
-void SafetensorsReader::read(const std::string& name, const Box& box, std::span<float> out) const {
+void SafetensorsReader::read(const std::string& name, const Slice& slice, std::span<float> out) const {
   const Entry& entry = entries_.at(name);
   const DType dtype = dtype_of(name);
   const int64_t width = entry.shape.size() == 1 ? 1 : entry.shape.back();
   // Whole rows lie together in the file, and parts of rows do not.
-  const int64_t run = box.cols.size() == width ? box.size() : box.cols.size();
+  const int64_t run = slice.cols.size() == width ? slice.size() : slice.cols.size();
   std::vector<uint16_t> halves(dtype == DType::float32 ? 0 : run);
-  for (int64_t done = 0; done < box.size(); done += run) {
-    const int64_t element = (box.rows.begin + done / box.cols.size()) * width + box.cols.begin;
+  for (int64_t done = 0; done < slice.size(); done += run) {
+    const int64_t element = (slice.rows.begin + done / slice.cols.size()) * width + slice.cols.begin;
     const std::span<float> values = out.subspan(done, run);
     file_.read_at(
         entry.bytes.begin + element * size_of(dtype),

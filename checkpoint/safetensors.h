@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "core/box.h"
 #include "core/dtype.h"
 #include "core/file.h"
+#include "core/slice.h"
 
 namespace kerf {
 
@@ -26,8 +26,8 @@ class SafetensorsReader {
 
   // Throws an InputError unless the tensor has this shape, and is float32, float16 or bf16.
   void check(const std::string& name, const std::vector<int64_t>& shape) const;
-  // A box of a tensor that has passed `check`.
-  void read(const std::string& name, const Box& box, std::span<float> out) const;
+  // A slice of a tensor that has passed `check`.
+  void read(const std::string& name, const Slice& slice, std::span<float> out) const;
 
  private:
   DType dtype_of(const std::string& name) const;

@@ -18,7 +18,7 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr int64_t kFloatBytes = sizeof(float);
 constexpr int64_t kWordBytes = sizeof(uint64_t);
-// Small, so that a box wastes little of the blocks at its ends.
+// Small, so that a slice wastes little of the blocks at its ends.
 constexpr int64_t kBlockValues = 1 << 15;
 // For one system call: enough for the file system to work well, and still in the cache for the hash.
 constexpr int64_t kRunValues = 16 * kBlockValues;

@@ -12,8 +12,8 @@ namespace {
 
 constexpr size_t kMostOpenFiles = 32;
 
-Box relative_to(const Box& box, const Box& outer) {
-  return {box.rows.shifted(-outer.rows.begin), box.cols.shifted(-outer.cols.begin)};
+Slice relative_to(const Slice& slice, const Slice& outer) {
+  return {slice.rows.shifted(-outer.rows.begin), slice.cols.shifted(-outer.cols.begin)};
 }
 
 class Checkpoint final : public StoredModel {
@@ -30,33 +30,33 @@ class Checkpoint final : public StoredModel {
   const proto::Manifest* manifest() const override { return &manifest_; }
 
   void read(State state, const Piece& piece, std::span<float> out) override {
-    const auto& [tensor, box] = piece;
+    const auto& [tensor, slice] = piece;
     const proto::StoredTensor& stored = *tensors_.at(tensor.name);
-    ensure(std::ranges::equal(stored.shape(), tensor.shape) && tensor.whole().contains(box) &&
-               std::ssize(out) == box.size(),
-           "{} of {} is not in the checkpoint", to_string(box), tensor.name);
+    ensure(std::ranges::equal(stored.shape(), tensor.shape) && tensor.whole().contains(slice) &&
+               std::ssize(out) == slice.size(),
+           "{} of {} is not in the checkpoint", to_string(slice), tensor.name);
     for (const proto::Shard& shard : stored.shards()) {
-      const Box common = intersect(box, box_of(shard));
+      const Slice common = intersect(slice, slice_of(shard));
       if (common.empty()) continue;
       const std::string dataset = dataset_name(state, tensor.name);
-      const Box from = relative_to(common, box_of(shard));
-      const Box to = relative_to(common, box);
+      const Slice from = relative_to(common, slice_of(shard));
+      const Slice to = relative_to(common, slice);
       if (!has_checksums(manifest_)) {
         version_1_file(shard.rank())
-            .read(dataset, {shard.shape().begin(), shard.shape().end()}, from, out, box.cols.size(), to);
+            .read(dataset, {shard.shape().begin(), shard.shape().end()}, from, out, slice.cols.size(), to);
         continue;
       }
       if (static_cast<int>(state) >= shard.checksums_size())
         throw InputError("{} holds no {}", folder_.string(), dataset);
       ShardFileReader& file = file_of(shard.rank());
       const ShardFileReader::Dataset& values = file.find(dataset, shard.checksums(static_cast<int>(state)));
-      const int64_t width = box_of(shard).cols.size();
+      const int64_t width = slice_of(shard).cols.size();
       // Rows that are whole on both sides lie together.
       const int64_t rows_at_once =
-          width == from.cols.size() && width == box.cols.size() ? from.rows.size() : 1;
+          width == from.cols.size() && width == slice.cols.size() ? from.rows.size() : 1;
       for (int64_t row = 0; row < from.rows.size(); row += rows_at_once) {
         file.read(values, (from.rows.begin + row) * width + from.cols.begin,
-                  out.subspan((to.rows.begin + row) * box.cols.size() + to.cols.begin,
+                  out.subspan((to.rows.begin + row) * slice.cols.size() + to.cols.begin,
                               rows_at_once * from.cols.size()));
       }
     }
@@ -96,7 +96,7 @@ ShardWriter::ShardWriter(const fs::path& checkpoint, int rank)
     : rank_(rank), file_(checkpoint / shard_name(rank)) {}
 
 void ShardWriter::write(State state, const Piece& piece, std::span<const float> values) {
-  const auto& [tensor, box] = piece;
+  const auto& [tensor, slice] = piece;
   proto::Shard*& shard = shards_[tensor.name];
   if (shard == nullptr) {  // one entry stands for all three states
     proto::StoredTensor& entry = *entries_.Add();
@@ -105,14 +105,14 @@ void ShardWriter::write(State state, const Piece& piece, std::span<const float> 
     shard = entry.add_shards();
     shard->set_rank(rank_);
     for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-      const Range range = axis == 0 ? box.rows : box.cols;
+      const Range range = axis == 0 ? slice.rows : slice.cols;
       shard->add_offset(range.begin);
       shard->add_shape(range.size());
     }
   }
   const std::string dataset = dataset_name(state, tensor.name);
-  ensure(shard->checksums_size() == static_cast<int>(state) && box_of(*shard) == box &&
-             std::ssize(values) == box.size(),
+  ensure(shard->checksums_size() == static_cast<int>(state) && slice_of(*shard) == slice &&
+             std::ssize(values) == slice.size(),
          "{} is written out of turn, or with the wrong number of values", dataset);
   shard->add_checksums(file_.write(dataset, {shard->shape().begin(), shard->shape().end()}, values));
 }

@@ -10,7 +10,7 @@
 
 namespace kerf {
 
-// Writes one rank's file of a checkpoint: at most one box of each tensor, and its states in their order. It
+// Writes one rank's file of a checkpoint: at most one slice of each tensor, and its states in their order. It
 // works on any one thread. After an Error, drop it; another may then write the same file.
 class ShardWriter {
  public:
@@ -27,7 +27,7 @@ class ShardWriter {
   std::map<std::string, proto::Shard*> shards_;  // of the entries, by tensor
 };
 
-// Reads a box from whichever ranks' files hold its parts, so the layout that saved it does not matter. It
+// Reads a slice from whichever ranks' files hold its parts, so the layout that saved it does not matter. It
 // checks what it reads, and throws a DamagedFile.
 std::unique_ptr<StoredModel> open_checkpoint(const fs::path& checkpoint,
                                              std::optional<PinnedCheckpoint> pin = std::nullopt);

@@ -7,12 +7,12 @@
 
 namespace kerf {
 
-std::vector<Range> slices_of(const Box& box) {
+std::vector<Range> row_blocks_of(const Slice& slice) {
   constexpr int64_t kSliceValues = 1 << 19;
-  const int64_t rows = ceil_div(kSliceValues, std::max<int64_t>(box.cols.size(), 1));
+  const int64_t rows = ceil_div(kSliceValues, std::max<int64_t>(slice.cols.size(), 1));
   std::vector<Range> slices;
-  for (int64_t first = box.rows.begin; first < box.rows.end; first += rows)
-    slices.push_back({first, std::min(first + rows, box.rows.end)});
+  for (int64_t first = slice.rows.begin; first < slice.rows.end; first += rows)
+    slices.push_back({first, std::min(first + rows, slice.rows.end)});
   return slices;
 }
 

@@ -16,7 +16,7 @@ namespace kerf {
 enum class State : uint8_t { weight, first_moment, second_moment };
 inline constexpr std::array kAllStates{State::weight, State::first_moment, State::second_moment};
 
-// A model on disk, from which any box can be read without reading the rest.
+// A model on disk, from which any slice can be read without reading the rest.
 class StoredModel {
  public:
   virtual ~StoredModel() = default;
@@ -27,12 +27,12 @@ class StoredModel {
   virtual const proto::TokenizerInfo& tokenizer() const = 0;
   // Null unless it is a checkpoint, as that was saved.
   virtual const proto::Manifest* manifest() const { return nullptr; }
-  // Fills `out` with the box, row by row. Only checkpoints have moments.
+  // Fills `out` with the slice, row by row. Only checkpoints have moments.
   virtual void read(State state, const Piece& piece, std::span<float> out) = 0;
 };
 
-// The box's rows, in parts of a few megabytes: for reading it through little memory.
-std::vector<Range> slices_of(const Box& box);
+// The slice's rows, in parts of a few megabytes: for reading it through little memory.
+std::vector<Range> row_blocks_of(const Slice& slice);
 
 // `path` is a run folder (for its newest checkpoint), one checkpoint, or a Hugging Face folder. A
 // checkpoint stays pinned while it is open.

@@ -5,17 +5,17 @@
 
 namespace kerf {
 
-std::optional<std::string> make_tensor_index(const proto::Manifest& manifest, int64_t most_boxes) {
-  int64_t boxes = 0;
-  for (const proto::StoredTensor& tensor : manifest.tensors()) boxes += tensor.shards_size();
-  if (boxes > most_boxes) return std::nullopt;
-  const size_t states = boxes * std::ssize(kAllStates) <= most_boxes ? kAllStates.size() : 1;
+std::optional<std::string> make_tensor_index(const proto::Manifest& manifest, int64_t most_slices) {
+  int64_t slices = 0;
+  for (const proto::StoredTensor& tensor : manifest.tensors()) slices += tensor.shards_size();
+  if (slices > most_slices) return std::nullopt;
+  const size_t states = slices * std::ssize(kAllStates) <= most_slices ? kAllStates.size() : 1;
 
   Hdf5Draft draft;
   for (const proto::StoredTensor& tensor : manifest.tensors()) {
     std::vector<Hdf5Draft::Source> sources;
     for (const proto::Shard& shard : tensor.shards())
-      sources.push_back({shard_name(shard.rank()), box_of(shard)});
+      sources.push_back({shard_name(shard.rank()), slice_of(shard)});
     for (const State state : std::span(kAllStates).first(states))
       draft.add_virtual(dataset_name(state, tensor.name()), {tensor.shape().begin(), tensor.shape().end()},
                         sources);

@@ -14,10 +14,10 @@ namespace {
 // All that can be told without checksums: the dataset is there, and is finite as every saved one is.
 void verify_version_1(const Hdf5File& file, const fs::path& path, const std::string& dataset,
                       const proto::Shard& shard) {
-  const Box box = box_of(shard);
-  const Range cols{0, box.cols.size()};
+  const Slice slice = slice_of(shard);
+  const Range cols{0, slice.cols.size()};
   std::vector<float> values;
-  for (const Range rows : slices_of({{0, box.rows.size()}, cols})) {
+  for (const Range rows : row_blocks_of({{0, slice.rows.size()}, cols})) {
     values.resize(rows.size() * cols.size());
     file.read(dataset, {shard.shape().begin(), shard.shape().end()}, {rows, cols}, values, cols.size(),
               {{0, rows.size()}, cols});

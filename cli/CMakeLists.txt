@@ -1,5 +1,5 @@
-add_executable(kerf claim.cpp completion.cpp config.cpp eval.cpp export.cpp fall_back.cpp generate.cpp inspect.cpp
-                    main.cpp plan.cpp prepare.cpp report.cpp rewind.cpp samples.cpp train.cpp version.cpp)
+kerf_sources(sources)
+add_executable(kerf ${sources})
 kerf_embed_commit(kerf)
 kerf_batch(kerf)
 target_link_libraries(kerf PRIVATE kerf_coordinator kerf_worker CLI11::CLI11 nlohmann_json::nlohmann_json)

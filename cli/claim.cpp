@@ -7,7 +7,7 @@
 #include <set>
 #include <sstream>
 
-#include "coordinator/folder_care.h"
+#include "coordinator/resume/folder_care.h"
 #include "data/data_files.h"
 
 namespace kerf {

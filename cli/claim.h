@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "coordinator/run_lock.h"
+#include "coordinator/resume/run_lock.h"
 #include "parallel/mpi/world.h"
 #include "proto/config.pb.h"
 

@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "coordinator/config_keys.h"
+#include "coordinator/config/keys.h"
 #include "parallel/mpi/world.h"
 
 // Commands describe their flags as data, so that only main.cpp compiles CLI11.

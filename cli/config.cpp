@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "cli/commands.h"
-#include "coordinator/config_reference.h"
+#include "coordinator/config/reference.h"
 
 namespace kerf {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "cli/commands.h"
 #include "cli/exchange.h"
-#include "coordinator/eval_setup.h"
-#include "coordinator/overview.h"
+#include "coordinator/display/overview.h"
+#include "coordinator/setup/eval_setup.h"
 #include "proto/json.h"
-#include "worker/evaluate.h"
+#include "worker/loops/evaluate.h"
 
 namespace kerf {
 namespace {

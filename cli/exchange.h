@@ -1,11 +1,11 @@
 #pragma once
 
-#include "coordinator/backend_choice.h"
-#include "coordinator/cores.h"
 #include "coordinator/planner/layout.h"
+#include "coordinator/setup/backend_choice.h"
+#include "coordinator/setup/cores.h"
 #include "parallel/mpi/world.h"
 #include "proto/plan.pb.h"
-#include "worker/probe.h"
+#include "worker/probe/probe.h"
 
 // The coordinator and the workers meet only in the commands, and exchange only messages. Every rank calls
 // these, and rank 0's argument is the one that counts.

@@ -3,7 +3,7 @@
 #include "checkpoint/changed_models.h"
 #include "cli/commands.h"
 #include "core/units.h"
-#include "data/tokenizer/exported_tokenizer.h"
+#include "data/tokenizer/json/exported_tokenizer.h"
 #include "model/stage.h"
 
 namespace kerf {

@@ -7,7 +7,7 @@
 #include "checkpoint/damage.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/verify.h"
-#include "coordinator/damaged_checkpoints.h"
+#include "coordinator/resume/damaged_checkpoints.h"
 
 namespace kerf {
 namespace {

@@ -7,15 +7,15 @@
 
 #include "cli/commands.h"
 #include "cli/exchange.h"
-#include "coordinator/backend_choice.h"
-#include "coordinator/config_reader.h"
-#include "coordinator/cores.h"
+#include "coordinator/config/reader.h"
+#include "coordinator/setup/backend_choice.h"
+#include "coordinator/setup/cores.h"
 #include "core/stopwatch.h"
 #include "data/tokenizer/tokenizer.h"
-#include "worker/backend.h"
-#include "worker/decoder.h"
-#include "worker/sampler.h"
-#include "worker/state_files.h"
+#include "worker/backend/backend.h"
+#include "worker/loops/decoder.h"
+#include "worker/loops/sampler.h"
+#include "worker/state/state_files.h"
 
 namespace kerf {
 namespace {

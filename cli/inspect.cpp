@@ -9,7 +9,7 @@
 #include "checkpoint/tokenizer_files.h"
 #include "checkpoint/verify.h"
 #include "cli/commands.h"
-#include "coordinator/overview.h"
+#include "coordinator/display/overview.h"
 #include "core/units.h"
 #include "model/stage.h"
 
@@ -105,7 +105,7 @@ class Inspection {
         source.read(State::weight, {tensor, tensor.rows(rows)}, values);
         return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
       };
-      if (!std::ranges::all_of(slices_of(tensor.whole()), is_finite))
+      if (!std::ranges::all_of(row_blocks_of(tensor.whole()), is_finite))
         faults_.push_back(fmt::format("{} has a value that is not finite in {}", folder, tensor.name));
     }
     if (faults_.empty())

@@ -12,7 +12,7 @@
 #include "core/input_limits.h"
 #include "core/overloaded.h"
 #include "parallel/nccl_terms.h"
-#include "worker/stop_requests.h"
+#include "worker/loops/stop_requests.h"
 
 namespace kerf {
 namespace {

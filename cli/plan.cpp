@@ -5,12 +5,12 @@
 
 #include "cli/commands.h"
 #include "cli/exchange.h"
-#include "coordinator/backend_choice.h"
-#include "coordinator/cluster_file.h"
-#include "coordinator/config_reader.h"
-#include "coordinator/plan_report.h"
-#include "coordinator/run_setup.h"
-#include "coordinator/shape_comparison.h"
+#include "coordinator/config/reader.h"
+#include "coordinator/display/plan_report.h"
+#include "coordinator/planner/cluster_file.h"
+#include "coordinator/planner/shape_comparison.h"
+#include "coordinator/setup/backend_choice.h"
+#include "coordinator/setup/run_setup.h"
 #include "proto/json.h"
 
 namespace kerf {

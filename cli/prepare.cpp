@@ -8,13 +8,13 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/pin.h"
 #include "cli/commands.h"
-#include "coordinator/cores.h"
+#include "coordinator/setup/cores.h"
 #include "coordinator/watch/progress_bar.h"
 #include "core/input_limits.h"
 #include "core/stopwatch.h"
 #include "core/units.h"
 #include "proto/fields.h"
-#include "worker/probe.h"
+#include "worker/probe/probe.h"
 
 namespace kerf {
 namespace {

@@ -1,10 +1,10 @@
 #include <charconv>
 
 #include "cli/commands.h"
-#include "coordinator/folder_care.h"
-#include "coordinator/reading.h"
-#include "coordinator/rewinds.h"
-#include "coordinator/run_lock.h"
+#include "coordinator/resume/folder_care.h"
+#include "coordinator/resume/reading.h"
+#include "coordinator/resume/rewinds.h"
+#include "coordinator/resume/run_lock.h"
 #include "coordinator/watch/log.h"
 
 namespace kerf {

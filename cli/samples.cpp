@@ -7,8 +7,8 @@
 
 #include "checkpoint/tokenizer_files.h"
 #include "cli/commands.h"
-#include "coordinator/config_reader.h"
-#include "coordinator/reading.h"
+#include "coordinator/config/reader.h"
+#include "coordinator/resume/reading.h"
 #include "data/text/utf8.h"
 
 namespace kerf {

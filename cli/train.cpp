@@ -1,4 +1,4 @@
-#include "worker/train.h"
+#include "worker/loops/train.h"
 
 #include <functional>
 #include <optional>
@@ -8,11 +8,11 @@
 #include "cli/commands.h"
 #include "cli/exchange.h"
 #include "cli/fall_back.h"
-#include "coordinator/config_reader.h"
+#include "coordinator/config/reader.h"
 #include "coordinator/coordinator.h"
-#include "coordinator/rewinds.h"
+#include "coordinator/resume/rewinds.h"
 #include "core/stopwatch.h"
-#include "worker/stop_requests.h"
+#include "worker/loops/stop_requests.h"
 
 namespace kerf {
 namespace {

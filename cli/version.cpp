@@ -3,7 +3,7 @@
 #include <embedded/commit.h>
 
 #include "core/error.h"
-#include "worker/gpu_plugin.h"
+#include "worker/backend/gpu_plugin.h"
 
 namespace kerf {
 namespace {

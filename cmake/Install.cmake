@@ -3,7 +3,7 @@ set(programs kerf)
 install(TARGETS kerf DESTINATION bin)
 if(KERF_HAS_CUDA)
   list(APPEND programs kerf_cuda)
-  install(TARGETS kerf_cuda DESTINATION lib/kerf) # where worker/gpu_plugin.cpp looks
+  install(TARGETS kerf_cuda DESTINATION lib/kerf) # where worker/backend/gpu_plugin.cpp looks
 endif()
 add_custom_target(kerf_programs DEPENDS ${programs})
 # They go on finding an MPI or a toolkit outside the system's folders. The built files have the same search path, since

@@ -2,14 +2,14 @@
 
 #include <utility>
 
-#include "coordinator/branch_point.h"
-#include "coordinator/cluster_file.h"
-#include "coordinator/config_writer.h"
-#include "coordinator/cores.h"
-#include "coordinator/folder_care.h"
-#include "coordinator/overview.h"
-#include "coordinator/reading.h"
+#include "coordinator/config/writer.h"
+#include "coordinator/display/overview.h"
+#include "coordinator/planner/cluster_file.h"
+#include "coordinator/resume/branch_point.h"
+#include "coordinator/resume/folder_care.h"
+#include "coordinator/resume/reading.h"
 #include "coordinator/retention.h"
+#include "coordinator/setup/cores.h"
 #include "coordinator/watch/trace_file.h"
 #include "core/error.h"
 #include "core/units.h"

@@ -1,6 +1,4 @@
-kerf_folder(core
-  SOURCES box.cpp checksum.cpp disk_cache.cpp dtype.cpp file.cpp input_limits.cpp random.cpp units.cpp
-  LIBRARIES xxhash::xxhash)
+kerf_folder(core LIBRARIES xxhash::xxhash)
 target_link_libraries(kerf_core PUBLIC fmt::fmt)
 set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-math-errno")
 

@@ -34,16 +34,17 @@ ValueId attend_to_heads(const AttentionLayer& layer, ValueId qkv) {
     return split_columns(layer.parts.graph, x, {{heads.size() * shape.head_dim}, kv, kv});
   };
   if (model.qk_norm() == proto::QK_NORM_OFF) {
-    const std::vector<ValueId> x = split(layer.turn(qkv, heads.size() + kv_heads.size(), shape.head_dim));
+    const std::vector<ValueId> x =
+        split(layer.apply_rope(qkv, heads.size() + kv_heads.size(), shape.head_dim));
     return layer.attend(x[0], x[1], x[2]);
   }
   const std::vector<ValueId> x = split(qkv);
   ValueId q = norm_heads(layer, x[0], "q_norm", model.heads(), heads, heads.begin);
-  q = layer.turn(q, heads.size(), shape.head_dim);
+  q = layer.apply_rope(q, heads.size(), shape.head_dim);
   // A KV head's first holder is the rank with the first query head of its group.
   ValueId k =
       norm_heads(layer, x[1], "k_norm", model.kv_heads(), kv_heads, ceil_div(heads.begin, shape.group));
-  k = layer.turn(k, kv_heads.size(), shape.head_dim);
+  k = layer.apply_rope(k, kv_heads.size(), shape.head_dim);
   return layer.attend(q, k, x[2]);
 }
 
@@ -92,7 +93,7 @@ Piece AttentionLayer::q_rows(int64_t inputs) const {
   return query_rows("q", shape.head_dim, inputs, std::min(1.0, usual_scale / parts.model.score_scale()));
 }
 
-ValueId AttentionLayer::turn(ValueId x, int64_t heads, int64_t head_dim, int64_t first) const {
+ValueId AttentionLayer::apply_rope(ValueId x, int64_t heads, int64_t head_dim, int64_t first) const {
   if (!spec.has_rope()) return x;
   const ValueId angles = rope_angles(parts.graph, parts.most_positions(), spec.rope());
   return rope(parts.graph, x, parts.positions(), angles,
@@ -112,8 +113,8 @@ DistanceBias AttentionLayer::distance_bias(ValueId q) const {
     }
     case proto::POSITION_T5: {
       // One table serves every layer.
-      const auto [table, box] = parts.rows("distance_bias", model.heads(), model.t5_buckets(), shape.heads);
-      const ValueId rows = graph.parameter({table.name, Placement::split_rows, {{table, box}}, true});
+      const auto [table, slice] = parts.rows("distance_bias", model.heads(), model.t5_buckets(), shape.heads);
+      const ValueId rows = graph.parameter({table.name, Placement::split_rows, {{table, slice}}, true});
       return {.buckets = logarithmic_buckets(graph, model.t5_buckets(), model.t5_distance()),
               .by_bucket = broadcast(graph, rows, q)};
     }
@@ -140,8 +141,8 @@ ValueId AttentionLayer::attend(ValueId q, ValueId k, ValueId v) const {
       q,     k,    v, parts.positions(), cache("keys", graph[k].cols), cache("values", graph[v].cols),
       shape, bias, y};
   graph.emit(op);
-  graph.emit(Remember{k, op.positions, op.key_cache});
-  graph.emit(Remember{v, op.positions, op.value_cache});
+  graph.emit(KvCacheWrite{k, op.positions, op.key_cache});
+  graph.emit(KvCacheWrite{v, op.positions, op.value_cache});
   return y;
 }
 

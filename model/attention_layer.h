@@ -26,7 +26,7 @@ struct AttentionLayer {
   Piece q_rows(int64_t inputs) const;
 
   // x itself, unless the layer has RoPE.
-  ValueId turn(ValueId x, int64_t heads, int64_t head_dim, int64_t first = 0) const;
+  ValueId apply_rope(ValueId x, int64_t heads, int64_t head_dim, int64_t first = 0) const;
   DistanceBias distance_bias(ValueId q) const;
   ValueId attend(ValueId q, ValueId k, ValueId v) const;
   // Holds only the positions that a later query may see.
@@ -34,7 +34,7 @@ struct AttentionLayer {
   ValueId project_out(ValueId attended) const;
 };
 
-// The branch's first product and the rest of it, without the output's bias.
+// The branch's first matmul and the rest of it, without the output's bias.
 Branch latent_attention(const AttentionLayer& layer);
 
 }  // namespace kerf

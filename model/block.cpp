@@ -91,7 +91,7 @@ class BlockBuilder {
   }
 
   Terms serial(const Branch& branch, ValueId input, const char* name) {
-    const ValueId partial = branch.finish(first_product(input, branch.first_product, name));
+    const ValueId partial = branch.finish(first_matmul(input, branch.first_matmul, name));
     return {.branch = redistribute(graph_, partial, parts_.stream), .bias = output_bias(branch)};
   }
 
@@ -99,17 +99,15 @@ class BlockBuilder {
   Terms parallel(const Branch& attention, const Branch& ffn, ValueId input, ValueId stream) {
     std::vector<ValueId> inner;
     if (parts_.model.shared_norm()) {
-      std::vector<Piece> pieces = attention.first_product;
-      pieces.insert(pieces.end(), ffn.first_product.begin(), ffn.first_product.end());
-      const auto width = [](const Branch& branch) {
-        return Parameter{.pieces = branch.first_product}.rows();
-      };
+      std::vector<Piece> pieces = attention.first_matmul;
+      pieces.insert(pieces.end(), ffn.first_matmul.begin(), ffn.first_matmul.end());
+      const auto width = [](const Branch& branch) { return Parameter{.pieces = branch.first_matmul}.rows(); };
       inner =
-          split_columns(graph_, first_product(input, pieces, "block_in"), {{width(attention)}, {width(ffn)}});
+          split_columns(graph_, first_matmul(input, pieces, "block_in"), {{width(attention)}, {width(ffn)}});
     } else {
-      inner = {first_product(input, attention.first_product, "attention_in"),
-               first_product(norm(graph_, stream, parts_.stream_norm(layer_ + "ffn_norm")), ffn.first_product,
-                             "ffn_in")};
+      inner = {first_matmul(input, attention.first_matmul, "attention_in"),
+               first_matmul(norm(graph_, stream, parts_.stream_norm(layer_ + "ffn_norm")), ffn.first_matmul,
+                            "ffn_in")};
     }
     const ValueId partial = add(graph_, {attention.finish(inner[0]), ffn.finish(inner[1])});
     Terms terms{.branch = redistribute(graph_, partial, parts_.stream), .bias = output_bias(attention)};
@@ -117,7 +115,7 @@ class BlockBuilder {
     return terms;
   }
 
-  ValueId first_product(ValueId x, const std::vector<Piece>& pieces, const char* name) {
+  ValueId first_matmul(ValueId x, const std::vector<Piece>& pieces, const char* name) {
     const ValueId weight = parts_.stacked(layer_ + name, pieces);
     return linear(graph_, redistribute(graph_, x, Placement::shared), weight, layer_ + name);
   }

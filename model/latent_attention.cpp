@@ -13,31 +13,32 @@ class LatentAttention {
         model_(parts_.model),
         graph_(parts_.graph),
         heads_(layer.shape.heads.size()),
-        turned_dims_(layer.spec.rope().dims()),
+        rope_dims_(layer.spec.rope().dims()),
         for_queries_(model_.q_rank() > 0 ? down_rows("q_down", model_.q_rank())
                                          : layer.q_rows(model_.width())),
-        for_keys_(down_rows("kv_down", model_.kv_rank() + turned_dims_)) {}
+        for_keys_(down_rows("kv_down", model_.kv_rank() + rope_dims_)) {}
 
-  std::vector<Piece> first_product() const { return {for_queries_, for_keys_}; }
+  std::vector<Piece> first_matmul() const { return {for_queries_, for_keys_}; }
 
   ValueId finish(ValueId x) const {
     const std::vector<ValueId> inner = split_columns(
-        graph_, x, {{for_queries_.box.rows.size(), model_.q_rank() > 0}, {for_keys_.box.rows.size(), true}});
-    const ValueId q = layer_.turn(queries(inner[0]), heads_, layer_.shape.head_dim, model_.head_dim());
+        graph_, x,
+        {{for_queries_.slice.rows.size(), model_.q_rank() > 0}, {for_keys_.slice.rows.size(), true}});
+    const ValueId q = layer_.apply_rope(queries(inner[0]), heads_, layer_.shape.head_dim, model_.head_dim());
 
     ValueId latent = with_bias(inner[1], "kv_down", for_keys_);
-    ValueId turned_key = kNoValue;
-    if (turned_dims_ > 0) {
-      const std::vector<ValueId> both = split_columns(graph_, latent, {{model_.kv_rank()}, {turned_dims_}});
+    ValueId rope_key = kNoValue;
+    if (rope_dims_ > 0) {
+      const std::vector<ValueId> both = split_columns(graph_, latent, {{model_.kv_rank()}, {rope_dims_}});
       latent = both[0];
-      turned_key = layer_.turn(both[1], 1, turned_dims_);
+      rope_key = layer_.apply_rope(both[1], 1, rope_dims_);
     }
     latent = normed(latent, "kv_down_norm");
     const ValueId expansion =
         parts_.stacked(layer_.name + "kv", {layer_.query_rows("k", model_.head_dim(), model_.kv_rank()),
                                             layer_.query_rows("v", model_.value_dim(), model_.kv_rank())});
-    return layer_.project_out(layer_.generates() ? attend_to_latents(q, latent, turned_key, expansion)
-                                                 : attend_to_heads(q, latent, turned_key, expansion));
+    return layer_.project_out(layer_.generates() ? attend_to_latents(q, latent, rope_key, expansion)
+                                                 : attend_to_heads(q, latent, rope_key, expansion));
   }
 
  private:
@@ -61,20 +62,20 @@ class LatentAttention {
     return linear(graph_, latent, parts_.stacked(layer_.name + "q", {layer_.q_rows(model_.q_rank())}), "q");
   }
 
-  ValueId attend_to_heads(ValueId q, ValueId latent, ValueId turned_key, ValueId expansion) const {
+  ValueId attend_to_heads(ValueId q, ValueId latent, ValueId rope_key, ValueId expansion) const {
     const std::vector<ValueId> kv =
         split_columns(graph_, linear(graph_, latent, expansion, "kv"),
                       {{heads_ * model_.head_dim()}, {heads_ * model_.value_dim()}});
-    return layer_.attend(q, turned_key == kNoValue ? kv[0] : join_heads(graph_, kv[0], turned_key, heads_),
+    return layer_.attend(q, rope_key == kNoValue ? kv[0] : join_heads(graph_, kv[0], rope_key, heads_),
                          kv[1]);
   }
 
   // q (K c) = (K^T q) c, and a weighted sum of V c is V times that sum of c. So the expansions move to the
   // query and to the result, and what is left is multi-query attention on the cached latents.
-  ValueId attend_to_latents(ValueId q, ValueId latent, ValueId turned_key, ValueId expansion) const {
+  ValueId attend_to_latents(ValueId q, ValueId latent, ValueId rope_key, ValueId expansion) const {
     const int64_t plain = model_.head_dim();
     const Range rank{0, model_.kv_rank()};
-    const Range turned{rank.end, rank.end + turned_dims_};
+    const Range turned{rank.end, rank.end + rope_dims_};
     const auto by_heads = [&](const char* name, int64_t size) {
       return graph_.activation_beside(q, name, heads_ * size, Placement::split_columns);
     };
@@ -86,13 +87,13 @@ class LatentAttention {
       const ValueId keys = graph_.row_view(expansion, Range{head, head + 1}.scaled(plain));
       graph_.emit(LinearInputGrad{graph_.column_view(from, {0, plain}), keys, graph_.column_view(to, rank)});
       if (turned.empty()) continue;
-      graph_.emit(Add{{.branch = graph_.column_view(from, {plain, plain + turned_dims_})},
+      graph_.emit(Add{{.branch = graph_.column_view(from, {plain, plain + rope_dims_})},
                       graph_.column_view(to, turned)});
     }
 
     const ValueId key =
         turned.empty() ? latent : graph_.activation_beside(q, "key", turned.end, Placement::shared);
-    if (!turned.empty()) graph_.emit(JoinHeads{latent, turned_key, key, 1});
+    if (!turned.empty()) graph_.emit(JoinHeads{latent, rope_key, key, 1});
     const ValueId cache = layer_.cache("latents", turned.end);
     AttentionShape shape = layer_.shape;
     shape.head_dim = turned.end;
@@ -102,7 +103,7 @@ class LatentAttention {
     const ValueId positions = parts_.positions();
     graph_.emit(CachedAttention{absorbed, key, latent, positions, cache, graph_.column_view(cache, rank),
                                 shape, layer_.distance_bias(q), mixed});
-    graph_.emit(Remember{key, positions, cache});
+    graph_.emit(KvCacheWrite{key, positions, cache});
 
     const ValueId y = by_heads("attended", model_.value_dim());
     for (int64_t head = 0; head < heads_; ++head) {
@@ -118,7 +119,7 @@ class LatentAttention {
   const ModelSpec& model_;
   Graph& graph_;
   int64_t heads_;
-  int64_t turned_dims_;
+  int64_t rope_dims_;
   Piece for_queries_;
   Piece for_keys_;
 };
@@ -127,7 +128,7 @@ class LatentAttention {
 
 Branch latent_attention(const AttentionLayer& layer) {
   const LatentAttention latent(layer);
-  return {latent.first_product(), [latent](ValueId x) { return latent.finish(x); }};
+  return {latent.first_matmul(), [latent](ValueId x) { return latent.finish(x); }};
 }
 
 }  // namespace kerf

@@ -14,18 +14,18 @@ namespace {
 
 struct Holder {
   Coordinate at;
-  Box box;
+  Slice slice;
 };
-// For each logical tensor, who holds a box of it within one replica, in rank order.
+// For each logical tensor, who holds a slice of it within one replica, in rank order.
 using Holders = std::map<std::string, std::vector<Holder>>;
 
 Holders find_holders(const ModelSpec& model, const Partition& partition, Range stages, int replica) {
   Holders holders;
   for (auto stage = static_cast<int>(stages.begin); stage < stages.end; ++stage) {
-    for (int slice = 0; slice < partition.mesh.tensor; ++slice) {
-      const Coordinate at{stage, replica, slice};
+    for (int tensor_rank = 0; tensor_rank < partition.mesh.tensor; ++tensor_rank) {
+      const Coordinate at{stage, replica, tensor_rank};
       for (const Holding& held : holdings_of(rank_parameters(model, partition, at))) {
-        holders[held.piece.tensor.name].push_back({at, held.piece.box});
+        holders[held.piece.tensor.name].push_back({at, held.piece.slice});
       }
     }
   }
@@ -35,19 +35,19 @@ Holders find_holders(const ModelSpec& model, const Partition& partition, Range s
 bool overlap_in_part(const std::vector<Holder>& holders) {
   return std::ranges::any_of(holders, [&](const Holder& one) {
     return std::ranges::any_of(holders, [&](const Holder& other) {
-      return one.box != other.box && !intersect(one.box, other.box).empty();
+      return one.slice != other.slice && !intersect(one.slice, other.slice).empty();
     });
   });
 }
 
-// Cuts a holding wherever another rank's box starts or ends, so that each part has one set of holders.
+// Cuts a holding wherever another rank's slice starts or ends, so that each part has one set of holders.
 std::vector<Holding> cut_at_edges(const Holding& held, const std::vector<Holder>& holders) {
-  const Box& box = held.piece.box;
+  const Slice& slice = held.piece.slice;
   std::set<int64_t> edges;
   for (const Holder& holder : holders) {
-    const Box common = intersect(box, holder.box);
+    const Slice common = intersect(slice, holder.slice);
     if (common.empty()) continue;
-    ensure(holder.box.cols == box.cols, "ranks hold overlapping columns of {}", held.piece.tensor.name);
+    ensure(holder.slice.cols == slice.cols, "ranks hold overlapping columns of {}", held.piece.tensor.name);
     edges.insert({common.rows.begin, common.rows.end});
   }
   std::vector<Holding> parts;
@@ -57,7 +57,7 @@ std::vector<Holding> cut_at_edges(const Holding& held, const std::vector<Holder>
   return parts;
 }
 
-// A checkpoint keeps one box of a tensor a rank, so the parts that a rank owns are joined again.
+// A checkpoint keeps one slice of a tensor a rank, so the parts that a rank owns are joined again.
 void append_joined(std::vector<Holding>& holdings, const Holding& part) {
   if (holdings.empty() || holdings.back().piece.tensor.name != part.piece.tensor.name) {
     holdings.push_back(part);
@@ -66,19 +66,20 @@ void append_joined(std::vector<Holding>& holdings, const Holding& part) {
   Holding& last = holdings.back();
   ensure(last.rows.end == part.rows.begin, "a rank owns separate parts of {}", part.piece.tensor.name);
   last.rows.end = part.rows.end;
-  last.piece.box.rows.end = part.piece.box.rows.end;
+  last.piece.slice.rows.end = part.piece.slice.rows.end;
 }
 
 }  // namespace
 
 Holding Holding::within(Range tensor_rows) const {
-  const Range common = intersect(tensor_rows, piece.box.rows);
-  return {
-      parameter, common.shifted(rows.begin - piece.box.rows.begin), {piece.tensor, {common, piece.box.cols}}};
+  const Range common = intersect(tensor_rows, piece.slice.rows);
+  return {parameter,
+          common.shifted(rows.begin - piece.slice.rows.begin),
+          {piece.tensor, {common, piece.slice.cols}}};
 }
 
 Holding Sharding::part_of(const Holding& piece) const {
-  const Range rows = piece.piece.box.rows;
+  const Range rows = piece.piece.slice.rows;
   return cuts(piece.parameter) ? piece.within(share(rows.size(), replicas, replica).shifted(rows.begin))
                                : piece;
 }
@@ -96,7 +97,7 @@ std::vector<Holding> holdings_of(const std::vector<Parameter>& parameters) {
 
 Sharding find_sharding(const ModelSpec& model, const Partition& partition, Coordinate at) {
   if (!partition.shard_optimizer || partition.mesh.data == 1) return {};
-  // Stages that share a tensor hold the same boxes of it, so this stage's ranks tell all.
+  // Stages that share a tensor hold the same slices of it, so this stage's ranks tell all.
   const Holders holders = find_holders(model, partition, {at.stage, at.stage + 1}, at.replica);
   Sharding sharding{.replica = at.replica, .replicas = partition.mesh.data};
   for (const Parameter& parameter : rank_parameters(model, partition, at)) {
@@ -114,7 +115,7 @@ std::vector<Holding> share_of_replica(const std::vector<Holding>& holdings, int 
   std::vector<Holding> dealt;
   for (const Holding& holding : holdings) {
     const auto least = std::ranges::min_element(load);
-    *least += holding.piece.box.size();
+    *least += holding.piece.slice.size();
     if (least - load.begin() == replica) dealt.push_back(holding);
   }
   return dealt;
@@ -122,7 +123,7 @@ std::vector<Holding> share_of_replica(const std::vector<Holding>& holdings, int 
 
 int64_t snapshot_bytes(std::span<const Holding> holdings) {
   int64_t elements = 0;
-  for (const Holding& holding : holdings) elements += holding.piece.box.size();
+  for (const Holding& holding : holdings) elements += holding.piece.slice.size();
   return 3 * elements * size_of(DType::float32);
 }
 
@@ -141,12 +142,12 @@ Ownership find_ownership(const ModelSpec& model, const Partition& partition, int
     // Tensor ranks that do the same work already have the same gradient; stages never do.
     const bool whole_on_each_slice = ownership.parameters[piece.parameter].placement == Placement::same;
     for (const Holding& part : cut_at_edges(updated, others)) {
-      const auto holds = [&](const Holder& holder) { return holder.box.contains(part.piece.box); };
+      const auto holds = [&](const Holder& holder) { return holder.slice.contains(part.piece.slice); };
       if (std::ranges::find_if(others, holds)->at == me)
         append_joined(ownership.sharding.cuts(piece.parameter) ? ownership.owned : on_every_replica, part);
       std::vector<int> ranks;
       for (const Holder& holder : others) {
-        if (holds(holder) && (!whole_on_each_slice || holder.at.slice == me.slice)) {
+        if (holds(holder) && (!whole_on_each_slice || holder.at.tensor_rank == me.tensor_rank)) {
           ranks.push_back(mesh.rank_of(holder.at));
         }
       }
@@ -158,7 +159,7 @@ Ownership find_ownership(const ModelSpec& model, const Partition& partition, int
     ownership.owned.push_back(dealt);
   for (auto& [ranks, holdings] : groups) {
     std::ranges::sort(holdings, {},
-                      [](const Holding& h) { return std::tie(h.piece.tensor.name, h.piece.box); });
+                      [](const Holding& h) { return std::tie(h.piece.tensor.name, h.piece.slice); });
     ownership.shared.push_back({ranks, std::move(holdings)});
   }
   return ownership;

@@ -8,7 +8,7 @@
 
 namespace kerf {
 
-// Whole rows of one of a rank's parameters, and the box of a logical tensor that they hold.
+// Whole rows of one of a rank's parameters, and the slice of a logical tensor that they hold.
 struct Holding {
   size_t parameter = 0;
   Range rows;
@@ -35,7 +35,7 @@ struct SharedHoldings {
   std::vector<Holding> holdings;  // in one order on all those ranks
 };
 
-// What a rank does for the parameters that others hold too. It follows from placements and boxes alone.
+// What a rank does for the parameters that others hold too. It follows from placements and slices alone.
 struct Ownership {
   std::vector<Parameter> parameters;
   Sharding sharding;
@@ -49,7 +49,7 @@ struct Ownership {
 // Every piece of the parameters, whole.
 std::vector<Holding> holdings_of(const std::vector<Parameter>& parameters);
 
-// Vectors are not cut. Nor is a matrix of which tensor ranks hold boxes that overlap without being equal, as
+// Vectors are not cut. Nor is a matrix of which tensor ranks hold slices that overlap without being equal, as
 // copied KV heads may: the copies' gradients could not then be summed within each replica.
 Sharding find_sharding(const ModelSpec& model, const Partition& partition, Coordinate at);
 

@@ -6,7 +6,8 @@
 
 namespace kerf {
 
-void draw_initial_weights(const LogicalTensor& tensor, const Box& box, uint64_t seed, std::span<float> out) {
+void draw_initial_weights(const LogicalTensor& tensor, const Slice& slice, uint64_t seed,
+                          std::span<float> out) {
   const float mean = tensor.initial_mean;
   const float spread = tensor.initial_std;
   if (spread == 0) {
@@ -15,16 +16,16 @@ void draw_initial_weights(const LogicalTensor& tensor, const Box& box, uint64_t 
   }
   const Random random(seed, tensor.name);
   const int64_t width = tensor.whole().cols.size();
-  for (int64_t row = 0; row < box.rows.size(); ++row) {
-    const std::span<float> values = out.subspan(row * box.cols.size(), box.cols.size());
-    random.fill_normal((box.rows.begin + row) * width + box.cols.begin, values);
+  for (int64_t row = 0; row < slice.rows.size(); ++row) {
+    const std::span<float> values = out.subspan(row * slice.cols.size(), slice.cols.size());
+    random.fill_normal((slice.rows.begin + row) * width + slice.cols.begin, values);
     for (float& value : values) value = mean + spread * value;
   }
 }
 
 Range Parameter::rows_of(size_t piece) const {
   Range rows;
-  for (size_t i = 0; i <= piece; ++i) rows = {rows.end, rows.end + pieces[i].box.rows.size()};
+  for (size_t i = 0; i <= piece; ++i) rows = {rows.end, rows.end + pieces[i].slice.rows.size()};
   return rows;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/box.h"
+#include "core/slice.h"
 
 namespace kerf {
 
@@ -18,13 +18,14 @@ struct LogicalTensor {
   float initial_std = 0;
 
   bool is_vector() const { return shape.size() == 1; }
-  Box whole() const { return {{0, shape.front()}, {0, is_vector() ? 1 : shape.back()}}; }
-  Box rows(Range range) const { return {range, whole().cols}; }
+  Slice whole() const { return {{0, shape.front()}, {0, is_vector() ? 1 : shape.back()}}; }
+  Slice rows(Range range) const { return {range, whole().cols}; }
 };
 
-// Fills `out` with a box's initial weights, which depend on the seed, the name and each element's global
+// Fills `out` with a slice's initial weights, which depend on the seed, the name and each element's global
 // index.
-void draw_initial_weights(const LogicalTensor& tensor, const Box& box, uint64_t seed, std::span<float> out);
+void draw_initial_weights(const LogicalTensor& tensor, const Slice& slice, uint64_t seed,
+                          std::span<float> out);
 
 // How a value lies on the tensor axis.
 enum class Placement : uint8_t {
@@ -44,10 +45,10 @@ constexpr Placement placement_beside(Placement values) {
 
 struct Piece {
   LogicalTensor tensor;
-  Box box;
+  Slice slice;
 };
 
-// One matrix in a rank's memory: boxes of logical tensors, stacked by rows so that one product serves them
+// One matrix in a rank's memory: slices of logical tensors, stacked by rows so that one matmul serves them
 // all.
 struct Parameter {
   std::string name;
@@ -55,12 +56,12 @@ struct Parameter {
   std::vector<Piece> pieces;
   bool stays_float32 = false;  // a matrix that kernels read as they do vectors
 
-  static Parameter of(const LogicalTensor& tensor, const Box& box, Placement placement) {
-    return {tensor.name, placement, {{tensor, box}}};
+  static Parameter of(const LogicalTensor& tensor, const Slice& slice, Placement placement) {
+    return {tensor.name, placement, {{tensor, slice}}};
   }
 
   int64_t rows() const { return rows_of(pieces.size() - 1).end; }
-  int64_t cols() const { return pieces.front().box.cols.size(); }
+  int64_t cols() const { return pieces.front().slice.cols.size(); }
   int64_t size() const { return rows() * cols(); }
   bool is_matrix() const { return !pieces.front().tensor.is_vector(); }
   bool has_compute_type() const { return is_matrix() && !stays_float32; }

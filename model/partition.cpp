@@ -23,7 +23,7 @@ std::vector<Parameter> rank_parameters(const ModelSpec& model, const Partition& 
   std::set<std::string> names;
   for (const Range units : partition.chunks_of(at.stage)) {
     for (Parameter& parameter :
-         stage_parameters(model, units, {at.slice, partition.mesh.tensor}, partition.sequence)) {
+         stage_parameters(model, units, {at.tensor_rank, partition.mesh.tensor}, partition.sequence)) {
       if (names.insert(parameter.name).second) all.push_back(std::move(parameter));
     }
   }

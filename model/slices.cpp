@@ -7,18 +7,19 @@
 namespace kerf {
 namespace {
 
-// A GPU's fast products need sizes that are multiples of 8, so a large size that is one is cut only there.
-Range aligned_share(int64_t total, TensorSlice slice) {
-  const int64_t unit = total % 8 == 0 && total >= int64_t{64} * slice.count ? 8 : 1;
-  return slice.of(total / unit).scaled(unit);
+// A GPU's fast matmuls need sizes that are multiples of 8, so a large size that is one is cut only there.
+Range aligned_share(int64_t total, TensorRank tensor_rank) {
+  const int64_t unit = total % 8 == 0 && total >= int64_t{64} * tensor_rank.count ? 8 : 1;
+  return tensor_rank.of(total / unit).scaled(unit);
 }
 
 }  // namespace
 
-Slices slices_of(const ModelSpec& model, TensorSlice slice) {
-  const AttentionShape attention{.heads = slice.of(model.heads()), .group = model.heads() / model.kv_heads()};
-  return {attention.heads, attention.kv_heads(), aligned_share(model.ffn_width(), slice),
-          aligned_share(model.vocab(), slice)};
+Slices slices_of(const ModelSpec& model, TensorRank tensor_rank) {
+  const AttentionShape attention{.heads = tensor_rank.of(model.heads()),
+                                 .group = model.heads() / model.kv_heads()};
+  return {attention.heads, attention.kv_heads(), aligned_share(model.ffn_width(), tensor_rank),
+          aligned_share(model.vocab(), tensor_rank)};
 }
 
 std::optional<std::string> slicing_obstacle(const ModelSpec& model, int degree) {

@@ -17,7 +17,7 @@ struct Slices {
   Range vocab;
 };
 
-Slices slices_of(const ModelSpec& model, TensorSlice slice);
+Slices slices_of(const ModelSpec& model, TensorRank tensor_rank);
 
 // Why the model cannot be sliced over that many ranks, if it cannot.
 std::optional<std::string> slicing_obstacle(const ModelSpec& model, int degree);

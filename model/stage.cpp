@@ -92,8 +92,8 @@ class StageBuilder {
 
     // More while the logits are no larger than with a vocabulary of this size.
     constexpr int64_t kSmallVocab = 8192;
-    const int64_t most =
-        options_.head_tokens * std::max<int64_t>(1, kSmallVocab * options_.slice.count / model_.vocab());
+    const int64_t most = options_.head_tokens *
+                         std::max<int64_t>(1, kSmallVocab * options_.tensor_rank.count / model_.vocab());
     const LossOptions loss{
         .first_id = parts_.slices.vocab.begin,
         .chunk_tokens = ceil_div(graph_.tokens(), ceil_div(graph_.tokens(), most)),
@@ -120,9 +120,9 @@ class StageBuilder {
 
 }  // namespace
 
-StageOptions training_options(const proto::Config& config, Range units, TensorSlice slice) {
+StageOptions training_options(const proto::Config& config, Range units, TensorRank tensor_rank) {
   StageOptions options{.units = units,
-                       .slice = slice,
+                       .tensor_rank = tensor_rank,
                        .micro_batch = config.parallel().micro_batch(),
                        .seq_len = config.data().seq_len(),
                        .batch = config.train().batch(),
@@ -144,9 +144,10 @@ Program compile_stage(const ModelSpec& model, const StageOptions& options) {
   return StageBuilder(model, options).compile();
 }
 
-std::vector<Parameter> stage_parameters(const ModelSpec& model, Range units, TensorSlice slice,
+std::vector<Parameter> stage_parameters(const ModelSpec& model, Range units, TensorRank tensor_rank,
                                         bool sequence) {
-  return StageBuilder(model, {.units = units, .slice = slice, .training = false, .sequence = sequence})
+  return StageBuilder(model,
+                      {.units = units, .tensor_rank = tensor_rank, .training = false, .sequence = sequence})
       .graph()
       .parameters();
 }

@@ -11,7 +11,7 @@ namespace kerf {
 
 struct StageOptions {
   Range units;
-  TensorSlice slice;
+  TensorRank tensor_rank;
   int64_t micro_batch = 1;
   int64_t seq_len = 1;
   int64_t batch = 1;  // sequences a step over all ranks: the gradient is that of their mean loss
@@ -19,7 +19,7 @@ struct StageOptions {
   bool training = true;
   bool masks_documents = false;  // then a query may not see all of its sequence before it
   DType compute = DType::float32;
-  // The output head takes at least this many tokens at a time, so that its products run at full speed.
+  // The output head takes at least this many tokens at a time, so that its matmuls run at full speed.
   int64_t head_tokens = 256;
   // If not 0, the program generates one sequence of up to this many positions, up to seq_len of them at a
   // time. It keeps caches, and its output is the first token's logits, before model.logit_cap.
@@ -32,18 +32,18 @@ inline bool is_on_gpus(const proto::Config& config) {
   return config.train().device() == proto::DEVICE_CUDA;
 }
 
-// What the factors of a layer's products are rounded to.
-inline DType product_type(const proto::Config& config) {
+// What the factors of a layer's matmuls are rounded to.
+inline DType matmul_type(const proto::Config& config) {
   return config.train().dtype() == proto::PRECISION_BFLOAT16 ? DType::bfloat16 : DType::float32;
 }
 
-// What activations are stored as. A CPU's stay float32, and each product rounds its own factors.
+// What activations are stored as. A CPU's stay float32, and each matmul rounds its own factors.
 inline DType compute_type(const proto::Config& config) {
-  return is_on_gpus(config) ? product_type(config) : DType::float32;
+  return is_on_gpus(config) ? matmul_type(config) : DType::float32;
 }
 
 // The options for training as a filled-in config says.
-StageOptions training_options(const proto::Config& config, Range units, TensorSlice slice);
+StageOptions training_options(const proto::Config& config, Range units, TensorRank tensor_rank);
 
 inline Mesh mesh_of(const proto::Plan& plan) {
   return {plan.tensor(), plan.pipeline(), plan.data()};
@@ -55,7 +55,7 @@ inline Mesh mesh_of(const proto::Plan& plan) {
 Program compile_stage(const ModelSpec& model, const StageOptions& options);
 
 // That program's parameters, in its order.
-std::vector<Parameter> stage_parameters(const ModelSpec& model, Range units, TensorSlice slice,
+std::vector<Parameter> stage_parameters(const ModelSpec& model, Range units, TensorRank tensor_rank,
                                         bool sequence = false);
 
 std::vector<LogicalTensor> logical_tensors(const ModelSpec& model);

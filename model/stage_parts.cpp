@@ -15,9 +15,9 @@ LogicalTensor vector_of(const std::string& name, int64_t size, float initial) {
 StageParts::StageParts(const ModelSpec& spec, const StageOptions& stage)
     : model(spec),
       options(stage),
-      slices(slices_of(spec, stage.slice)),
-      graph(stage.micro_batch * stage.seq_len, stage.slice, stage.training, stage.compute),
-      stream(stage.sequence && stage.slice.count > 1 ? Placement::split_tokens : Placement::same) {}
+      slices(slices_of(spec, stage.tensor_rank)),
+      graph(stage.micro_batch * stage.seq_len, stage.tensor_rank, stage.training, stage.compute),
+      stream(stage.sequence && stage.tensor_rank.count > 1 ? Placement::split_tokens : Placement::same) {}
 
 LogicalTensor StageParts::matrix(const std::string& name, int64_t outputs, int64_t inputs,
                                  double spread) const {
@@ -39,9 +39,9 @@ ValueId StageParts::stacked(const std::string& name, std::vector<Piece> pieces) 
 }
 
 ValueId StageParts::bias_of(const std::string& name, std::vector<Piece> pieces, Placement placement) {
-  for (auto& [tensor, box] : pieces) {
+  for (auto& [tensor, slice] : pieces) {
     tensor = vector_of(tensor.name.substr(0, tensor.name.rfind('.')) + ".bias", tensor.shape.front(), 0);
-    box = tensor.rows(box.rows);
+    slice = tensor.rows(slice.rows);
   }
   return graph.parameter({name + ".bias", placement, std::move(pieces)});
 }
@@ -67,8 +67,8 @@ NormKind StageParts::stream_norm(const std::string& name, double initial_gain) {
 
 ValueId StageParts::project_out(ValueId x, const std::string& name, int64_t inputs, Range held) {
   const LogicalTensor tensor = matrix(name, model.width(), inputs, 1 / std::sqrt(2.0 * model.layers()));
-  const Box box{{0, model.width()}, held};
-  return linear(graph, x, graph.parameter(Parameter::of(tensor, box, Placement::split_columns)), name);
+  const Slice slice{{0, model.width()}, held};
+  return linear(graph, x, graph.parameter(Parameter::of(tensor, slice, Placement::split_columns)), name);
 }
 
 Dropout StageParts::dropout(const std::string& site, double rate) const {

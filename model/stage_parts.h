@@ -26,7 +26,7 @@ struct StageParts {
   Piece rows(const std::string& name, int64_t outputs, int64_t inputs, Range held, double spread = 1) const;
 
   ValueId whole(const LogicalTensor& tensor, Placement placement);
-  // Rows of several matrices as one, so that one product serves them all; and the biases of such rows.
+  // Rows of several matrices as one, so that one matmul serves them all; and the biases of such rows.
   ValueId stacked(const std::string& name, std::vector<Piece> pieces);
   ValueId bias_of(const std::string& name, std::vector<Piece> pieces,
                   Placement placement = Placement::split_rows);
@@ -36,7 +36,7 @@ struct StageParts {
   // A norm of the residual stream or of a branch's output, as the model has them.
   NormKind stream_norm(const std::string& name, double initial_gain = 1);
 
-  // A branch's last product, back to the stream's width. Each rank has some of the inputs, so it is partial.
+  // A branch's last matmul, back to the stream's width. Each rank has some of the inputs, so it is partial.
   ValueId project_out(ValueId x, const std::string& name, int64_t inputs, Range held);
 
   // None unless the graph trains.
@@ -50,12 +50,12 @@ struct StageParts {
   int64_t most_positions() const { return std::max(options.seq_len, options.generated_positions); }
 };
 
-// Attention or a feed-forward network, in two halves, so that a parallel block can join both first products.
+// Attention or a feed-forward network, in two halves, so that a parallel block can join both first matmuls.
 struct Branch {
-  std::vector<Piece> first_product;
-  // From that product's result to the branch's partial output.
+  std::vector<Piece> first_matmul;
+  // From that matmul's result to the branch's partial output.
   std::function<ValueId(ValueId)> finish;
-  // The last product's site if it has a bias, which is added after the sum across ranks; otherwise empty.
+  // The last matmul's site if it has a bias, which is added after the sum across ranks; otherwise empty.
   std::string biased_output;
 };
 

@@ -10,7 +10,7 @@ namespace kerf {
 struct Coordinate {
   int stage = 0;
   int replica = 0;
-  int slice = 0;
+  int tensor_rank = 0;
 
   auto operator<=>(const Coordinate&) const = default;
 };
@@ -23,13 +23,13 @@ struct Mesh {
   int data = 1;
 
   int size() const { return tensor * pipeline * data; }
-  int rank_of(Coordinate at) const { return (at.stage * data + at.replica) * tensor + at.slice; }
+  int rank_of(Coordinate at) const { return (at.stage * data + at.replica) * tensor + at.tensor_rank; }
   Coordinate coordinate_of(int rank) const {
-    return {.stage = rank / (tensor * data), .replica = rank / tensor % data, .slice = rank % tensor};
+    return {.stage = rank / (tensor * data), .replica = rank / tensor % data, .tensor_rank = rank % tensor};
   }
 
   // The ranks that differ from `at` on one axis alone, in order along it.
-  std::vector<int> tensor_group(Coordinate at) const { return along(at, &Coordinate::slice, tensor); }
+  std::vector<int> tensor_group(Coordinate at) const { return along(at, &Coordinate::tensor_rank, tensor); }
   std::vector<int> pipeline_group(Coordinate at) const { return along(at, &Coordinate::stage, pipeline); }
   std::vector<int> data_group(Coordinate at) const { return along(at, &Coordinate::replica, data); }
 

@@ -34,17 +34,17 @@ class Transport {
   virtual Group join(const std::vector<int>& ranks, Traffic traffic = Traffic::collectives) = 0;
 
   // Every member gets the same bits, and gets them again on a rerun. `in` may be `out`.
-  virtual Ticket start_sum(Group group, const Tensor& in, const Tensor& out) = 0;
+  virtual Ticket start_all_reduce(Group group, const Tensor& in, const Tensor& out) = 0;
   // In the next two, member i's part of `whole` is rows cuts[i] to cuts[i + 1], and `own` is this member's:
   // its very place in `whole`, or separate memory. Parts may be uneven or empty. `cuts` is read only during
   // the call.
   //
   // A reduce-scatter: `own` gets its part of the sum, with the same bits on a rerun. Nothing else changes.
-  virtual Ticket start_scatter_sum(Group group, const Tensor& whole, const Tensor& own,
-                                   std::span<const int64_t> cuts) = 0;
+  virtual Ticket start_reduce_scatter(Group group, const Tensor& whole, const Tensor& own,
+                                      std::span<const int64_t> cuts) = 0;
   // An all-gather: `whole` gets every member's `own`.
-  virtual Ticket start_gather(Group group, const Tensor& own, const Tensor& whole,
-                              std::span<const int64_t> cuts) = 0;
+  virtual Ticket start_all_gather(Group group, const Tensor& own, const Tensor& whole,
+                                  std::span<const int64_t> cuts) = 0;
   // `peer` is a position in the group.
   virtual Ticket start_send(Group group, int peer, const Tensor& tensor) = 0;
   virtual Ticket start_receive(Group group, int peer, const Tensor& tensor) = 0;

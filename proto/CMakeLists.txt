@@ -17,7 +17,7 @@ add_library(kerf_schemas STATIC ${generated})
 target_include_directories(kerf_schemas SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(kerf_schemas PUBLIC protobuf::libprotobuf)
 
-kerf_folder(proto SOURCES comments.cpp fields.cpp json.cpp USES schemas LIBRARIES fmt::fmt nlohmann_json::nlohmann_json)
+kerf_folder(proto USES schemas LIBRARIES fmt::fmt nlohmann_json::nlohmann_json)
 
 set(commented ${PROJECT_BINARY_DIR}/generated/config_schema.pb)
 add_custom_command(

@@ -20,8 +20,8 @@ struct DataSheet {
   double nvlink_bytes_per_second;
   double network_bytes_per_second;
   int sm_count;
-  // Not from the sheet: the share of its FLOP/s that a GPU sustains in a large product.
-  double product_share;
+  // Not from the sheet: the share of its FLOP/s that a GPU sustains in a large matmul.
+  double matmul_share;
 };
 
 constexpr DataSheet kA100{"dgx-a100", "A100 80GB", 312e12, 19.5e12, 2039e9, 300e9, 25e9, 108, 0.75};
@@ -30,16 +30,16 @@ constexpr int kGpusANode = 8;
 constexpr int64_t kGpuBytes = int64_t{80} << 30;
 
 // The other efficiencies hold for both. docs/planning.md says where each comes from.
-constexpr double kAttentionShare = 0.7;  // of a product's rate
+constexpr double kAttentionShare = 0.7;  // of a matmul's rate
 constexpr double kMemoryShare = 0.8;
 constexpr double kLinkShare = 0.8;
 constexpr double kLaunchSeconds = 4e-6;
 constexpr double kNvlinkLatencySeconds = 4e-6;
 constexpr double kNetworkLatencySeconds = 10e-6;
 
-proto::KernelRates rates_of(double product, double attention, double bytes, double launch_seconds) {
-  proto::KernelRates rates;
-  rates.mutable_product()->set_flops_per_second(product);
+proto::KernelThroughput throughput_of(double matmul, double attention, double bytes, double launch_seconds) {
+  proto::KernelThroughput rates;
+  rates.mutable_product()->set_flops_per_second(matmul);
   rates.mutable_attention()->set_flops_per_second(attention);
   for (proto::Rate* rate : {rates.mutable_product(), rates.mutable_attention(), rates.mutable_elementwise(),
                             rates.mutable_update()})
@@ -59,7 +59,7 @@ proto::Link link_of(double latency_seconds, double bytes_per_second, double busy
 
 proto::Cluster node_of(const DataSheet& sheet, proto::Precision dtype) {
   const bool in_float32 = dtype == proto::PRECISION_FLOAT32;
-  const double product = sheet.product_share * (in_float32 ? sheet.float32_flops : sheet.bfloat16_flops);
+  const double matmul = sheet.matmul_share * (in_float32 ? sheet.float32_flops : sheet.bfloat16_flops);
   proto::Cluster cluster;
   cluster.set_name(std::string(sheet.cluster));
   cluster.set_device(proto::DEVICE_CUDA);
@@ -77,8 +77,8 @@ proto::Cluster node_of(const DataSheet& sheet, proto::Precision dtype) {
     rank.mutable_gpu()->set_free_bytes(kGpuBytes);
     rank.mutable_gpu()->set_sm_count(sheet.sm_count);
     rank.set_host_memory_bytes(int64_t{2} << 40);
-    *rank.mutable_rates() = rates_of(product, kAttentionShare * product,
-                                     kMemoryShare * sheet.memory_bytes_per_second, kLaunchSeconds);
+    *rank.mutable_rates() = throughput_of(matmul, kAttentionShare * matmul,
+                                          kMemoryShare * sheet.memory_bytes_per_second, kLaunchSeconds);
   }
   return cluster;
 }
@@ -105,7 +105,7 @@ proto::Cluster nominal_cluster(proto::Device device, proto::Precision dtype) {
   if (device == proto::DEVICE_CUDA) return node_of(kH100, dtype);
   // A server's core, shared memory, and 10 Gbit/s Ethernet.
   proto::Cluster cluster;
-  *cluster.add_ranks()->mutable_rates() = rates_of(80e9, 60e9, 15e9, 1e-6);
+  *cluster.add_ranks()->mutable_rates() = throughput_of(80e9, 60e9, 15e9, 1e-6);
   cluster.mutable_ranks(0)->mutable_rates()->set_threads(1);
   *cluster.mutable_inside_hosts() = link_of(1e-6, 8e9, 1);
   *cluster.mutable_between_hosts() = link_of(30e-6, 1e9, 0.5);

@@ -32,7 +32,7 @@ std::vector<int> micro_batches(const proto::Config& config, const Mesh& mesh) {
   if (pins.has_micro_batch()) return {static_cast<int>(std::min<int64_t>(pins.micro_batch(), samples))};
   const int64_t seq_len = config.data().seq_len();
   const int64_t least = std::min(samples, pins.sequence() ? ceil_div(mesh.tensor, seq_len) : 1);
-  const int64_t most_tokens = is_on_gpus(config) ? 131072 : 8192;  // more make no product faster
+  const int64_t most_tokens = is_on_gpus(config) ? 131072 : 8192;  // more make no matmul faster
   std::vector sizes{static_cast<int>(least)};
   for (int64_t size = least + 1; size <= std::min(samples, most_tokens / seq_len); ++size) {
     const bool is_even = ceil_div(samples, ceil_div(samples, size)) == size;

@@ -45,7 +45,7 @@ void check_possible(const proto::Config& config, const ModelSpec& model, int ran
                    mesh_obstacle(config, model, meshes.front()).value_or(""));
 }
 
-// In matrix products, on one rank that recomputes nothing.
+// In matmuls, on one rank that recomputes nothing.
 double step_flops(proto::Config config, const ModelSpec& model, Purpose purpose) {
   config.clear_parallel();
   config.mutable_parallel()->set_micro_batch(1);

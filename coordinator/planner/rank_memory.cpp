@@ -40,16 +40,16 @@ struct Belongings {
 
 Belongings belongings_of(const proto::Config& config, const ModelSpec& model, const Partition& partition,
                          int rank, bool trains) {
-  const TensorSlice slice = largest_slice(model, partition.mesh.tensor);
-  const Coordinate at{.stage = rank, .slice = slice.index};
+  const TensorRank tensor_rank = largest_slice(model, partition.mesh.tensor);
+  const Coordinate at{.stage = rank, .tensor_rank = tensor_rank.index};
   const Sharding sharding = find_sharding(model, partition, at);
   int64_t held = 0;
   int64_t updated = 0;
   std::vector<Holding> cut;
   std::vector<Holding> whole;
   for (const Holding& piece : holdings_of(rank_parameters(model, partition, at))) {
-    held += piece.piece.box.size();
-    updated += sharding.part_of(piece).piece.box.size();
+    held += piece.piece.slice.size();
+    updated += sharding.part_of(piece).piece.slice.size();
     (sharding.cuts(piece.parameter) ? cut : whole).push_back(sharding.part_of(piece));
   }
   const StateBytes state(held, updated, compute_type(config), trains);
@@ -71,7 +71,7 @@ Belongings belongings_of(const proto::Config& config, const ModelSpec& model, co
       process_bytes(config) + batch_copies * tokens * BatchColumns::kCount * size_of(DType::int32);
   int64_t padding = 0;
   for (const Range units : partition.chunks_of(rank)) {
-    StageOptions options = training_options(config, units, slice);
+    StageOptions options = training_options(config, units, tensor_rank);
     options.training = trains;
     const Program program = compile_stage(model, options);
     belongings.chunks.push_back(program.memory.region_bytes);

@@ -9,8 +9,8 @@
 #include <numeric>
 #include <set>
 
-#include "coordinator/cores.h"
 #include "coordinator/planner/known_clusters.h"
+#include "coordinator/setup/cores.h"
 #include "core/median.h"
 #include "core/units.h"
 #include "model/stage.h"
@@ -30,13 +30,13 @@ double seconds_at(const proto::Rate& rate, const Cost& cost) {
 }
 
 // What a FLOP takes, in a mix like a layer's.
-double pace_of(const proto::KernelRates& rates, bool on_gpus) {
+double pace_of(const proto::KernelThroughput& rates, bool on_gpus) {
   const double bytes = on_gpus ? 1e-3 : 1e-2;
   return seconds_at(rates.product(), {1, bytes}) + seconds_at(rates.elementwise(), {0, bytes});
 }
 
 // Adds `weight` times the time that `term` takes for anything.
-void add_time(proto::KernelRates& total, const proto::KernelRates& term, double weight) {
+void add_time(proto::KernelThroughput& total, const proto::KernelThroughput& term, double weight) {
   const auto add = [&](proto::Rate& sum, const proto::Rate& rate) {
     sum.set_flops_per_second(per(1, per(1, sum.flops_per_second()) + per(weight, rate.flops_per_second())));
     sum.set_bytes_per_second(per(1, per(1, sum.bytes_per_second()) + per(weight, rate.bytes_per_second())));
@@ -71,11 +71,11 @@ double lock_step_factor(const std::vector<double>& paces) {
   return 1 + std::sqrt(squares / count);
 }
 
-bool has_rates_for(const proto::Config& config, const proto::Cluster& cluster) {
+bool has_throughput_for(const proto::Config& config, const proto::Cluster& cluster) {
   const auto& ranks = cluster.ranks();
   const bool in_bfloat16 = cluster.dtype() == proto::PRECISION_BFLOAT16;
   return (cluster.device() == proto::DEVICE_CUDA) == is_on_gpus(config) &&
-         in_bfloat16 == (product_type(config) == DType::bfloat16) &&
+         in_bfloat16 == (matmul_type(config) == DType::bfloat16) &&
          std::all_of(ranks.begin(), ranks.end(),
                      [](const auto& rank) { return rank.rates().product().has_flops_per_second(); });
 }
@@ -115,16 +115,16 @@ std::vector<int> threads_of(const proto::Config& config, const proto::Cluster& c
 
 Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
   const bool on_gpus = is_on_gpus(config);
-  const bool has_rates = has_rates_for(config, cluster);
+  const bool has_rates = has_throughput_for(config, cluster);
   const proto::Cluster nominal = nominal_cluster(config.train().device(), config.train().dtype());
   const std::vector<int> threads = threads_of(config, cluster);
-  const auto rates_of = [&](int rank) -> const auto& {
+  const auto throughput_of = [&](int rank) -> const auto& {
     return has_rates ? cluster.ranks(rank).rates() : nominal.ranks(0).rates();
   };
   const auto stretch_of = [&](int rank) {
-    return on_gpus || !rates_of(rank).has_threads()
+    return on_gpus || !throughput_of(rank).has_threads()
                ? 1
-               : rates_of(rank).threads() / static_cast<double>(threads[rank]);
+               : throughput_of(rank).threads() / static_cast<double>(threads[rank]);
   };
 
   Speeds speeds;
@@ -133,7 +133,7 @@ Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
   bool is_stretched = false;
   bool shares_hosts = false;
   for (int rank = 0; rank < cluster.ranks_size(); ++rank) {
-    speeds.slowness.push_back(stretch_of(rank) * pace_of(rates_of(rank), on_gpus));
+    speeds.slowness.push_back(stretch_of(rank) * pace_of(throughput_of(rank), on_gpus));
     is_stretched = is_stretched || stretch_of(rank) != 1;
     shares_hosts = shares_hosts || (rank > 0 && cluster.ranks(rank).host() == cluster.ranks(rank - 1).host());
   }
@@ -148,7 +148,7 @@ Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
   }
   const double weight = lock_step_factor(usual_paces) / static_cast<double>(usual_paces.size());
   for (int rank = 0; rank < cluster.ranks_size(); ++rank) {
-    if (speeds.slowness[rank] == 1) add_time(speeds.rates, rates_of(rank), weight * stretch_of(rank));
+    if (speeds.slowness[rank] == 1) add_time(speeds.rates, throughput_of(rank), weight * stretch_of(rank));
   }
 
   const bool has_inside = has_rates && cluster.has_inside_hosts();
@@ -175,7 +175,7 @@ proto::Cluster without_speeds(proto::Cluster cluster) {
 }
 
 std::vector<std::string> slow_host_notes(const proto::Config& config, const proto::Cluster& cluster) {
-  if (!cluster.measured() || !has_rates_for(config, cluster)) return {};
+  if (!cluster.measured() || !has_throughput_for(config, cluster)) return {};
   constexpr size_t kMostNamed = 8;
   const std::vector<double> slowness = speeds_of(config, cluster).slowness;
   std::vector<std::string> notes;

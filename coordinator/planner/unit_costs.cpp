@@ -29,8 +29,8 @@ class PassTimer {
                               finishes_.erase(wait.out);
                             },
                             [&](const auto& start) {
-                              exchange(start.out,
-                                       wire_.seconds_for(cost.traffic, is_one_of<StartSum>(node) ? 2 : 1));
+                              exchange(start.out, wire_.seconds_for(cost.traffic,
+                                                                    is_one_of<StartAllReduce>(node) ? 2 : 1));
                             }},
                  node);
     }
@@ -110,7 +110,7 @@ std::vector<int64_t> first_like_units(const ModelSpec& model) {
   return first;
 }
 
-TensorSlice largest_slice(const ModelSpec& model, int degree) {
+TensorRank largest_slice(const ModelSpec& model, int degree) {
   const auto heads_of = [&](int index) {
     const Slices slices = slices_of(model, {index, degree});
     return slices.heads.size() + (model.latent() ? 0 : slices.kv_heads.size());

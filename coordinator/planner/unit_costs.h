@@ -32,7 +32,7 @@ struct UnitCost {
 std::vector<int64_t> first_like_units(const ModelSpec& model);
 
 // The tensor rank that has the most to do and to hold.
-TensorSlice largest_slice(const ModelSpec& model, int degree);
+TensorRank largest_slice(const ModelSpec& model, int degree);
 
 // All units, as compiled for a filled-in config.
 class UnitCosts {

@@ -1,8 +1,8 @@
 #include "coordinator/report/layout_data.h"
 
+#include "coordinator/display/rank_map.h"
 #include "coordinator/planner/estimator.h"
 #include "coordinator/planner/step_time.h"
-#include "coordinator/rank_map.h"
 #include "model/partition.h"
 #include "model/slices.h"
 
@@ -50,8 +50,8 @@ PageJson layout_data(const StoredJob& stored) {
     if (rank < plan.pipeline_ranks_size()) stage["bytes"] = plan.pipeline_ranks(rank).total_bytes();
     layout["stages"].push_back(stage);
   }
-  for (int slice = 0; slice < plan.tensor(); ++slice) {
-    const Slices held = slices_of(job.model(), {slice, plan.tensor()});
+  for (int tensor_rank = 0; tensor_rank < plan.tensor(); ++tensor_rank) {
+    const Slices held = slices_of(job.model(), {tensor_rank, plan.tensor()});
     layout["slices"].push_back({{"heads", range_data(held.heads)},
                                 {"kv_heads", range_data(held.kv_heads)},
                                 {"ffn", range_data(held.ffn)},

@@ -13,7 +13,7 @@
 #include <map>
 #include <sstream>
 
-#include "coordinator/config_writer.h"
+#include "coordinator/config/writer.h"
 #include "coordinator/report/layout_data.h"
 #include "proto/fields.h"
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "checkpoint/manifest.h"
-#include "coordinator/cluster_file.h"
-#include "coordinator/config_reader.h"
+#include "coordinator/config/reader.h"
+#include "coordinator/planner/cluster_file.h"
 #include "coordinator/planner/layout.h"
 #include "core/error.h"
 #include "core/input_limits.h"

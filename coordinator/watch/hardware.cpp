@@ -7,8 +7,8 @@
 #include <numeric>
 #include <set>
 
+#include "coordinator/display/table.h"
 #include "coordinator/planner/known_clusters.h"
-#include "coordinator/table.h"
 #include "core/units.h"
 #include "model/stage.h"
 

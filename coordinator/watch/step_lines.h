@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "coordinator/table.h"
+#include "coordinator/display/table.h"
 #include "coordinator/watch/log.h"
 #include "core/stopwatch.h"
 #include "proto/plan.pb.h"

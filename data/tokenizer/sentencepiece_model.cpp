@@ -12,12 +12,12 @@
 #include "core/checksum.h"
 #include "core/input_limits.h"
 #include "data/text/utf8.h"
-#include "data/tokenizer/json_document.h"
-#include "data/tokenizer/seam.h"
-#include "data/tokenizer/sentencepiece_json.h"
-#include "data/tokenizer/token_decoder.h"
-#include "data/tokenizer/tokenizer_json.h"
-#include "data/tokenizer/word_cache.h"
+#include "data/tokenizer/bpe/word_cache.h"
+#include "data/tokenizer/json/json_document.h"
+#include "data/tokenizer/json/sentencepiece_json.h"
+#include "data/tokenizer/json/tokenizer_json.h"
+#include "data/tokenizer/steps/seam.h"
+#include "data/tokenizer/steps/token_decoder.h"
 
 namespace kerf {
 namespace {

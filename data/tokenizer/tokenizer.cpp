@@ -5,8 +5,8 @@
 #include "core/file_names.h"
 #include "core/input_limits.h"
 #include "data/text/utf8.h"
+#include "data/tokenizer/json/tokenizer_json.h"
 #include "data/tokenizer/sentencepiece_model.h"
-#include "data/tokenizer/tokenizer_json.h"
 
 namespace kerf {
 

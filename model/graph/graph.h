@@ -15,7 +15,7 @@ namespace kerf {
 class Gradients;
 
 // A rank's place on the tensor axis.
-struct TensorSlice {
+struct TensorRank {
   int index = 0;
   int count = 1;
 
@@ -41,13 +41,13 @@ class Graph {
 
   // `compute` is the type of activations, and of the copies of matrices that they meet. Gains, statistics and
   // the parameters' gradients are float32 in any case.
-  Graph(int64_t tokens, TensorSlice slice, bool training, DType compute = DType::float32)
-      : tokens_(tokens), slice_(slice), training_(training), compute_(compute) {}
+  Graph(int64_t tokens, TensorRank tensor_rank, bool training, DType compute = DType::float32)
+      : tokens_(tokens), tensor_rank_(tensor_rank), training_(training), compute_(compute) {}
 
   int64_t tokens() const { return tokens_; }
   // The rows of a value whose tokens are split.
-  Range own_tokens() const { return slice_.of(tokens_); }
-  TensorSlice slice() const { return slice_; }
+  Range own_tokens() const { return tensor_rank_.of(tokens_); }
+  TensorRank tensor_rank() const { return tensor_rank_; }
   bool training() const { return training_; }
   DType compute() const { return compute_; }
   const std::vector<Value>& values() const { return values_; }
@@ -102,7 +102,7 @@ class Graph {
   ValueId add_once(Value value);
 
   int64_t tokens_;
-  TensorSlice slice_;
+  TensorRank tensor_rank_;
   bool training_;
   DType compute_;
   std::vector<Value> values_;

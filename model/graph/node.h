@@ -5,12 +5,12 @@
 #include "core/overloaded.h"
 #include "model/graph/ops/activation.h"
 #include "model/graph/ops/attention.h"
+#include "model/graph/ops/collectives.h"
 #include "model/graph/ops/embed.h"
 #include "model/graph/ops/join_heads.h"
 #include "model/graph/ops/linear.h"
 #include "model/graph/ops/loss.h"
 #include "model/graph/ops/norm.h"
-#include "model/graph/ops/redistribute.h"
 #include "model/graph/ops/residual.h"
 #include "model/graph/ops/rope.h"
 
@@ -20,10 +20,10 @@ namespace kerf {
 // its operands. The function beside it in ops/ adds it to a graph, checks shapes and gives its backward rule.
 using Kernel =
     std::variant<Embed, EmbedGrad, Linear, LinearInputGrad, LinearWeightGrad, Norm, NormGrad, RowDots, Add,
-                 SumRows, Rope, JoinHeads, JoinHeadsGrad, Attention, AttentionGrad, CachedAttention, Remember,
-                 Activate, ActivateGrad, LogitStats, CrossEntropy, AddUp>;
+                 SumRows, Rope, JoinHeads, JoinHeadsGrad, Attention, AttentionGrad, CachedAttention,
+                 KvCacheWrite, Activate, ActivateGrad, LogitStats, CrossEntropy, AddUp>;
 
-using Node = std::variant<Kernel, StartSum, StartScatter, StartGather, Wait>;
+using Node = std::variant<Kernel, StartAllReduce, StartReduceScatter, StartAllGather, Wait>;
 
 template <class Visitor>
 auto visit_op(const Node& node, const Visitor& visitor) {
@@ -42,7 +42,7 @@ Operands operands_of(const Node& node);
 Cost cost_of(const Node& node, const Graph& graph);
 
 // Kernels of one kind run at one rate, which is all that the probe measures and the planner knows.
-enum class KernelKind : uint8_t { product, attention, elementwise };
+enum class KernelKind : uint8_t { matmul, attention, elementwise };
 KernelKind kind_of(const Kernel& kernel);
 
 // What the gradient's norm and AdamW read and write for each element that they update.

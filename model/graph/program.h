@@ -21,7 +21,7 @@ struct Program : Passes {
 struct BackwardOptions {
   Recomputation recomputation = Recomputation::none;
   bool defers_weights = false;  // to a pass of their own
-  bool overlaps = true;         // exchanges with products
+  bool overlaps = true;         // exchanges with matmuls
 };
 
 // Derives the backward pass of a graph that trains, and plans the memory.

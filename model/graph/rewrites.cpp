@@ -66,7 +66,7 @@ class Replay {
     }
     const Node repeat = repeat_of(maker);
     const Norm* norm = std::get_if<Norm>(std::get_if<Kernel>(&repeat));
-    if (norm != nullptr ? norm->y != root : !is_one_of<Activate, Rope, JoinHeads, StartGather>(repeat))
+    if (norm != nullptr ? norm->y != root : !is_one_of<Activate, Rope, JoinHeads, StartAllGather>(repeat))
       return false;
     return std::ranges::all_of(reads_of(repeat), [&](ValueId input) {
       const Value& value = graph_.values()[input];
@@ -110,7 +110,7 @@ int64_t defer_weight_gradients(std::vector<Node>& backward) {
 
 void hide_exchanges(std::vector<Node>& backward) {
   for (size_t index = 1; index < backward.size(); ++index) {
-    if (is_one_of<StartSum, StartScatter>(backward[index]) &&
+    if (is_one_of<StartAllReduce, StartReduceScatter>(backward[index]) &&
         is_one_of<LinearWeightGrad>(backward[index - 1])) {
       std::swap(backward[index], backward[index - 1]);
       ++index;

@@ -72,7 +72,7 @@ using Operands = std::vector<Operand>;
 
 // The work of one full micro-batch on one rank.
 struct Cost {
-  double flops = 0;    // in matrix products
+  double flops = 0;    // in matmuls
   double bytes = 0;    // read and written
   double traffic = 0;  // bytes summed across ranks
 

@@ -46,7 +46,7 @@ std::vector<FileTensor::Run> FileTensor::runs(size_t part, Range rows) const {
   return found;
 }
 
-Box FileTensor::joined() const {
+Slice FileTensor::joined() const {
   int64_t rows = 0;
   for (const LogicalTensor& part : parts) rows += part.shape.front();
   return parts.front().rows({0, rows});

@@ -25,7 +25,7 @@ struct FileTensor {
   };
   std::vector<Run> runs(size_t part, Range rows) const;
   // All parts' rows, and their columns.
-  Box joined() const;
+  Slice joined() const;
   std::vector<int64_t> shape() const;
 };
 

@@ -23,16 +23,16 @@ Collective Collective::sum(DType dtype, const std::byte* in, std::byte* out, int
   return {dtype, in, own, out, std::move(cuts)};
 }
 
-int64_t Collective::laps(int64_t piece_bytes) const {
-  if (is_small_sum()) return 1;
+int64_t Collective::rounds(int64_t piece_bytes) const {
+  if (is_small_all_reduce()) return 1;
   int64_t largest = 0;
   for (size_t i = 1; i < cuts.size(); ++i) largest = std::max(largest, cuts[i] - cuts[i - 1]);
   return ceil_div(largest, piece_bytes);
 }
 
-Range Collective::piece(int owner, int64_t lap, int64_t piece_bytes) const {
+Range Collective::piece(int owner, int64_t round, int64_t piece_bytes) const {
   const int64_t end = cuts[owner + 1];
-  const int64_t begin = std::min(end, cuts[owner] + lap * piece_bytes);
+  const int64_t begin = std::min(end, cuts[owner] + round * piece_bytes);
   return {begin, std::min(end, begin + piece_bytes)};
 }
 

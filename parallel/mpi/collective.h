@@ -19,7 +19,7 @@ struct Membership {
 };
 
 // One member's view of a scatter-sum, a gather, or a sum, which is the one and then the other. It runs in
-// laps: lap n moves the nth piece of every member's part.
+// rounds: round n moves the nth piece of every member's part.
 //
 // The order of additions depends only on the sizes, so every route gives the same bits. The terms of a part
 // are added round the group, from the member after its owner to the owner. A small sum is not parted: every
@@ -39,17 +39,19 @@ struct Collective {
   bool adds() const { return terms != nullptr; }
   bool spreads() const { return whole != nullptr; }
   int64_t bytes() const { return cuts.back(); }
-  bool is_small_sum() const { return adds() && spreads() && bytes() * (std::ssize(cuts) - 1) <= kSmallBytes; }
+  bool is_small_all_reduce() const {
+    return adds() && spreads() && bytes() * (std::ssize(cuts) - 1) <= kSmallBytes;
+  }
 
-  int64_t laps(int64_t piece_bytes) const;
+  int64_t rounds(int64_t piece_bytes) const;
   // Bytes of the whole tensor. It is empty once the owner's part has run out.
-  Range piece(int owner, int64_t lap, int64_t piece_bytes) const;
+  Range piece(int owner, int64_t round, int64_t piece_bytes) const;
 
   // total = left + right, element by element. `total` may be either of them.
   void add(std::byte* total, const std::byte* left, const std::byte* right, int64_t count_bytes) const;
 };
 
-// Counts down the unfinished laps or messages of an exchange.
+// Counts down the unfinished rounds or messages of an exchange.
 using Unfinished = int64_t;
 
 }  // namespace kerf

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <csignal>
+#include <future>
 
 namespace kerf {
 namespace {
@@ -40,9 +41,13 @@ void outlive_hang_up(const World& world) {
   void* library = ::dlopen("libpmix.so.2", RTLD_LAZY | RTLD_NOLOAD);
   void* entry = library != nullptr ? ::dlsym(library, "PMIx_Register_event_handler") : nullptr;
   if (entry == nullptr) return;
-  reinterpret_cast<Register>(entry)(
-      kLostConnection.data(), kLostConnection.size(), nullptr, 0, on_lost_launcher, [](int, size_t, void*) {},
-      nullptr);
+  // PMIx registers the handler on a thread of its own, and calls back unless it refuses at once.
+  std::promise<void> registered;
+  const int status = reinterpret_cast<Register>(entry)(
+      kLostConnection.data(), kLostConnection.size(), nullptr, 0, on_lost_launcher,
+      [](int, size_t, void* promise) { static_cast<std::promise<void>*>(promise)->set_value(); },
+      &registered);
+  if (status == 0) registered.get_future().wait();
 }
 
 }  // namespace kerf

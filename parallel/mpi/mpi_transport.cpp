@@ -96,7 +96,7 @@ class MpiTransport final : public Transport {
     return static_cast<Group>(channels_.size() - 1);
   }
 
-  Ticket start_sum(Group group, const Tensor& in, const Tensor& out) override {
+  Ticket start_all_reduce(Group group, const Tensor& in, const Tensor& out) override {
     ensure(in.contiguous() && out.contiguous() && in.bytes() == out.bytes(), "a sum needs two like tensors");
     const Channel& channel = channel_of(group);
     if (channel.place.members == 1) {
@@ -108,8 +108,8 @@ class MpiTransport final : public Transport {
                             Collective::sum(out.dtype, in.data, out.data, out.size(), channel.place));
   }
 
-  Ticket start_scatter_sum(Group group, const Tensor& whole, const Tensor& own,
-                           std::span<const int64_t> cuts) override {
+  Ticket start_reduce_scatter(Group group, const Tensor& whole, const Tensor& own,
+                              std::span<const int64_t> cuts) override {
     const Channel& channel = channel_of(group);
     checked_part(whole, own, cuts, channel.place.member, channel.place.members);
     if (channel.place.members == 1) {
@@ -121,8 +121,8 @@ class MpiTransport final : public Transport {
                             {whole.dtype, whole.data, own.data, nullptr, cuts_in_bytes(whole, cuts)});
   }
 
-  Ticket start_gather(Group group, const Tensor& own, const Tensor& whole,
-                      std::span<const int64_t> cuts) override {
+  Ticket start_all_gather(Group group, const Tensor& own, const Tensor& whole,
+                          std::span<const int64_t> cuts) override {
     const Channel& channel = channel_of(group);
     const Range rows = checked_part(whole, own, cuts, channel.place.member, channel.place.members);
     std::byte* place = whole.data + rows.begin * whole.cols * size_of(whole.dtype);

@@ -7,44 +7,44 @@
 namespace kerf {
 namespace {
 
-// A lap is a series of turns, each of one send and one receive. Laps are dealt to lanes that run side by
-// side, each under its own tag, so that a link has pieces queued while a rank is not looking.
+// A round is a series of turns, each of one send and one receive. Rounds are dealt to channels that run side
+// by side, each under its own tag, so that a link has pieces queued while a rank is not looking.
 class Ring final : public Route {
  public:
   Ring(MPI_Comm group, Membership place, Messages& messages)
       : group_(group), place_(place), messages_(messages) {
-    for (int lane = 0; lane < kLanes; ++lane) lanes_[lane].tag = 1 + lane;
+    for (int channel = 0; channel < kChannels; ++channel) channels_[channel].tag = 1 + channel;
   }
 
   void start(const std::shared_ptr<const Collective>& collective, Unfinished& unfinished) override {
-    const int64_t laps = collective->laps(kPieceBytes);
-    for (int64_t lap = 0; lap < laps; ++lap)
-      lanes_[dealt_++ % kLanes].laps.push_back({collective, lap, &unfinished});
-    unfinished += laps;
+    const int64_t rounds = collective->rounds(kPieceBytes);
+    for (int64_t round = 0; round < rounds; ++round)
+      channels_[dealt_++ % kChannels].rounds.push_back({collective, round, &unfinished});
+    unfinished += rounds;
   }
 
   bool advance() override {
     bool moved = false;
-    for (Lane& lane : lanes_) {
-      for (; !lane.laps.empty() && lane.messages == 0; moved = true) step(lane);
+    for (Channel& channel : channels_) {
+      for (; !channel.rounds.empty() && channel.messages == 0; moved = true) step(channel);
     }
     return moved;
   }
 
   bool busy() const override {
-    return std::ranges::any_of(lanes_, [](const Lane& lane) { return !lane.laps.empty(); });
+    return std::ranges::any_of(channels_, [](const Channel& channel) { return !channel.rounds.empty(); });
   }
 
  private:
-  static constexpr int kLanes = 8;
+  static constexpr int kChannels = 8;
   static constexpr int64_t kPieceBytes = 128 << 10;
   using Staging = std::array<std::byte, 2 * kPieceBytes>;
   static_assert(Collective::kSmallBytes <= sizeof(Staging));
 
-  struct Lane {
+  struct Channel {
     int tag = 0;
-    std::deque<Lap> laps;
-    int turns_begun = 0;      // of the first lap
+    std::deque<Round> rounds;
+    int turns_begun = 0;      // of the first round
     Unfinished messages = 0;  // of the latest turn
     // Left untouched, so that it takes no memory until it is used.
     std::unique_ptr<Staging> staging = std::make_unique_for_overwrite<Staging>();
@@ -52,29 +52,29 @@ class Ring final : public Route {
     std::byte* half(int turn) const { return staging->data() + turn % 2 * kPieceBytes; }
   };
 
-  void step(Lane& lane) {
-    const Lap& lap = lane.laps.front();
-    const int turn = lane.turns_begun++;
-    if (lap.collective->is_small_sum() ? step_small_sum(lane, *lap.collective, turn)
-                                       : step_round(lane, lap, turn))
+  void step(Channel& channel) {
+    const Round& round = channel.rounds.front();
+    const int turn = channel.turns_begun++;
+    if (round.collective->is_small_all_reduce() ? step_small_all_reduce(channel, *round.collective, turn)
+                                                : step_round(channel, round, turn))
       return;
-    --*lap.unfinished;
-    lane.laps.pop_front();
-    lane.turns_begun = 0;
+    --*round.unfinished;
+    channel.rounds.pop_front();
+    channel.turns_begun = 0;
   }
 
-  // The next two end the turn before `turn` and begin that one, or return false if the lap has no more.
+  // The next two end the turn before `turn` and begin that one, or return false if the round has no more.
 
   // Each turn passes on the piece that the turn before brought. In the first members - 1 it is a partial sum
   // on its way to its owner, and in as many more a finished piece on its way from there.
-  bool step_round(Lane& lane, const Lap& lap, int turn) {
-    const Collective& job = *lap.collective;
+  bool step_round(Channel& channel, const Round& round, int turn) {
+    const Collective& job = *round.collective;
     const int adding_turns = place_.members - 1;
     if (!job.adds()) turn += adding_turns;
-    const Range sent = job.piece(place_.after(-1 - turn), lap.index, kPieceBytes);
-    const Range received = job.piece(place_.after(-2 - turn), lap.index, kPieceBytes);
+    const Range sent = job.piece(place_.after(-1 - turn), round.index, kPieceBytes);
+    const Range received = job.piece(place_.after(-2 - turn), round.index, kPieceBytes);
     if (job.adds() && turn > 0 && turn <= adding_turns) {
-      std::byte* brought = lane.half(turn - 1);
+      std::byte* brought = channel.half(turn - 1);
       std::byte* total = turn < adding_turns ? brought : job.own + (sent.begin - job.cuts[place_.member]);
       job.add(total, brought, job.terms + sent.begin, sent.size());
     }
@@ -82,23 +82,24 @@ class Ring final : public Route {
 
     const bool adding = turn < adding_turns;
     const std::byte* from =
-        turn == 0 ? job.terms + sent.begin : (adding ? lane.half(turn - 1) : job.whole + sent.begin);
-    messages_.receive({group_, place_.after(-1), lane.tag},
-                      adding ? lane.half(turn) : job.whole + received.begin, received.size(), lane.messages);
-    messages_.send({group_, place_.after(1), lane.tag}, from, sent.size(), lane.messages);
+        turn == 0 ? job.terms + sent.begin : (adding ? channel.half(turn - 1) : job.whole + sent.begin);
+    messages_.receive({group_, place_.after(-1), channel.tag},
+                      adding ? channel.half(turn) : job.whole + received.begin, received.size(),
+                      channel.messages);
+    messages_.send({group_, place_.after(1), channel.tag}, from, sent.size(), channel.messages);
     return true;
   }
 
   // Bruck's all-gather: the staging holds the terms of this member and those after it, twice as many each
   // turn.
-  bool step_small_sum(Lane& lane, const Collective& job, int turn) {
+  bool step_small_all_reduce(Channel& channel, const Collective& job, int turn) {
     const int64_t bytes = job.bytes();
-    const auto held = [&](int index) { return lane.staging->data() + index * bytes; };
+    const auto held = [&](int index) { return channel.staging->data() + index * bytes; };
     if (turn == 0) std::memcpy(held(0), job.terms, bytes);
     if (const int count = 1 << turn; count < place_.members) {
       const int64_t passed = std::min(count, place_.members - count) * bytes;
-      messages_.receive({group_, place_.after(count), lane.tag}, held(count), passed, lane.messages);
-      messages_.send({group_, place_.after(-count), lane.tag}, held(0), passed, lane.messages);
+      messages_.receive({group_, place_.after(count), channel.tag}, held(count), passed, channel.messages);
+      messages_.send({group_, place_.after(-count), channel.tag}, held(0), passed, channel.messages);
       return true;
     }
     const auto term = [&](int member) {
@@ -112,7 +113,7 @@ class Ring final : public Route {
   MPI_Comm group_;
   Membership place_;
   Messages& messages_;
-  std::array<Lane, kLanes> lanes_;
+  std::array<Channel, kChannels> channels_;
   uint64_t dealt_ = 0;
 };
 

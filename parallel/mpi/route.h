@@ -11,14 +11,14 @@ class Route {
  public:
   virtual ~Route() = default;
 
-  // Adds its laps to `unfinished`, and takes each off as it ends. The collective is not empty.
+  // Adds its rounds to `unfinished`, and takes each off as it ends. The collective is not empty.
   virtual void start(const std::shared_ptr<const Collective>& collective, Unfinished& unfinished) = 0;
   // Does what can be done without waiting, and says whether that was anything.
   virtual bool advance() = 0;
   virtual bool busy() const = 0;
 
  protected:
-  struct Lap {
+  struct Round {
     std::shared_ptr<const Collective> collective;
     int64_t index = 0;
     Unfinished* unfinished = nullptr;

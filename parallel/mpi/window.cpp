@@ -21,23 +21,23 @@ constexpr int64_t kLineBytes = 128;  // a cache line on some Arm cores, and a pr
 constexpr int kMostMembers = 64;     // beyond which a slot's pieces are too small
 static_assert(Collective::kSmallBytes / 2 <= kSlotBytes);
 
-// How many laps a member has taken through a stage. A store releases what the member did to the slots, and
+// How many rounds a member has taken through a stage. A store releases what the member did to the slots, and
 // the others' loads acquire it.
 struct alignas(kLineBytes) Count {
-  std::atomic<int64_t> laps;
+  std::atomic<int64_t> rounds;
 };
 static_assert(std::atomic<int64_t>::is_always_lock_free, "a lock would not be shared between processes");
 
 // A member's part of the window. Only that member writes to it.
 struct Desk {
-  Count offered;   // its terms of the others' pieces are in the lap's slot
+  Count offered;   // its terms of the others' pieces are in the round's slot
   Count added;     // its own piece is finished, and in the slot if the others need it
   Count finished;  // it has read all that it needs from the others' slots
   std::array<std::array<std::byte, kSlotBytes>, kSlots> slots;
 };
 
-// Laps are numbered through all the group's collectives, and take the slots in turn. Each goes through the
-// three stages of a desk, so a member can be up to kSlots laps ahead of the slowest.
+// Rounds are numbered through all the group's collectives, and take the slots in turn. Each goes through the
+// three stages of a desk, so a member can be up to kSlots rounds ahead of the slowest.
 class Window final : public Route {
  public:
   Window(MPI_Win window, Desk* desks, Membership place)
@@ -53,80 +53,80 @@ class Window final : public Route {
   }
 
   void start(const std::shared_ptr<const Collective>& collective, Unfinished& unfinished) override {
-    const int64_t laps = collective->laps(piece_bytes(*collective));
-    for (int64_t lap = 0; lap < laps; ++lap) laps_.push_back({collective, lap, &unfinished});
-    unfinished += laps;
+    const int64_t rounds = collective->rounds(piece_bytes(*collective));
+    for (int64_t round = 0; round < rounds; ++round) rounds_.push_back({collective, round, &unfinished});
+    unfinished += rounds;
   }
 
   bool advance() override {
     const int64_t before = offered_ + added_ + finished_;
-    if (offered_ < finished_ + std::ssize(laps_) && all_past(&Desk::finished, offered_ - kSlots)) {
-      offer(lap_at(offered_));
+    if (offered_ < finished_ + std::ssize(rounds_) && all_past(&Desk::finished, offered_ - kSlots)) {
+      offer(round_at(offered_));
       publish(&Desk::offered, ++offered_);
     }
-    if (added_ < offered_ && (!lap_at(added_).collective->adds() || all_past(&Desk::offered, added_))) {
-      add(lap_at(added_));
+    if (added_ < offered_ && (!round_at(added_).collective->adds() || all_past(&Desk::offered, added_))) {
+      add(round_at(added_));
       publish(&Desk::added, ++added_);
     }
-    if (finished_ < added_ && (!collects(*laps_.front().collective) || all_past(&Desk::added, finished_))) {
-      collect(laps_.front());
-      --*laps_.front().unfinished;
-      laps_.pop_front();
+    if (finished_ < added_ && (!collects(*rounds_.front().collective) || all_past(&Desk::added, finished_))) {
+      collect(rounds_.front());
+      --*rounds_.front().unfinished;
+      rounds_.pop_front();
       publish(&Desk::finished, ++finished_);
     }
     return offered_ + added_ + finished_ > before;
   }
 
-  bool busy() const override { return !laps_.empty(); }
+  bool busy() const override { return !rounds_.empty(); }
 
  private:
-  static bool collects(const Collective& job) { return job.spreads() && !job.is_small_sum(); }
+  static bool collects(const Collective& job) { return job.spreads() && !job.is_small_all_reduce(); }
 
   // A slot holds a piece of every member's part, or in a gather only the holder's own.
   int64_t piece_bytes(const Collective& job) const {
     return job.adds() ? kSlotBytes / place_.members / kLineBytes * kLineBytes : kSlotBytes;
   }
-  Range piece(const Lap& lap, int owner) const {
-    return lap.collective->piece(owner, lap.index, piece_bytes(*lap.collective));
+  Range piece(const Round& round, int owner) const {
+    return round.collective->piece(owner, round.index, piece_bytes(*round.collective));
   }
   std::byte* slot(int holder, int64_t number) const { return desks_[holder].slots[number % kSlots].data(); }
   std::byte* place_in(std::byte* start, const Collective& job, int owner) const {
     return job.adds() ? start + owner * piece_bytes(job) : start;
   }
 
-  const Lap& lap_at(int64_t number) const { return laps_[number - finished_]; }
+  const Round& round_at(int64_t number) const { return rounds_[number - finished_]; }
 
   bool all_past(Count Desk::* stage, int64_t number) const {
     return std::ranges::all_of(desks_, [&](const Desk& desk) {
-      return (desk.*stage).laps.load(std::memory_order_acquire) > number;
+      return (desk.*stage).rounds.load(std::memory_order_acquire) > number;
     });
   }
-  void publish(Count Desk::* stage, int64_t laps) const {
-    (desks_[place_.member].*stage).laps.store(laps, std::memory_order_release);
+  void publish(Count Desk::* stage, int64_t rounds) const {
+    (desks_[place_.member].*stage).rounds.store(rounds, std::memory_order_release);
   }
 
-  void offer(const Lap& lap) const {
-    const Collective& job = *lap.collective;
+  void offer(const Round& round) const {
+    const Collective& job = *round.collective;
     std::byte* mine = slot(place_.member, offered_);
-    if (job.is_small_sum()) {
+    if (job.is_small_all_reduce()) {
       std::memcpy(mine, job.terms, job.bytes());
     } else if (job.adds()) {
       for (int step = 1; step < place_.members; ++step) {
         const int owner = place_.after(step);
-        const Range bytes = piece(lap, owner);
+        const Range bytes = piece(round, owner);
         std::memcpy(place_in(mine, job, owner), job.terms + bytes.begin, bytes.size());
       }
     }
   }
 
-  void add(const Lap& lap) const {
-    const Collective& job = *lap.collective;
-    if (job.is_small_sum()) {
+  void add(const Round& round) const {
+    const Collective& job = *round.collective;
+    if (job.is_small_all_reduce()) {
       for (int member = 1; member < place_.members; ++member)
         job.add(job.whole, member == 1 ? slot(0, added_) : job.whole, slot(member, added_), job.bytes());
       return;
     }
-    const Range bytes = piece(lap, place_.member);
+    const Range bytes = piece(round, place_.member);
     if (bytes.empty()) return;
     const auto held_by = [&](int steps) {
       return place_in(slot(place_.after(steps), added_), job, place_.member);
@@ -143,12 +143,12 @@ class Window final : public Route {
     if (job.spreads()) std::memcpy(held_by(0), result, bytes.size());
   }
 
-  void collect(const Lap& lap) const {
-    const Collective& job = *lap.collective;
+  void collect(const Round& round) const {
+    const Collective& job = *round.collective;
     if (!collects(job)) return;
     for (int step = 1; step < place_.members; ++step) {
       const int owner = place_.after(step);
-      const Range bytes = piece(lap, owner);
+      const Range bytes = piece(round, owner);
       std::memcpy(job.whole + bytes.begin, place_in(slot(owner, finished_), job, owner), bytes.size());
     }
   }
@@ -157,7 +157,7 @@ class Window final : public Route {
   std::span<Desk> desks_;
   Membership place_;
   std::shared_ptr<std::vector<Desk>> own_desks_;  // between threads, in place of a window
-  std::deque<Lap> laps_;                          // the first is number `finished_`
+  std::deque<Round> rounds_;                      // the first is number `finished_`
   int64_t offered_ = 0;
   int64_t added_ = 0;
   int64_t finished_ = 0;

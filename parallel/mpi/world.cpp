@@ -126,7 +126,7 @@ std::vector<std::string> World::gather(const std::string& bytes) const {
   return parts;
 }
 
-void World::keep_greatest(std::span<double> numbers) const {
+void World::all_reduce_max(std::span<double> numbers) const {
   if (size_ == 1) return;
   const Pulse::Wait wait(pulse_, "a barrier");
   call_patiently(MPI_Iallreduce, MPI_IN_PLACE, numbers.data(), static_cast<int>(numbers.size()), MPI_DOUBLE,
@@ -135,7 +135,7 @@ void World::keep_greatest(std::span<double> numbers) const {
 
 double World::least(double number) const {
   double negated = -number;
-  keep_greatest({&negated, 1});
+  all_reduce_max({&negated, 1});
   return -negated;
 }
 

@@ -62,7 +62,7 @@ class World {
   // All ranks' bytes on rank 0, and nothing elsewhere.
   std::vector<std::string> gather(const std::string& bytes) const;
   // Each number becomes the greatest that any rank has in its place.
-  void keep_greatest(std::span<double> numbers) const;
+  void all_reduce_max(std::span<double> numbers) const;
   double least(double number) const;
   // Runs `work`, which must not wait for other ranks. If it throws on any rank, all throw a JobError that has
   // the message of the lowest such rank.

@@ -62,7 +62,7 @@ class NcclTransport final : public Transport {
     return entry->second;
   }
 
-  Ticket start_sum(Group group, const Tensor& in, const Tensor& out) override {
+  Ticket start_all_reduce(Group group, const Tensor& in, const Tensor& out) override {
     Channel& channel = channel_of(group);
     if (channel.members == 1) return copy(in, out);
     return start(channel, "an all-reduce", out, [&](ncclComm_t communicator, cudaStream_t stream) {
@@ -72,8 +72,8 @@ class NcclTransport final : public Transport {
 
   // In the next two, `own` is either apart from `whole` or just where NCCL expects it of a call in place.
 
-  Ticket start_scatter_sum(Group group, const Tensor& whole, const Tensor& own,
-                           std::span<const int64_t> cuts) override {
+  Ticket start_reduce_scatter(Group group, const Tensor& whole, const Tensor& own,
+                              std::span<const int64_t> cuts) override {
     Channel& channel = channel_of(group);
     checked_part(whole, own, cuts, channel.member, channel.members);
     if (channel.members == 1) return copy(whole, own);
@@ -90,8 +90,8 @@ class NcclTransport final : public Transport {
     });
   }
 
-  Ticket start_gather(Group group, const Tensor& own, const Tensor& whole,
-                      std::span<const int64_t> cuts) override {
+  Ticket start_all_gather(Group group, const Tensor& own, const Tensor& whole,
+                          std::span<const int64_t> cuts) override {
     Channel& channel = channel_of(group);
     checked_part(whole, own, cuts, channel.member, channel.members);
     if (channel.members == 1) return copy(own, whole);

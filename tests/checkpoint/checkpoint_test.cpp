@@ -18,11 +18,11 @@
 namespace kerf::test {
 namespace {
 
-// Any box of these can be worked out on its own.
+// Any slice of these can be worked out on its own.
 std::vector<float> values_of(State state, Piece piece) {
   piece.tensor.initial_std = 1;
-  std::vector<float> values(piece.box.size());
-  draw_initial_weights(piece.tensor, piece.box, static_cast<uint64_t>(state), values);
+  std::vector<float> values(piece.slice.size());
+  draw_initial_weights(piece.tensor, piece.slice, static_cast<uint64_t>(state), values);
   return values;
 }
 
@@ -51,7 +51,7 @@ class Checkpoint : public testing::Test {
   }
 
   std::vector<float> read(State state, const Piece& piece) const {
-    std::vector<float> values(piece.box.size());
+    std::vector<float> values(piece.slice.size());
     open_model(folder)->read(state, piece, values);
     return values;
   }
@@ -129,7 +129,7 @@ TEST_F(Checkpoint, HasAnIndexOfWholeTensorsThatMovesWithIt) {
   const fs::path moved = elsewhere / "moved";
   fs::rename(folder, moved);
   const auto through_index = [&](State state, const LogicalTensor& tensor) {
-    const Box whole = tensor.whole();
+    const Slice whole = tensor.whole();
     std::vector<float> values(whole.size());
     Hdf5File(moved / kIndexName)
         .read(dataset_name(state, tensor.name), tensor.shape, whole, values, whole.cols.size(), whole);
@@ -143,10 +143,10 @@ TEST_F(Checkpoint, HasAnIndexOfWholeTensorsThatMovesWithIt) {
   EXPECT_TRUE(std::isnan(through_index(State::weight, embedding).front()));
 
   const proto::Manifest stored = read_manifest(moved);
-  int boxes = 0;
-  for (const proto::StoredTensor& tensor : stored.tensors()) boxes += tensor.shards_size();
-  EXPECT_EQ(make_tensor_index(stored, boxes - 1), std::nullopt);
-  write_atomically(moved / kIndexName, make_tensor_index(stored, boxes).value_or(""));
+  int slices = 0;
+  for (const proto::StoredTensor& tensor : stored.tensors()) slices += tensor.shards_size();
+  EXPECT_EQ(make_tensor_index(stored, slices - 1), std::nullopt);
+  write_atomically(moved / kIndexName, make_tensor_index(stored, slices).value_or(""));
   EXPECT_NO_THROW(through_index(State::weight, embedding));
   EXPECT_THROW(through_index(State::first_moment, embedding), InputError);
 }

@@ -238,11 +238,11 @@ void republish(const Scratch& scratch, const std::string& name,
   std::vector<SafetensorsWriter::Entry> entries;
   std::vector<float> values;
   for (const auto& [old, entry] : file.entries()) {
-    const Box box = LogicalTensor{old, entry.shape}.whole();
+    const Slice slice = LogicalTensor{old, entry.shape}.whole();
     for (const std::string& fresh : rename(old)) {
       entries.push_back({fresh, entry.shape});
-      values.resize(values.size() + box.size());
-      file.read(old, box, std::span(values).last(box.size()));
+      values.resize(values.size() + slice.size());
+      file.read(old, slice, std::span(values).last(slice.size()));
     }
   }
   SafetensorsWriter writer(scratch / "blob", entries, DType::float32);

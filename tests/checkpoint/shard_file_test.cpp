@@ -65,7 +65,7 @@ TEST_F(ShardFile, GivesAnyRunOfValuesAndIsPlainHdf5) {
     RC_ASSERT(gives(file, first, pick(1, kValues - first)));
   }));
   std::vector<float> got(kValues);
-  const Box whole{{0, kValues}, {0, 1}};
+  const Slice whole{{0, kValues}, {0, 1}};
   Hdf5File(path).read("/group/values", {kValues}, whole, got, 1, whole);
   EXPECT_EQ(got, values);
 }

@@ -1,6 +1,6 @@
 // The files by which transformers tokenizes and stops. bench/export_ids.py holds them against transformers
 // itself.
-#include "data/tokenizer/known_patterns.h"
+#include "data/tokenizer/steps/known_patterns.h"
 #include "data/tokenizer/tokenizer.h"
 #include "tests/support/desk.h"
 

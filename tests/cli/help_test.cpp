@@ -1,6 +1,6 @@
 #include <sstream>
 
-#include "coordinator/config_keys.h"
+#include "coordinator/config/keys.h"
 #include "tests/support/runs.h"
 
 // What kerf says of itself: help, version, the config reference, completion and the examples.

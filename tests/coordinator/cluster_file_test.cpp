@@ -1,4 +1,4 @@
-#include "coordinator/cluster_file.h"
+#include "coordinator/planner/cluster_file.h"
 
 #include "tests/support/configs.h"
 #include "tests/support/files.h"

@@ -1,7 +1,7 @@
 #include <cstdlib>
 
-#include "coordinator/config_reader.h"
-#include "coordinator/config_writer.h"
+#include "coordinator/config/reader.h"
+#include "coordinator/config/writer.h"
 #include "tests/support/files.h"
 
 namespace kerf::test {

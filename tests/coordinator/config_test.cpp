@@ -1,5 +1,5 @@
-#include "coordinator/config_reader.h"
-#include "coordinator/config_writer.h"
+#include "coordinator/config/reader.h"
+#include "coordinator/config/writer.h"
 #include "proto/fields.h"
 #include "tests/support/files.h"
 

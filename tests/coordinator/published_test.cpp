@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "coordinator/backend_choice.h"
-#include "coordinator/cluster_file.h"
-#include "coordinator/config_reader.h"
+#include "coordinator/config/reader.h"
+#include "coordinator/planner/cluster_file.h"
 #include "coordinator/planner/planner.h"
+#include "coordinator/setup/backend_choice.h"
 #include "tests/support/configs.h"
 #include "tests/support/files.h"
 

@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
-#include "coordinator/cluster_file.h"
-#include "coordinator/prediction_check.h"
-#include "coordinator/rank_map.h"
+#include "coordinator/display/rank_map.h"
+#include "coordinator/planner/cluster_file.h"
+#include "coordinator/watch/prediction_check.h"
 #include "tests/support/configs.h"
 
 namespace kerf::test {

@@ -1,5 +1,5 @@
-#include "coordinator/backend_choice.h"
-#include "coordinator/cores.h"
+#include "coordinator/setup/backend_choice.h"
+#include "coordinator/setup/cores.h"
 #include "tests/support/configs.h"
 #include "tests/support/files.h"
 

@@ -1,4 +1,4 @@
-#include "coordinator/slow_ranks.h"
+#include "coordinator/watch/slow_ranks.h"
 
 #include <gmock/gmock.h>
 

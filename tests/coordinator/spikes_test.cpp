@@ -1,4 +1,4 @@
-#include "coordinator/spikes.h"
+#include "coordinator/watch/spikes.h"
 
 #include <gmock/gmock.h>
 

@@ -3,9 +3,9 @@
 #include <numbers>
 #include <set>
 
-#include "core/box.h"
 #include "core/dtype.h"
 #include "core/random.h"
+#include "core/slice.h"
 #include "core/units.h"
 #include "tests/support/files.h"
 #include "tests/support/property.h"
@@ -28,13 +28,13 @@ TEST(Share, TilesTheRangeWithTheLargestFirst) {
   }));
 }
 
-TEST(Box, CoverageSeesGapsOverlapsAndStrays) {
-  const Box whole{{0, 4}, {0, 4}};
-  const Box top{{0, 2}, {0, 4}};
-  EXPECT_TRUE(covers_once(whole, std::vector<Box>{top, {{2, 4}, {0, 1}}, {{2, 4}, {1, 4}}}));
-  EXPECT_FALSE(covers_once(whole, std::vector<Box>{top}));
-  EXPECT_FALSE(covers_once(whole, std::vector<Box>{top, {{1, 3}, {0, 4}}}));
-  EXPECT_FALSE(covers_once(whole, std::vector<Box>{top, {{3, 5}, {0, 4}}}));
+TEST(Slice, CoverageSeesGapsOverlapsAndStrays) {
+  const Slice whole{{0, 4}, {0, 4}};
+  const Slice top{{0, 2}, {0, 4}};
+  EXPECT_TRUE(covers_once(whole, std::vector<Slice>{top, {{2, 4}, {0, 1}}, {{2, 4}, {1, 4}}}));
+  EXPECT_FALSE(covers_once(whole, std::vector<Slice>{top}));
+  EXPECT_FALSE(covers_once(whole, std::vector<Slice>{top, {{1, 3}, {0, 4}}}));
+  EXPECT_FALSE(covers_once(whole, std::vector<Slice>{top, {{3, 5}, {0, 4}}}));
 }
 
 TEST(Random, PermutesAnyCount) {

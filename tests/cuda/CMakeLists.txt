@@ -6,7 +6,7 @@ if(NOT Boost_FOUND)
 endif()
 
 # The extension would send the kernels to nvcc.
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/worker/kernels/cuda/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/worker/kernels/cuda/*.cu)
 set_source_files_properties(${kernels} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "-fno-strict-aliasing;-Wno-unknown-pragmas")
 

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "worker/kernels/cuda/library_attention.h"
+#include "worker/kernels/cuda/attention/library_attention.h"
 
 namespace kerf::cuda {
 namespace {

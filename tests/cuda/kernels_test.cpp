@@ -8,7 +8,7 @@
 
 #include "tests/support/device_checks.h"
 #include "tests/support/reference.h"
-#include "worker/gpu_plugin.h"
+#include "worker/backend/gpu_plugin.h"
 
 namespace kerf::test {
 namespace {

@@ -25,11 +25,11 @@ TEST_P(WrongKernel, StopsTheFirstLaunch) {
 std::vector<std::string> training_kernels() {
   // For generating, for timing, and for cuDNN, whose trial has tests of its own. Without sort_tokens, the
   // next kernel would read out of bounds.
-  const std::set<std::string> others{"cached_attention", "remember", "fill_noise",
-                                     "document_table",   "move_lse", "sort_tokens"};
+  const std::set<std::string> others{"cached_attention", "kv_cache_write", "fill_noise",
+                                     "document_table",   "move_lse",       "sort_tokens"};
   std::set<std::string> names;
   const std::regex launch("\"to launch (\\w+)\"");
-  for (const fs::path& file : fs::directory_iterator(KERF_SOURCE_DIR "/worker/kernels/cuda")) {
+  for (const fs::path& file : fs::recursive_directory_iterator(KERF_SOURCE_DIR "/worker/kernels/cuda")) {
     const std::string text = file.extension() == ".cu" ? read_file(file) : "";
     for (auto match = std::sregex_iterator(text.begin(), text.end(), launch); match != std::sregex_iterator();
          ++match) {

@@ -1,8 +1,8 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/config_reader.h"
-#include "coordinator/config_writer.h"
+#include "coordinator/config/reader.h"
+#include "coordinator/config/writer.h"
 #include "core/error.h"
 #include "tests/fuzz/targets.h"
 

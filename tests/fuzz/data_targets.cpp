@@ -8,7 +8,7 @@
 #include "data/text/encode_documents.h"
 #include "data/text/utf8.h"
 #include "data/token_file.h"
-#include "data/tokenizer/tokenizer_json.h"
+#include "data/tokenizer/json/tokenizer_json.h"
 #include "tests/fuzz/targets.h"
 
 namespace kerf::fuzz {

@@ -19,8 +19,8 @@ namespace {
 constexpr int64_t kMostValuesRead = 1 << 16;
 
 // The whole, and its last quarter, whose rows do not lie together.
-std::array<Box, 2> boxes_to_read(const Box& whole) {
-  return {whole, Box{{whole.rows.end / 2, whole.rows.end}, {whole.cols.end / 2, whole.cols.end}}};
+std::array<Slice, 2> slices_to_read(const Slice& whole) {
+  return {whole, Slice{{whole.rows.end / 2, whole.rows.end}, {whole.cols.end / 2, whole.cols.end}}};
 }
 
 std::string resealed(std::string manifest) {
@@ -51,11 +51,11 @@ void try_safetensors(std::string_view input, const fs::path& folder) {
     ensure(Range{0, std::ssize(input)}.contains(entry.bytes), "a tensor lies outside the file");
     file.check(name, entry.shape);
     if (entry.shape.empty() || entry.shape.size() > 2) continue;  // no model has such a tensor
-    const Box whole{{0, entry.shape[0]}, {0, entry.shape.size() == 1 ? 1 : entry.shape[1]}};
+    const Slice whole{{0, entry.shape[0]}, {0, entry.shape.size() == 1 ? 1 : entry.shape[1]}};
     if (whole.empty()) continue;
-    for (const Box& box : boxes_to_read(whole)) {
-      std::vector<float> values(box.size());
-      file.read(name, box, values);
+    for (const Slice& slice : slices_to_read(whole)) {
+      std::vector<float> values(slice.size());
+      file.read(name, slice, values);
     }
   }
 }
@@ -68,7 +68,7 @@ void try_manifest(std::string_view input, const fs::path& folder) {
   for (const proto::StoredTensor& stored : manifest.tensors()) {
     const auto tensor = std::ranges::find(tensors, stored.name(), &LogicalTensor::name);
     int64_t held = 0;
-    for (const proto::Shard& shard : stored.shards()) held += box_of(shard).size();
+    for (const proto::Shard& shard : stored.shards()) held += slice_of(shard).size();
     ensure(tensor != tensors.end() && held == tensor->whole().size(),
            "the shards do not add up to the model");
   }
@@ -78,9 +78,9 @@ void try_manifest(std::string_view input, const fs::path& folder) {
   const auto model = open_checkpoint(checkpoint);
   for (const LogicalTensor& tensor : tensors) {
     if (tensor.whole().size() > kMostValuesRead) continue;
-    for (const Box& box : boxes_to_read(tensor.whole())) {
-      std::vector<float> values(box.size());
-      model->read(box == tensor.whole() ? State::weight : State::second_moment, {tensor, box}, values);
+    for (const Slice& slice : slices_to_read(tensor.whole())) {
+      std::vector<float> values(slice.size());
+      model->read(slice == tensor.whole() ? State::weight : State::second_moment, {tensor, slice}, values);
     }
   }
 }

@@ -36,13 +36,13 @@ TEST(Graph, DerivesTheSumsOfASlicedBranch) {
   EXPECT_EQ(dump, R"(forward:
   linear(x%2, a%1) -> inner%3 [4, 8] split_columns saved+0
   linear(inner%3, b%4) -> y%5 [4, 8] partial scratch+0
-  start_sum(y%5) -> y%6 [4, 8] same saved+256
+  start_all_reduce(y%5) -> y%6 [4, 8] same saved+256
   wait(y%5) -> y%6 [4, 8] same saved+256
 backward:
   linear_input_grad(d_y%8, b%4) -> d_inner%9 [4, 8] split_columns scratch+0
   linear_weight_grad(d_y%8, inner%3) -> d_b%10 [8, 8] split_columns
   linear_input_grad(d_inner%9, a%1) -> d_x%11 [4, 8] partial scratch+256
-  start_sum(d_x%11) -> d_x%13 [4, 8] same boundary+256
+  start_all_reduce(d_x%11) -> d_x%13 [4, 8] same boundary+256
   linear_weight_grad(d_inner%9, x%2) -> d_a%12 [8, 8] split_rows
   wait(d_x%11) -> d_x%13 [4, 8] same boundary+256
 )");
@@ -87,10 +87,10 @@ TEST(Rope, AnglesAreExactFarOut) {
 
 TEST(Stage, ALayerHasFourProductsAndTwoSumsEachWay) {
   const ModelSpec model = model_of("layers: 3 width: 64 heads: 4 vocab: 100");
-  const Program program = compile_stage(model, {.units = {2, 3}, .slice = {1, 2}, .seq_len = 16});
+  const Program program = compile_stage(model, {.units = {2, 3}, .tensor_rank = {1, 2}, .seq_len = 16});
   EXPECT_EQ(count_of<Linear>(program, program.forward), 4);
-  EXPECT_EQ(count_of<StartSum>(program, program.forward), 2);
-  EXPECT_EQ(count_of<StartSum>(program, program.backward), 2);
+  EXPECT_EQ(count_of<StartAllReduce>(program, program.forward), 2);
+  EXPECT_EQ(count_of<StartAllReduce>(program, program.backward), 2);
   EXPECT_EQ(count_of<Add>(program, program.backward), 0) << "the norms' kernels add the residual's gradient";
   EXPECT_EQ(program.cost(program.forward).traffic, 2 * 16 * 64 * 4);
 }
@@ -99,10 +99,10 @@ TEST(Stage, AParallelBlockWithASharedNormHasOneInputProductAndOneSumEachWay) {
   for (const char* preset : {"GPTJ", "FALCON", "PALM", "COHERE2"}) {
     const ModelSpec model =
         model_of(fmt::format("preset: PRESET_{} layers: 3 width: 64 heads: 4 vocab: 100", preset));
-    const Program program = compile_stage(model, {.units = {2, 3}, .slice = {1, 2}, .seq_len = 16});
+    const Program program = compile_stage(model, {.units = {2, 3}, .tensor_rank = {1, 2}, .seq_len = 16});
     EXPECT_EQ(count_of<Linear>(program, program.forward), 3) << preset;
-    EXPECT_EQ(count_of<StartSum>(program, program.forward), 1) << preset;
-    EXPECT_EQ(count_of<StartSum>(program, program.backward), 1) << preset;
+    EXPECT_EQ(count_of<StartAllReduce>(program, program.forward), 1) << preset;
+    EXPECT_EQ(count_of<StartAllReduce>(program, program.backward), 1) << preset;
     EXPECT_EQ(count_of<Add>(program, program.backward), 0)
         << preset << ": the parts' gradients need no copies";
   }
@@ -125,13 +125,13 @@ TEST(Stage, AttentionCostsOnlyThePairsThatMeet) {
 Program middle_stage(const std::string& switches, bool sequence, const BackwardOptions& backward) {
   return compile_stage(
       model_of("layers: 8 width: 64 heads: 4 vocab: 100 " + switches),
-      {.units = {2, 8}, .slice = {1, 4}, .seq_len = 64, .sequence = sequence, .backward = backward});
+      {.units = {2, 8}, .tensor_rank = {1, 4}, .seq_len = 64, .sequence = sequence, .backward = backward});
 }
 
 TEST(Stage, SequenceParallelismMovesAsMuchAndSavesLess) {
   const Program whole = middle_stage("", false, {});
   const Program split = middle_stage("", true, {});
-  EXPECT_EQ(count_of<StartSum>(split, split.all()), 0);
+  EXPECT_EQ(count_of<StartAllReduce>(split, split.all()), 0);
   EXPECT_EQ(split.cost(split.all()).traffic, whole.cost(whole.all()).traffic);
   EXPECT_EQ(split.memory.bytes(Region::boundary), whole.memory.bytes(Region::boundary) / 4);
   EXPECT_LT(split.memory.bytes(Region::saved), whole.memory.bytes(Region::saved) * 0.8);
@@ -162,7 +162,7 @@ TEST(Stage, CostsSixFlopsAWeightAndAToken) {
   const ModelSpec model = model_of("layers: 2 width: 64 heads: 4 ffn_width: 100 vocab: 50");
   const Program program = compile_stage(model, {.units = all_units(model), .micro_batch = 3, .seq_len = 16});
   const int weights = 2 * (4 * 64 * 64 + 3 * 64 * 100) + 50 * 64;
-  const int attention = 2 * 7 * 64 * 17;  // layers, products, width, and twice the mean number of keys
+  const int attention = 2 * 7 * 64 * 17;  // layers, matmuls, width, and twice the mean number of keys
   EXPECT_EQ(program.cost(program.all()).flops, 3 * 16 * (6 * weights + attention));
 }
 

@@ -142,7 +142,7 @@ TEST(Ownership, GivesEachElementOneOwnerAndEachGroupOneOrder) {
         const int64_t stages = std::ssize(partition.stages);
         for (int stage = 0; stage < stages; ++stage) partition.stages[stage] = share(4, stages, stage);
 
-        std::map<std::string, std::vector<Box>> owned;
+        std::map<std::string, std::vector<Slice>> owned;
         std::map<std::vector<int>, std::vector<std::string>> views;  // of a group, by each of its members
         for (const int rank : mesh.all_ranks()) {
           const Ownership ownership = find_ownership(model, partition, rank);
@@ -150,11 +150,11 @@ TEST(Ownership, GivesEachElementOneOwnerAndEachGroupOneOrder) {
           for (const Holding& holding : ownership.owned)
             RC_ASSERT(names.insert(holding.piece.tensor.name).second);
           for (const Holding& holding : ownership.owned)
-            owned[holding.piece.tensor.name].push_back(holding.piece.box);
+            owned[holding.piece.tensor.name].push_back(holding.piece.slice);
           for (const SharedHoldings& group : ownership.shared) {
             std::string& view = views[group.ranks].emplace_back();
             for (const Holding& holding : group.holdings)
-              view += holding.piece.tensor.name + to_string(holding.piece.box);
+              view += holding.piece.tensor.name + to_string(holding.piece.slice);
           }
         }
         for (const LogicalTensor& tensor : logical_tensors(model))

@@ -11,11 +11,11 @@
 #include "parallel/mesh.h"
 #include "parallel/mpi/mpi_transport.h"
 #include "parallel/nccl_terms.h"
-#include "worker/backend.h"
-#include "worker/floats.h"
-#include "worker/gpu_plugin.h"
+#include "worker/backend/backend.h"
+#include "worker/backend/floats.h"
+#include "worker/backend/gpu_plugin.h"
+#include "worker/backend/staged_transport.h"
 #include "worker/kernels/cpu/cpu_device.h"
-#include "worker/staged_transport.h"
 
 namespace kerf {
 namespace {
@@ -104,11 +104,11 @@ class Exchanges : public testing::Test {
     if (in_place) std::ranges::copy(part, expected.begin() + rows.begin * 3);
 
     // Each call's cuts are gone before its wait.
-    Ticket ticket = transport.start_scatter_sum(group, whole, own, std::vector(cuts));
+    Ticket ticket = transport.start_reduce_scatter(group, whole, own, std::vector(cuts));
     transport.wait(ticket);
     EXPECT_TRUE(read(own) == part);
     EXPECT_TRUE(read(whole) == expected);
-    ticket = transport.start_gather(group, own, whole, std::vector(cuts));
+    ticket = transport.start_all_gather(group, own, whole, std::vector(cuts));
     transport.wait(ticket);
     EXPECT_TRUE(read(whole) == sum);
   }
@@ -119,7 +119,7 @@ TEST_F(Exchanges, SumSmallAndLargeTensors) {
     for (const int count : {0, 1, 1000, 32768 / size, 32768 / size + 1, 32768 * size + 1, 300'077 * size}) {
       const Tensor term = place(sum_of({rank}, count), dtype);
       const Tensor sum = place(Floats(count), dtype);
-      transport.wait(transport.start_sum(everyone, term, sum));
+      transport.wait(transport.start_all_reduce(everyone, term, sum));
       EXPECT_TRUE(read(sum) == sum_of(ranks, count)) << count;
       EXPECT_TRUE(read(term) == sum_of({rank}, count)) << count;
     }
@@ -156,7 +156,7 @@ TEST_F(Exchanges, MayBePendingInHundredsAndWaitedForInAnyOrder) {
   std::vector<Ticket> tickets(sums.size());
   for (int i = 0; i < std::ssize(sums); ++i) {
     sums[i] = place(sum_of({rank}, i % 49 == 0 ? 100'000 : i + 1, i));
-    tickets[i] = transport.start_sum(i % 3 == 0 ? again : everyone, sums[i], sums[i]);
+    tickets[i] = transport.start_all_reduce(i % 3 == 0 ? again : everyone, sums[i], sums[i]);
   }
   for (size_t i = 0; i < tickets.size(); ++i)
     transport.wait(tickets[(7 * i + size_t{61} * rank) % tickets.size()]);
@@ -169,10 +169,10 @@ TEST_F(Exchanges, DoNotQueueBehindAnotherGroups) {
   const Group slow = transport.join(ranks);
   const Tensor bucket = place(sum_of({rank}, 50'000));
   const Tensor urgent = place(sum_of({rank}, 100));
-  Ticket ticket = rank == 0 ? transport.start_sum(slow, bucket, bucket) : Ticket::none;
-  transport.wait(transport.start_sum(everyone, urgent, urgent));
+  Ticket ticket = rank == 0 ? transport.start_all_reduce(slow, bucket, bucket) : Ticket::none;
+  transport.wait(transport.start_all_reduce(everyone, urgent, urgent));
   EXPECT_TRUE(read(urgent) == sum_of(ranks, 100));
-  if (rank != 0) ticket = transport.start_sum(slow, bucket, bucket);
+  if (rank != 0) ticket = transport.start_all_reduce(slow, bucket, bucket);
   transport.wait(ticket);
   EXPECT_TRUE(read(bucket) == sum_of(ranks, 50'000));
 }
@@ -192,9 +192,9 @@ TEST_F(Exchanges, TransferDownAChain) {
 TEST_F(Exchanges, RefuseCutsThatDoNotFit) {
   const Tensor whole = place(Floats(size));
   std::vector<int64_t> cuts(size + 1);
-  EXPECT_THROW(transport.start_gather(everyone, whole.row_slice({}), whole, cuts), Error);
+  EXPECT_THROW(transport.start_all_gather(everyone, whole.row_slice({}), whole, cuts), Error);
   std::iota(cuts.begin(), cuts.end(), 0);
-  EXPECT_THROW(transport.start_scatter_sum(everyone, whole, whole, cuts), Error);
+  EXPECT_THROW(transport.start_reduce_scatter(everyone, whole, whole, cuts), Error);
 }
 
 class OverMpi : public Exchanges {};
@@ -219,7 +219,7 @@ TEST_F(OverMpi, TermsAreAddedInTheStatedOrder) {
       }
     }
     const Tensor sum = place(terms[rank]);
-    transport.wait(transport.start_sum(everyone, sum, sum));
+    transport.wait(transport.start_all_reduce(everyone, sum, sum));
     EXPECT_TRUE(read(sum) == expected) << count;
   }
 }
@@ -227,7 +227,7 @@ TEST_F(OverMpi, TermsAreAddedInTheStatedOrder) {
 // Rank 0 stays out of the transport until all the others have the sum.
 TEST_F(OverMpi, AnExchangeAdvancesWhileItsRankDoesSomethingElse) {
   const Tensor sum = place(sum_of({rank}, 1'000'000));
-  const Ticket ticket = transport.start_sum(everyone, sum, sum);
+  const Ticket ticket = transport.start_all_reduce(everyone, sum, sum);
   if (rank != 0) transport.wait(ticket);
   world().together([] {});
   transport.wait(ticket);
@@ -241,7 +241,7 @@ TEST_F(OverMpi, NoThreadWakesWhileNothingIsPending) {
     return usage.ru_nvcsw;
   };
   const Tensor sum = place({1});
-  transport.wait(transport.start_sum(everyone, sum, sum));
+  transport.wait(transport.start_all_reduce(everyone, sum, sum));
   const int64_t before = wakings();
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
   EXPECT_LT(wakings() - before, 20);

@@ -6,8 +6,8 @@
 #include "tests/support/configs.h"
 #include "tests/support/files.h"
 #include "tests/support/problem.h"
-#include "worker/decoder.h"
 #include "worker/kernels/cpu/cpu_device.h"
+#include "worker/loops/decoder.h"
 
 namespace kerf::test {
 namespace {
@@ -18,8 +18,8 @@ constexpr int64_t kTokens = 30;
 void draw_weights(Device& device, const ParameterStore& store) {
   for (Holding holding : holdings_of(store.parameters())) {
     holding.piece.tensor.initial_std = 0.25;
-    std::vector<float> values(holding.piece.box.size());
-    draw_initial_weights(holding.piece.tensor, holding.piece.box, 1, values);
+    std::vector<float> values(holding.piece.slice.size());
+    draw_initial_weights(holding.piece.tensor, holding.piece.slice, 1, values);
     device.upload(values.data(), store.state(State::weight, holding));
   }
 }

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/device.h"
+#include "worker/backend/device.h"
 
 namespace kerf::test {
 

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "checkpoint/run_folder.h"
-#include "data/tokenizer/characters.h"
+#include "data/tokenizer/unicode/characters.h"
 
 namespace kerf::test {
 

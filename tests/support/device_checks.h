@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/device.h"
+#include "worker/backend/device.h"
 
 // Tests that every back end must pass, besides the op cases.
 namespace kerf::test {

@@ -224,8 +224,8 @@ OpCase cached_case(OpCase base, int64_t head_dim, Range heads, int64_t group, co
                              bias_of(b, heads, with),
                              b.graph.activation("y", heads.size() * shape.value_dim, Placement::same)};
     b.graph.emit(op);
-    b.graph.emit(Remember{op.k, op.positions, op.key_cache});
-    b.graph.emit(Remember{op.v, op.positions, op.value_cache});
+    b.graph.emit(KvCacheWrite{op.k, op.positions, op.key_cache});
+    b.graph.emit(KvCacheWrite{op.v, op.positions, op.value_cache});
     return {op.y};
   };
   base.build = program(base.seq_len, body, false);

@@ -6,8 +6,8 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "parallel/mpi/mpi_transport.h"
-#include "worker/floats.h"
-#include "worker/loaded_program.h"
+#include "worker/backend/floats.h"
+#include "worker/runtime/loaded_program.h"
 
 namespace kerf::test {
 namespace {

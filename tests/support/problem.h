@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tests/support/op_cases.h"
-#include "worker/device.h"
+#include "worker/backend/device.h"
 
 namespace kerf::test {
 

@@ -250,7 +250,7 @@ class Reference {
   void apply(const AttentionGrad& op) { apply_attention(memory_, op); }
   void apply(const CachedAttention& op) { apply_attention(memory_, op); }
 
-  void apply(const Remember& op) {
+  void apply(const KvCacheWrite& op) {
     const Matrix x = at(op.x), positions = at(op.positions), cache = at(op.cache);
     x.each([&](int64_t t, int64_t i) { cache(positions.whole(t) % cache.rows, i) = x(t, i); });
   }
@@ -276,7 +276,8 @@ class Reference {
   void apply(const LogitStats& op) {
     const Matrix logits = at(op.logits), targets = at(op.targets), stats = at(op.stats);
     for (int64_t t = 0; t < logits.rows; ++t) {
-      stats(t, op.slice) = log_sum_exp(logits.cols, [&](int64_t i) { return capped(logits(t, i), op.cap); });
+      stats(t, op.tensor_rank) =
+          log_sum_exp(logits.cols, [&](int64_t i) { return capped(logits(t, i), op.cap); });
       stats(t, stats.cols - 1) = sum(logits.cols, [&](int64_t i) {
         return op.first_id + i == targets.whole(t) ? capped(logits(t, i), op.cap) : 0;
       });

@@ -3,9 +3,9 @@
 #include "tests/support/configs.h"
 #include "tests/support/decoding.h"
 #include "tests/support/runs.h"
-#include "worker/decoder.h"
 #include "worker/kernels/cpu/cpu_device.h"
-#include "worker/sampler.h"
+#include "worker/loops/decoder.h"
+#include "worker/loops/sampler.h"
 
 namespace kerf::test {
 namespace {

@@ -1,15 +1,15 @@
-#include "worker/probe.h"
+#include "worker/probe/probe.h"
 
 #include "cli/exchange.h"
-#include "coordinator/cluster_file.h"
+#include "coordinator/planner/cluster_file.h"
 #include "tests/support/configs.h"
 #include "tests/support/runs.h"
 #include "worker/kernels/cpu/cpu_device.h"
 #include "worker/kernels/cpu/resident_memory.h"
 #include "worker/probe/control_groups.h"
-#include "worker/probe/kernel_rates.h"
+#include "worker/probe/kernel_throughput.h"
 #include "worker/probe/links.h"
-#include "worker/probe/rate_fit.h"
+#include "worker/probe/throughput_fit.h"
 #include "worker/probe/timed_work.h"
 
 namespace kerf::test {
@@ -64,18 +64,18 @@ TEST(ControlGroups, AQuotaCapsTheThreadsOfAHostsRanks) {
   EXPECT_THAT(share_cores(cluster), ElementsAre(2, 2, 1, 3));
 }
 
-TEST(RateFit, RecoversTheRatesThatMadeTheTimes) {
+TEST(ThroughputFit, RecoversTheRatesThatMadeTheTimes) {
   std::vector<KernelTiming> timings;
   const auto add = [&](KernelKind kind, double flops_per_second, double bytes_per_second, Cost cost) {
     timings.push_back(
         {kind, 10, cost, 10 * 3e-6 + cost.flops / flops_per_second + cost.bytes / bytes_per_second});
   };
   for (const auto& [flops, bytes] : {std::pair{1e4, 1e4}, {1e9, 5e7}, {5e9, 4e7}}) {
-    add(KernelKind::product, 1e11, 2e10, {flops, bytes});
+    add(KernelKind::matmul, 1e11, 2e10, {flops, bytes});
     add(KernelKind::attention, 6e10, 4e9, {flops, bytes});
     add(KernelKind::elementwise, 1, 3e10, {0, bytes});
   }
-  const proto::KernelRates rates = fit_rates(timings);
+  const proto::KernelThroughput rates = fit_throughput(timings);
   EXPECT_NEAR(rates.launch_seconds() / 3e-6, 1, 1e-6);
   EXPECT_NEAR(rates.product().flops_per_second() / 1e11, 1, 1e-6);
   EXPECT_NEAR(rates.product().bytes_per_second() / 2e10, 1, 1e-6);
@@ -85,11 +85,11 @@ TEST(RateFit, RecoversTheRatesThatMadeTheTimes) {
   EXPECT_FALSE(rates.elementwise().has_flops_per_second());
 }
 
-TEST(RateFit, NoiseMakesNoTermNegativeAndNoFlopFree) {
+TEST(ThroughputFit, NoiseMakesNoTermNegativeAndNoFlopFree) {
   const auto fit = [](double with_more_flops, double with_more_bytes) {
-    return fit_rates(std::vector<KernelTiming>{{KernelKind::product, 0, {1e9, 1e7}, 1},
-                                               {KernelKind::product, 0, {2e9, 1e7}, with_more_flops},
-                                               {KernelKind::product, 0, {1e9, 2e7}, with_more_bytes}});
+    return fit_throughput(std::vector<KernelTiming>{{KernelKind::matmul, 0, {1e9, 1e7}, 1},
+                                                    {KernelKind::matmul, 0, {2e9, 1e7}, with_more_flops},
+                                                    {KernelKind::matmul, 0, {1e9, 2e7}, with_more_bytes}});
   };
   EXPECT_FALSE(fit(2.2, 0.8).product().has_bytes_per_second());
   EXPECT_DOUBLE_EQ(fit(0.8, 2.2).product().flops_per_second(), 2 * 2e9 / 0.8);
@@ -158,13 +158,13 @@ TEST(PeakMemory, CountsWhatWasTouchedUntilItIsForgotten) {
   EXPECT_LT(device->peak_bytes() - before, kBytes / 4);
 }
 
-void expect_rates(const proto::Cluster& cluster, int ranks, int threads) {
+void expect_throughput(const proto::Cluster& cluster, int ranks, int threads) {
   EXPECT_TRUE(cluster.measured());
   EXPECT_EQ(cluster.device(), proto::DEVICE_CPU);
   EXPECT_EQ(cluster.dtype(), proto::PRECISION_FLOAT32);
   ASSERT_EQ(cluster.ranks_size(), ranks);
   for (const proto::RankResources& rank : cluster.ranks()) {
-    const proto::KernelRates& rates = rank.rates();
+    const proto::KernelThroughput& rates = rank.rates();
     ASSERT_EQ(rates.threads(), threads);
     ASSERT_THAT((std::array{rates.product().flops_per_second(), rates.attention().flops_per_second(),
                             rates.elementwise().bytes_per_second(), rates.update().bytes_per_second()}),
@@ -182,7 +182,7 @@ void expect_shared_memory(const proto::Link& link) {
 TEST(Probe, OneProcessStandsInForFarMoreRanksThanCores) {
   const proto::Cluster cluster =
       probe_this_machine(16384, from_text<proto::Config>("train {device: DEVICE_CPU}"));
-  expect_rates(cluster, 16384, 1);
+  expect_throughput(cluster, 16384, 1);
   expect_shared_memory(cluster.inside_hosts());
   EXPECT_FALSE(cluster.has_between_hosts());
   // No core does a TFLOP/s in float32, and the ranks share them.
@@ -196,7 +196,7 @@ TEST(Probe, RunsUnlessTheRunIsPinnedAndLeavesNoMarkOnItsPeakMemory) {
   EXPECT_FALSE(fs::exists(bench.scratch() / "pinned/cluster.json"));
   bench.train("probed", {1, 1, 3}, {"parallel.micro_batch=~"});
   const proto::Cluster cluster = open_cluster(bench.scratch() / "probed", proto::PRECISION_FLOAT32);
-  expect_rates(cluster, 3, 1);
+  expect_throughput(cluster, 3, 1);
   expect_shared_memory(cluster.inside_hosts());
   EXPECT_FALSE(cluster.has_between_hosts());
 

@@ -1,4 +1,4 @@
-#include "worker/read_ahead.h"
+#include "worker/input/read_ahead.h"
 
 #include <future>
 

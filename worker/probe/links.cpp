@@ -70,7 +70,7 @@ proto::Link time_link(const World& world, const Backend& backend, const LinkPart
                                         : transport.start_receive(neighbours, peer, first(bytes)));
   };
   const auto time = [&](TimedWork timed, const auto& issue) {
-    timed.agree = [&](std::span<double> numbers) { world.keep_greatest(numbers); };
+    timed.agree = [&](std::span<double> numbers) { world.all_reduce_max(numbers); };
     timed.work = [&](int64_t units) {
       issue(units);
       float word = 0;
@@ -91,7 +91,7 @@ proto::Link time_link(const World& world, const Backend& backend, const LinkPart
   link.set_bytes_per_second(bytes_per_second(1, [&](int64_t bytes) { transfer(0, bytes); }));
   link.set_collective_bytes_per_second(bytes_per_second(
       members > 1 ? 1 / sent_share(members) : 0,
-      [&](int64_t bytes) { transport.wait(transport.start_sum(group, first(bytes), first(bytes))); }));
+      [&](int64_t bytes) { transport.wait(transport.start_all_reduce(group, first(bytes), first(bytes))); }));
   return link;
 }
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "proto/cluster.pb.h"
-#include "worker/backend.h"
+#include "worker/backend/backend.h"
 
 namespace kerf {
 

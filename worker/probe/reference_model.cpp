@@ -6,8 +6,8 @@
 #include "model/sizing.h"
 #include "model/stage.h"
 #include "parallel/mpi/mpi_transport.h"
-#include "worker/batch.h"
-#include "worker/floats.h"
+#include "worker/backend/floats.h"
+#include "worker/input/batch.h"
 
 namespace kerf {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/loaded_program.h"
+#include "worker/runtime/loaded_program.h"
 
 namespace kerf {
 

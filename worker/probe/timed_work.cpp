@@ -5,7 +5,7 @@
 
 #include "core/median.h"
 #include "core/stopwatch.h"
-#include "worker/probe/rate_fit.h"
+#include "worker/probe/throughput_fit.h"
 
 namespace kerf {
 

@@ -6,7 +6,7 @@
 namespace kerf {
 namespace {
 
-// One product over the pairs that meet, for each of its dimensions.
+// One matmul over the pairs that meet, for each of its dimensions.
 double flops_a_dimension(const Graph& graph, const Attention& op) {
   const AttentionShape& shape = op.shape;
   const auto length = static_cast<double>(shape.seq_len);

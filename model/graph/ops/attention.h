@@ -141,8 +141,8 @@ struct CachedAttention {
 };
 
 // Puts x's rows in a cache. If there are more than it holds, the last ones stay.
-struct Remember {
-  static constexpr std::string_view kName = "remember";
+struct KvCacheWrite {
+  static constexpr std::string_view kName = "kv_cache_write";
   ValueId x, positions, cache;
 
   Operands operands() const { return {{x}, {positions}, {cache, Access::update}}; }

@@ -8,13 +8,13 @@
 namespace kerf {
 namespace {
 
-Cost product_cost(const Graph& graph, ValueId per_token, ValueId matrix, const Operands& operands) {
+Cost matmul_cost(const Graph& graph, ValueId per_token, ValueId matrix, const Operands& operands) {
   return {.flops = 2.0 * static_cast<double>(graph[per_token].rows.size()) *
                    static_cast<double>(graph[matrix].size()),
           .bytes = graph.bytes_moved(operands)};
 }
 
-Placement product_placement(const Value& x, const Value& weight) {
+Placement matmul_placement(const Value& x, const Value& weight) {
   if (x.placement == Placement::shared && weight.placement == Placement::split_rows) {
     return Placement::split_columns;
   }
@@ -30,20 +30,20 @@ Placement product_placement(const Value& x, const Value& weight) {
 }  // namespace
 
 Cost Linear::cost(const Graph& graph) const {
-  return product_cost(graph, x, weight, operands());
+  return matmul_cost(graph, x, weight, operands());
 }
 Cost LinearInputGrad::cost(const Graph& graph) const {
-  return product_cost(graph, dy, weight, operands());
+  return matmul_cost(graph, dy, weight, operands());
 }
 Cost LinearWeightGrad::cost(const Graph& graph) const {
-  return product_cost(graph, dy, d_weight, operands());
+  return matmul_cost(graph, dy, d_weight, operands());
 }
 
 ValueId linear(Graph& graph, ValueId x, ValueId weight, std::string name) {
   const Value matrix = graph[weight];
   ensure(graph[x].cols == matrix.cols, "the widths of {} and {} differ", graph[x].name, matrix.name);
   const ValueId y =
-      graph.activation_beside(x, std::move(name), matrix.rows.size(), product_placement(graph[x], matrix));
+      graph.activation_beside(x, std::move(name), matrix.rows.size(), matmul_placement(graph[x], matrix));
   graph.emit(Linear{x, weight, y});
   graph.on_backward(y, [=](Gradients& gradients, ValueId dy) {
     Graph& backward = gradients.graph();

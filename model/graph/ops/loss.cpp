@@ -5,27 +5,27 @@
 namespace kerf {
 
 void output_loss(Graph& graph, ValueId x, ValueId head, ValueId targets, const LossOptions& options) {
-  const TensorSlice slice = graph.slice();
+  const TensorRank tensor_rank = graph.tensor_rank();
   const ValueId dx = graph.training() ? Gradients(graph).buffer_for(x) : kNoValue;
 
   for (int64_t chunk = 0; chunk < ceil_div(graph.tokens(), options.chunk_tokens); ++chunk) {
     const Range tokens = block(graph.tokens(), options.chunk_tokens, chunk);
     const ValueId hidden = graph.row_view(x, tokens);
     const ValueId wanted = graph.row_view(targets, tokens);
-    const ValueId product = linear(graph, hidden, head, "logits");
-    graph.align_rows(product);  // vocabularies are often odd, and a GPU is slow on unaligned rows
-    const ValueId logits = add(graph, {.branch = product, .bias = options.bias});
+    const ValueId unbiased = linear(graph, hidden, head, "logits");
+    graph.align_rows(unbiased);  // vocabularies are often odd, and a GPU is slow on unaligned rows
+    const ValueId logits = add(graph, {.branch = unbiased, .bias = options.bias});
 
-    const ValueId own_stats =
-        graph.activation_beside(logits, "logit_stats", slice.count + 1, Placement::partial, DType::float32);
-    graph.emit(LogitStats{logits, wanted, own_stats, options.first_id, slice.index, options.cap});
+    const ValueId own_stats = graph.activation_beside(logits, "logit_stats", tensor_rank.count + 1,
+                                                      Placement::partial, DType::float32);
+    graph.emit(LogitStats{logits, wanted, own_stats, options.first_id, tensor_rank.index, options.cap});
     const ValueId stats = redistribute(graph, own_stats, Placement::same);
 
     const ValueId losses = graph.activation_beside(logits, "losses", 1, Placement::same, DType::float32);
     const ValueId d_logits = graph.training() ? graph.activation_like(logits, "d_logits") : kNoValue;
     graph.emit(CrossEntropy{logits, wanted, stats, losses, d_logits, options.first_id, options.token_weight,
                             options.z_loss, options.cap});
-    if (slice.index == 0) graph.emit(AddUp{losses, graph.loss_total()});
+    if (tensor_rank.index == 0) graph.emit(AddUp{losses, graph.loss_total()});
     if (!graph.training()) continue;
     add_bias_gradient(graph, options.bias, d_logits);
     graph.emit(LinearInputGrad{d_logits, head, graph.row_view(dx, tokens)});

@@ -13,7 +13,7 @@ struct LogitStats {
   static constexpr std::string_view kName = "logit_stats";
   ValueId logits, targets, stats;  // [tokens, local vocabulary], [tokens, 1], [tokens, tensor degree + 1]
   int64_t first_id;
-  int64_t slice;
+  int64_t tensor_rank;
   float cap;  // unless 0, both kernels take each logit x as cap * tanh(x / cap)
 
   Operands operands() const { return {{logits}, {targets}, {stats, Access::write}}; }

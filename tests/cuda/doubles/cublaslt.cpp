@@ -148,7 +148,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
   const auto& values = as<Preference>(wish).values;
   const bool in_float32 = as<Layout>(a).type == CUDA_R_32F;
   require(as<Operation>(operation).compute == (in_float32 ? CUBLAS_COMPUTE_32F_PEDANTIC : CUBLAS_COMPUTE_32F),
-          "a product may round to TF32, or not use tensor cores");
+          "a matmul may round to TF32, or not use tensor cores");
   require(
       (values.at(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) == 0,
       "a split sum may be rounded to the result's type");
@@ -183,18 +183,18 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   require(workspace_bytes >= algo->data[4], "the workspace is smaller than the heuristic was told");
   kerf::cuda::doubles::require_device_memory(workspace, static_cast<int64_t>(workspace_bytes));
 
-  const bool turn_a = as<Operation>(operation).flags.at(CUBLASLT_MATMUL_DESC_TRANSA) == CUBLAS_OP_T;
-  const bool turn_b = as<Operation>(operation).flags.at(CUBLASLT_MATMUL_DESC_TRANSB) == CUBLAS_OP_T;
-  const int64_t m = turn_a ? layouts[0].cols : layouts[0].rows;
-  const int64_t k = turn_a ? layouts[0].rows : layouts[0].cols;
-  const int64_t n = turn_b ? layouts[1].rows : layouts[1].cols;
-  if (k != (turn_b ? layouts[1].cols : layouts[1].rows) || m != layouts[3].rows || n != layouts[3].cols)
+  const bool transposes_a = as<Operation>(operation).flags.at(CUBLASLT_MATMUL_DESC_TRANSA) == CUBLAS_OP_T;
+  const bool transposes_b = as<Operation>(operation).flags.at(CUBLASLT_MATMUL_DESC_TRANSB) == CUBLAS_OP_T;
+  const int64_t m = transposes_a ? layouts[0].cols : layouts[0].rows;
+  const int64_t k = transposes_a ? layouts[0].rows : layouts[0].cols;
+  const int64_t n = transposes_b ? layouts[1].rows : layouts[1].cols;
+  if (k != (transposes_b ? layouts[1].cols : layouts[1].rows) || m != layouts[3].rows || n != layouts[3].cols)
     return CUBLAS_STATUS_INVALID_VALUE;
   // Either n or k counts tokens.
   const bool in_line =
       std::ranges::all_of(layouts, [](const Layout& x) { return x.rows % 8 == 0 && x.leading % 8 == 0; }) &&
       std::min({algo->data[0], algo->data[1], algo->data[2]}) >= 16;
-  require(in_line || layouts[0].type == CUDA_R_32F || (turn_b ? k : n) < kerf::kLeastPaddedTokens,
+  require(in_line || layouts[0].type == CUDA_R_32F || (transposes_b ? k : n) < kerf::kLeastPaddedTokens,
           "a bf16 matmul would miss the fast kernels");
   const auto number = static_cast<int64_t>(algo->data[6]);
   kerf::cuda::doubles::count("matmuls by algorithm " + std::to_string(number));
@@ -206,8 +206,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
 
   kerf::cuda::doubles::enqueue(
       stream, [=, scale = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta)] {
-        const std::vector<float> rows = gather(layouts[0], a, !turn_a);
-        const std::vector<float> cols = gather(layouts[1], b, turn_b);
+        const std::vector<float> rows = gather(layouts[0], a, !transposes_a);
+        const std::vector<float> cols = gather(layouts[1], b, transposes_b);
         for (int64_t j = 0; j < n; ++j) {
           for (int64_t i = 0; i < m; ++i) {
             float sum = 0;

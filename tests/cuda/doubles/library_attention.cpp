@@ -1,4 +1,4 @@
-#include "worker/kernels/cuda/library_attention.h"
+#include "worker/kernels/cuda/attention/library_attention.h"
 
 #include <cstring>
 #include <map>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/kernels/cuda/library_attention.h"
+#include "worker/kernels/cuda/attention/library_attention.h"
 
 namespace kerf::cuda::doubles {
 

@@ -38,7 +38,7 @@ void run(const JoinHeadsGrad& op, const Call& call) {
   }
 }
 
-void run(const Remember& op, const Call& call) {
+void run(const KvCacheWrite& op, const Call& call) {
   const Tensor x = call[op.x];
   const Tensor cache = call[op.cache];
   for (int64_t token = std::max<int64_t>(0, x.rows - cache.rows); token < x.rows; ++token) {

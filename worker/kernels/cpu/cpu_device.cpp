@@ -12,8 +12,8 @@
 #include "core/error.h"
 #include "core/stopwatch.h"
 #include "core/units.h"
-#include "worker/kernels/cpu/bfloat16_products.h"
 #include "worker/kernels/cpu/kernels.h"
+#include "worker/kernels/cpu/matmul/bfloat16_matmuls.h"
 #include "worker/kernels/cpu/processor.h"
 #include "worker/kernels/cpu/resident_memory.h"
 
@@ -38,10 +38,10 @@ class HostClock final : public DeviceClock {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(int threads, DType products) : threads_(threads) {
-    if (products == DType::bfloat16) in_bfloat16_.emplace();
-    reserve_workspace(in_bfloat16_ ? cpu::Bfloat16Products::workspace_floats()
-                                   : cpu::product_workspace_floats());
+  CpuDevice(int threads, DType matmuls) : threads_(threads) {
+    if (matmuls == DType::bfloat16) in_bfloat16_.emplace();
+    reserve_workspace(in_bfloat16_ ? cpu::Bfloat16Matmuls::workspace_floats()
+                                   : cpu::matmul_workspace_floats());
   }
 
   std::string description() const override {
@@ -98,7 +98,7 @@ class CpuDevice final : public Device {
 
   int threads_;
   cpu::NoDenormals no_denormals_;
-  std::optional<cpu::Bfloat16Products> in_bfloat16_;
+  std::optional<cpu::Bfloat16Matmuls> in_bfloat16_;
   DeviceMemory workspace_;
   int64_t workspace_floats_ = 0;
 };
@@ -117,11 +117,11 @@ DeviceMemory allocate_on_host(int64_t bytes) {
           }};
 }
 
-std::unique_ptr<Device> make_cpu_device(int threads, DType products) {
+std::unique_ptr<Device> make_cpu_device(int threads, DType matmuls) {
   cpu::limit_instruction_set();
   omp_set_dynamic(0);
   omp_set_num_threads(threads);  // oneDNN follows this too
-  return std::make_unique<CpuDevice>(threads, products);
+  return std::make_unique<CpuDevice>(threads, matmuls);
 }
 
 }  // namespace kerf

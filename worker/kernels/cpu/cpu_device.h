@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "worker/device.h"
+#include "worker/backend/device.h"
 
 namespace kerf {
 
@@ -11,9 +11,9 @@ DeviceMemory allocate_on_host(int64_t bytes);
 
 // Float32 kernels on OpenMP threads, with the best instruction set that this CPU has and KERF_MAX_ISA allows.
 // While it lasts, those threads and the calling one take denormal numbers for zero.
-std::unique_ptr<Device> make_cpu_device(int threads, DType products = DType::float32);
+std::unique_ptr<Device> make_cpu_device(int threads, DType matmuls = DType::float32);
 
-// Whether products may be bfloat16.
+// Whether matmuls may be bfloat16.
 bool cpu_has_bfloat16();
 
 // The float32 multiply-adds of those kernels on that many threads, in FLOP/s, with nothing to wait for.

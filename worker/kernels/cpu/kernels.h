@@ -2,20 +2,20 @@
 
 #include <cstdint>
 
-#include "worker/device.h"
+#include "worker/backend/device.h"
 
 // The CPU's kernels; the ops in model/graph/ops say what they compute. Every sum has a fixed order. Outside
-// attention and oneDNN's products it does not depend on the number of threads either: tensor ranks each
+// attention and oneDNN's matmuls it does not depend on the number of threads either: tensor ranks each
 // update their own copy of a gain or a bias, and the copies must stay equal though the ranks' threads differ.
 namespace kerf::cpu {
 
-class Bfloat16Products;
+class Bfloat16Matmuls;
 
 // A frame, and scratch memory of the size that workspace_floats asked for.
 struct Call {
   const Frame& frame;
   float* workspace;
-  Bfloat16Products* in_bfloat16;  // null: products are float32
+  Bfloat16Matmuls* in_bfloat16;  // null: matmuls are float32
 
   Tensor operator[](ValueId id) const { return frame[id]; }
 };
@@ -36,7 +36,7 @@ void run(const Rope& op, const Call& call);
 void run(const Attention& op, const Call& call);
 void run(const AttentionGrad& op, const Call& call);
 void run(const CachedAttention& op, const Call& call);
-void run(const Remember& op, const Call& call);
+void run(const KvCacheWrite& op, const Call& call);
 void run(const Activate& op, const Call& call);
 void run(const ActivateGrad& op, const Call& call);
 void run(const LogitStats& op, const Call& call);

@@ -48,7 +48,7 @@ void logit_stats(const LogitStats& op, const Call& call) {
   for (int64_t token = 0; token < logits.rows; ++token) {
     float* out = stats.row(token);
     std::fill_n(out, stats.cols, 0.0F);
-    out[op.slice] = log_sum_exp(logits.row(token), logits.cols, op.cap);
+    out[op.tensor_rank] = log_sum_exp(logits.row(token), logits.cols, op.cap);
     const int64_t target = *targets.row<int32_t>(token) - op.first_id;
     if (Range{0, logits.cols}.contains(target))
       out[stats.cols - 1] = capped_one(logits.row(token)[target], op.cap);

@@ -10,7 +10,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kerf::cpu::HWY_NAMESPACE {
 
-void turn_heads(const Rope& op, const Call& call) {
+void rotate_heads(const Rope& op, const Call& call) {
   const Tensor x = call[op.x];
   const Tensor y = call[op.y];
   const Tensor positions = call[op.positions];
@@ -53,10 +53,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kerf::cpu {
 
-HWY_EXPORT(turn_heads);
+HWY_EXPORT(rotate_heads);
 
 void run(const Rope& op, const Call& call) {
-  HWY_DYNAMIC_DISPATCH(turn_heads)(op, call);
+  HWY_DYNAMIC_DISPATCH(rotate_heads)(op, call);
 }
 
 }  // namespace kerf::cpu

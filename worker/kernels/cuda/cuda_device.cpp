@@ -6,8 +6,8 @@
 #include "core/error.h"
 #include "model/graph/forms.h"
 #include "parallel/nccl/nccl_transport.h"
-#include "worker/kernels/cuda/attention_choice.h"
-#include "worker/kernels/cuda/products.h"
+#include "worker/kernels/cuda/attention/choice.h"
+#include "worker/kernels/cuda/matmuls.h"
 #include "worker/kernels/cuda/staging.h"
 
 namespace kerf::cuda {
@@ -29,7 +29,7 @@ std::string identity_of(const cudaDeviceProp& card) {
   Dl_info plugin{};
   ensure(::dladdr(reinterpret_cast<void*>(&identity_of), &plugin) != 0, "the plug-in cannot find its file");
   return fmt::format("{} {}, CUDA {}, cuBLASLt {}, cuDNN {}, plug-in {}", card.name, id_of(card), driver,
-                     Products::library_version(), library_attention_version(), file_mark(plugin.dli_fname));
+                     Matmuls::library_version(), library_attention_version(), file_mark(plugin.dli_fname));
 }
 
 // Each document's first token, and then the number of tokens.
@@ -104,14 +104,14 @@ class CudaDevice final : public GpuDevice {
                .shared_bytes = static_cast<int64_t>(card.sharedMemPerBlockOptin),
                .sm_count = card.multiProcessorCount},
         staging_(stream_),
-        products_(options.cache, name_),
+        matmuls_(options.cache, name_),
         attention_(stream_.get(), card, options.library_attention) {
-    reserve_workspace(std::max(Products::kWorkspaceBytes, kSquaresWorkspaceBytes));
+    reserve_workspace(std::max(Matmuls::kWorkspaceBytes, kSquaresWorkspaceBytes));
   }
 
   std::string description() const override {
     const std::string attention = attention_.description();
-    return fmt::format("{}, cuBLASLt products{}{}", name_, attention.empty() ? "" : ", ", attention);
+    return fmt::format("{}, cuBLASLt matmuls{}{}", name_, attention.empty() ? "" : ", ", attention);
   }
 
   const DiskCache& passed_checks() const override { return passed_checks_; }
@@ -153,7 +153,7 @@ class CudaDevice final : public GpuDevice {
       reserve_workspace(attention_.workspace_bytes(queue_, shape, like));
       attention_.cross_check(*this, queue_, shape, like, passed_checks_);
     };
-    reserve_workspace(Products::kWorkspaceBytes + padding_scratch_bytes(graph));
+    reserve_workspace(Matmuls::kWorkspaceBytes + padding_scratch_bytes(graph));
     const Overloaded prepare_op{
         [&]<LinearOp Op>(const Op& op) { tune(pad_linear(LinearPass::of(op, forms), forms.aligned())); },
         [&](const EmbedGrad& op) {
@@ -214,7 +214,7 @@ class CudaDevice final : public GpuDevice {
     for (const auto& step : pass.steps) {
       const auto* matmul = std::get_if<Matmul>(&step);
       if (matmul == nullptr || repeats_bits_) continue;
-      for (const int claimed : claims_.usual) products_.tune(*this, queue_for_matmuls(claimed), *matmul);
+      for (const int claimed : claims_.usual) matmuls_.tune(*this, queue_for_matmuls(claimed), *matmul);
     }
   }
 
@@ -227,13 +227,13 @@ class CudaDevice final : public GpuDevice {
   template <LinearOp Op>
   void issue(const Op& op, const Frame& f) {
     const LinearPass pass = LinearPass::of(op, f);
-    PaddedPass padded = pad_linear(pass, queue_.workspace + Products::kWorkspaceBytes);
-    if (const int64_t bytes = Products::kWorkspaceBytes + padded.scratch_bytes; bytes > workspace_bytes_) {
+    PaddedPass padded = pad_linear(pass, queue_.workspace + Matmuls::kWorkspaceBytes);
+    if (const int64_t bytes = Matmuls::kWorkspaceBytes + padded.scratch_bytes; bytes > workspace_bytes_) {
       reserve_workspace(bytes);  // it was not prepared, and its scratch has now moved
-      padded = pad_linear(pass, queue_.workspace + Products::kWorkspaceBytes);
+      padded = pad_linear(pass, queue_.workspace + Matmuls::kWorkspaceBytes);
     }
     const Overloaded run_step{
-        [&](const Matmul& matmul) { products_.multiply(queue_for_matmuls(claims_.now), matmul); },
+        [&](const Matmul& matmul) { matmuls_.multiply(queue_for_matmuls(claims_.now), matmul); },
         [&](const PaddedCopy& copy) { copy_padded(queue_, copy.from, copy.to); }};
     for (const auto& step : padded.steps) std::visit(run_step, step);
   }
@@ -268,7 +268,7 @@ class CudaDevice final : public GpuDevice {
     activate_grad(queue_, op.kind, f[op.x], f[op.bias], f[op.dy], f[op.dx]);
   }
   void issue(const LogitStats& op, const Frame& f) const {
-    logit_stats(queue_, {f[op.logits], f[op.targets], f[op.stats]}, op.first_id, op.slice, op.cap);
+    logit_stats(queue_, {f[op.logits], f[op.targets], f[op.stats]}, op.first_id, op.tensor_rank, op.cap);
   }
   void issue(const CrossEntropy& op, const Frame& f) const {
     cross_entropy(queue_, {f[op.logits], f[op.targets], f[op.stats], f[op.losses], f[op.d_logits]},
@@ -280,8 +280,8 @@ class CudaDevice final : public GpuDevice {
                      {f[op.q], f[op.k], f[op.v], f[op.positions], f[op.key_cache], f[op.value_cache],
                       tensors_of(op.bias, f), f[op.y]});
   }
-  void issue(const Remember& op, const Frame& f) const {
-    remember(queue_, f[op.x], f[op.positions], f[op.cache]);
+  void issue(const KvCacheWrite& op, const Frame& f) const {
+    kv_cache_write(queue_, f[op.x], f[op.positions], f[op.cache]);
   }
   void issue(const Attention& op, const Frame& f) { attend(op.shape, tensors_of(op, f), f); }
   void issue(const AttentionGrad& op, const Frame& f) { attend(op.forward.shape, tensors_of(op, f), f); }
@@ -304,7 +304,7 @@ class CudaDevice final : public GpuDevice {
   Stream stream_;
   Queue queue_;
   Staging staging_;
-  Products products_;
+  Matmuls matmuls_;
   AttentionChoice attention_;
   std::vector<int32_t> document_edges_;
   DeviceMemory workspace_;

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "worker/gpu_plugin.h"
+#include "worker/backend/gpu_plugin.h"
 
 namespace kerf::cuda {
 

@@ -10,7 +10,7 @@
 #include "model/graph/ops/attention.h"
 #include "model/graph/ops/norm.h"
 #include "model/graph/ops/rope.h"
-#include "worker/adamw.h"
+#include "worker/optim/adamw.h"
 
 // Our own CUDA kernels; the ops in model/graph/ops say what they compute. Activations are float32 or bf16,
 // and arithmetic is float32 in both. None uses a floating-point atomic, so each repeats its bits.
@@ -100,12 +100,13 @@ struct CachedTensors {
 };
 void cached_attention(const Queue& queue, const AttentionShape& shape, const CachedTensors& tensors);
 int64_t cached_attention_workspace_bytes(const AttentionShape& shape);
-void remember(const Queue& queue, const Tensor& x, const Tensor& positions, const Tensor& cache);
+void kv_cache_write(const Queue& queue, const Tensor& x, const Tensor& positions, const Tensor& cache);
 
 struct LossTensors {
   Tensor logits, targets, stats, losses, d_logits;
 };
-void logit_stats(const Queue& queue, const LossTensors& tensors, int64_t first_id, int64_t slice, float cap);
+void logit_stats(const Queue& queue, const LossTensors& tensors, int64_t first_id, int64_t tensor_rank,
+                 float cap);
 void cross_entropy(const Queue& queue, const LossTensors& tensors, int64_t first_id, float weight,
                    float z_loss, float cap);
 

@@ -11,8 +11,8 @@ constexpr int kMostThreads = 512;
 
 // One pass: each thread keeps its own peak, and its sum relative to that.
 template <class T>
-__global__ void logit_stats_kernel(Matrix<T> logits, Matrix<int32_t> targets, int64_t first_id, int64_t slice,
-                                   SoftCap cap, Matrix<float> stats) {
+__global__ void logit_stats_kernel(Matrix<T> logits, Matrix<int32_t> targets, int64_t first_id,
+                                   int64_t tensor_rank, SoftCap cap, Matrix<float> stats) {
   const int64_t token = blockIdx.x;
   float peak = -FLT_MAX;
   float sum = 0;
@@ -29,7 +29,7 @@ __global__ void logit_stats_kernel(Matrix<T> logits, Matrix<int32_t> targets, in
 
   const int64_t target = targets(token) - first_id;
   for (int64_t col = threadIdx.x; col < stats.cols; col += blockDim.x) {
-    float value = col == slice ? row_peak + logf(sum) : 0;
+    float value = col == tensor_rank ? row_peak + logf(sum) : 0;
     if (col == stats.cols - 1 && 0 <= target && target < logits.cols) {
       value = static_cast<float>(logits(token, target));
       if (cap) value = cap(value).value;
@@ -45,9 +45,11 @@ __global__ void cross_entropy_kernel(Matrix<T> logits, Matrix<int32_t> targets, 
   const int64_t token = blockIdx.x;
   const int64_t slices = stats.cols - 1;
   float peak = -FLT_MAX;
-  for (int64_t slice = 0; slice < slices; ++slice) peak = fmaxf(peak, stats(token, slice));
+  for (int64_t tensor_rank = 0; tensor_rank < slices; ++tensor_rank)
+    peak = fmaxf(peak, stats(token, tensor_rank));
   float sum = 0;
-  for (int64_t slice = 0; slice < slices; ++slice) sum += exponential(stats(token, slice) - peak);
+  for (int64_t tensor_rank = 0; tensor_rank < slices; ++tensor_rank)
+    sum += exponential(stats(token, tensor_rank) - peak);
   const float log_z = peak + logf(sum);
   if (threadIdx.x == 0) losses(token) = log_z - stats(token, slices);
   if (!d_logits) return;
@@ -70,12 +72,13 @@ __global__ void cross_entropy_kernel(Matrix<T> logits, Matrix<int32_t> targets, 
 
 }  // namespace
 
-void logit_stats(const Queue& queue, const LossTensors& tensors, int64_t first_id, int64_t slice, float cap) {
+void logit_stats(const Queue& queue, const LossTensors& tensors, int64_t first_id, int64_t tensor_rank,
+                 float cap) {
   const Tensor& logits = tensors.logits;
   with_type(logits, [&]<class T>(T) {
     launch("to launch logit_stats", logit_stats_kernel<T>, blocks(logits.rows),
            threads_for(logits.cols, kMostThreads), kReduceSharedBytes, queue, logits, tensors.targets,
-           first_id, slice, cap, tensors.stats);
+           first_id, tensor_rank, cap, tensors.stats);
   });
 }
 

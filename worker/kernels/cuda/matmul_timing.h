@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "model/graph/matmul_padding.h"
-#include "worker/device.h"
+#include "worker/backend/device.h"
 #include "worker/kernels/cuda/kernels.h"
 
 namespace kerf::cuda {

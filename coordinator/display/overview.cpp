@@ -1,0 +1,120 @@
+#include "coordinator/display/overview.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "coordinator/display/rank_map.h"
+#include "coordinator/setup/evaluations.h"
+#include "coordinator/watch/hardware.h"
+#include "core/units.h"
+#include "data/samples.h"
+#include "model/stage.h"
+
+namespace kerf {
+namespace {
+
+std::string describe_switches(const ModelSpec& model) {
+  const auto word = [&](const char* key) {
+    return proto::text_of(model, ModelSpec::descriptor()->FindFieldByName(key));
+  };
+  Row parts{fmt::format("{} norms ({})", word("norm"), word("norm_placement")), word("block") + " blocks",
+            word("activation"), "position " + word("position")};
+  if (model.latent()) parts.push_back(fmt::format("latent attention of rank {}", model.kv_rank()));
+  if (model.window() > 0) parts.push_back(fmt::format("window {}", model.window()));
+  if (model.stride() > 0) parts.push_back(fmt::format("stride {}", model.stride()));
+  if (model.pattern_size() > 1) parts.emplace_back("a pattern of layers");
+  const double dropout =
+      std::max({model.embedding_dropout(), model.attention_dropout(), model.branch_dropout()});
+  if (dropout > 0) parts.push_back(fmt::format("dropout {}", dropout));
+  return fmt::format("design  {}: {}", word("preset"), fmt::join(parts, ", "));
+}
+
+std::string describe_settings(const proto::Plan& plan) {
+  Row parts{fmt::format("tensor {} x pipeline {} x data {}, micro-batch {}", plan.tensor(), plan.pipeline(),
+                        plan.data(), plan.micro_batch())};
+  if (plan.pipeline() > 1) {
+    parts.push_back(fmt::format("{}{} with a bubble of {:.0f}%", plan.schedule(),
+                                plan.chunks() > 1 ? fmt::format(" in {} chunks", plan.chunks()) : "",
+                                100 * plan.bubble()));
+  }
+  if (plan.sequence()) parts.emplace_back("sequence-parallel");
+  if (plan.recompute() != "none") parts.push_back(plan.recompute() + " recomputation");
+  if (plan.shard_optimizer()) parts.emplace_back("sharded optimizer");
+  return fmt::to_string(fmt::join(parts, ", "));
+}
+
+// What each source will have given by the end of train.steps.
+Lines describe_blend(const proto::Job& job) {
+  if (job.train_sources().empty()) return {};
+  const proto::DataConfig& data = job.config().data();
+  const proto::TrainConfig& train = job.config().train();
+  const Blend blend(weights_of(data.train()));
+  const int64_t end = job.start().samples() + int64_t{train.batch()} * (train.steps() - job.start().step());
+  const std::vector<int64_t> consumed = consumed_before(end, blend, job.start().blend_start());
+  std::vector<Row> rows{{"share", "tokens", "to read", "epochs", "source"}};
+  for (int i = 0; i < job.train_sources_size(); ++i) {
+    const int64_t tokens = job.train_sources(i).tokens();
+    const int64_t per_epoch = std::max<int64_t>(1, (tokens - 1) / data.seq_len());
+    rows.push_back({fmt::format("{:.3g}%", 100 * blend.share_of(i)), format_count(tokens),
+                    format_count(consumed[i] * data.seq_len()),
+                    fmt::format("{:.2f}", static_cast<double>(consumed[i]) / static_cast<double>(per_epoch)),
+                    data.train(i).path()});
+  }
+  return tabulate("blend", ">>>><", rows);
+}
+
+}  // namespace
+
+std::string describe_layout(const proto::Plan& plan) {
+  return fmt::format("layout  {} = {}", counted(mesh_of(plan).size(), "rank"), describe_settings(plan));
+}
+
+Lines describe_model(const proto::Job& job) {
+  const ModelSpec& model = job.model();
+  return {fmt::format("model   {} parameters: {} of width {}, {} ({} KV) of size {}, ffn {}, vocabulary {}{}",
+                      format_count(job.plan().parameters()), counted(model.layers(), "layer"), model.width(),
+                      counted(model.heads(), "head"), model.kv_heads(), model.head_dim(), model.ffn_width(),
+                      model.vocab(), model.tie_embeddings() ? " (tied)" : ""),
+          describe_switches(model)};
+}
+
+std::string describe_basis(const proto::Plan& plan) {
+  constexpr std::string_view kLabel = "not measured";
+  const std::string& basis = plan.step_seconds_basis();
+  return plan.measured() || basis.starts_with(kLabel) ? basis : fmt::format("{}: {}", kLabel, basis);
+}
+
+Lines describe_job(const proto::Job& job, const proto::Cluster& cluster) {
+  const proto::Config& config = job.config();
+  const int64_t step_tokens = int64_t{config.train().batch()} * config.data().seq_len();
+  Lines lines = describe_model(job);
+  lines.push_back(fmt::format(
+      "data    {} tokens{}; {} of {} x {} make {:.2f} epochs{}", format_count(job.train_tokens()),
+      job.validation_tokens() > 0
+          ? fmt::format(", and {} for validation", format_count(job.validation_tokens()))
+          : "",
+      counted(config.train().steps(), "step"), config.train().batch(), config.data().seq_len(),
+      static_cast<double>(step_tokens) * config.train().steps() / static_cast<double>(job.train_tokens()),
+      config.data().mask_documents() ? "; documents are masked" : ""));
+  if (const auto& start = job.tokenizer().start().ids(); !start.empty())
+    lines.back() += fmt::format("; documents start with the id {}", fmt::join(start, ", "));
+  append(lines, describe_blend(job));
+  lines.push_back(describe_hardware(cluster, config));
+  lines.push_back(describe_layout(job.plan()));
+  append(lines, map_ranks(job, cluster));
+
+  const proto::Plan& plan = job.plan();
+  if (plan.has_reason()) lines.push_back("why     " + plan.reason());
+  if (!plan.runners_up().empty()) {
+    const proto::Plan& next = plan.runners_up(0);
+    lines.push_back(fmt::format("next    {}: {}", describe_settings(next), next.reason()));
+  }
+  lines.push_back(fmt::format("expect  {} a step, and {} on the fullest rank; {}",
+                              format_seconds(plan.step_seconds()), format_bytes(plan.peak_bytes()),
+                              describe_basis(plan)));
+  if (const auto evaluations = describe_evaluations(job)) lines.push_back(*evaluations);
+  return lines;
+}
+
+}  // namespace kerf

@@ -1,0 +1,58 @@
+#include "coordinator/watch/accounts.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "proto/json.h"
+
+namespace kerf {
+namespace {
+
+void add_scaled(proto::Account& total, const proto::Account& term, double factor) {
+  total.set_compute(total.compute() + factor * term.compute());
+  total.set_communication(total.communication() + factor * term.communication());
+  total.set_bubble(total.bubble() + factor * term.bubble());
+  total.set_data(total.data() + factor * term.data());
+}
+
+}  // namespace
+
+proto::Account Accounts::add(const google::protobuf::RepeatedPtrField<proto::Account>& step) {
+  totals_.resize(step.size());
+  ++steps_;
+  proto::Account mean;
+  for (int rank = 0; rank < step.size(); ++rank) {
+    add_scaled(totals_[rank], step[rank], 1);
+    add_scaled(mean, step[rank], 1.0 / step.size());
+  }
+  return mean;
+}
+
+std::string Accounts::to_json() const {
+  std::vector<std::string> rows;
+  for (const proto::Account& total : totals_) {
+    proto::Account mean;
+    add_scaled(mean, total, 1.0 / steps_);
+    rows.push_back(proto::to_json(mean));
+  }
+  return fmt::format("{{\"steps\": {}, \"ranks\": [\n{}\n]}}\n", steps_, fmt::join(rows, ",\n"));
+}
+
+std::vector<std::string> Accounts::describe() const {
+  constexpr size_t kMostLines = 8;
+  const auto [least, most] = std::ranges::minmax_element(totals_, {}, &proto::Account::compute);
+  std::vector<std::string> lines;
+  for (auto rank = totals_.begin(); rank != totals_.end(); ++rank) {
+    if (totals_.size() > kMostLines && rank != least && rank != most) continue;
+    const double percent =
+        100 / std::max(1e-12, rank->compute() + rank->communication() + rank->bubble() + rank->data());
+    lines.push_back(
+        fmt::format("time    rank {}: {:.1f}% compute, {:.1f}% communication, {:.1f}% bubble, {:.1f}% data",
+                    rank - totals_.begin(), percent * rank->compute(), percent * rank->communication(),
+                    percent * rank->bubble(), percent * rank->data()));
+  }
+  return lines;
+}
+
+}  // namespace kerf

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "proto/cluster.pb.h"
+#include "proto/plan.pb.h"
+#include "proto/report.pb.h"
+
+namespace kerf {
+
+// Names the ranks that steadily compute for longer than their work explains. A rank is held against the
+// median of its stage; or, if it has a stage to itself, of all stages, each in proportion to the plan.
+class SlowRanks {
+ public:
+  SlowRanks(const proto::Job& job, const proto::Cluster& cluster);
+
+  // Takes each rank's account of a step, and gives lines for the log.
+  std::vector<std::string> add(const google::protobuf::RepeatedPtrField<proto::Account>& step);
+
+ private:
+  struct Rank {
+    std::string host;
+    double planned = 1;  // seconds, for a stage of a pure pipeline
+    double samples_a_thread = 1;
+    std::array<double, 4> tensor_rank{};  // its heads, KV heads, feed-forward columns and vocabulary
+    double named_ratio = 0;               // 0 unless the log has it as slow
+    int slow_steps = 0;                   // these three are of the current window
+    int normal_steps = 0;
+    double slow_ratios = 0;
+  };
+
+  void compare(const google::protobuf::RepeatedPtrField<proto::Account>& step, int first_rank);
+  std::vector<std::string> close_window();
+
+  std::vector<Rank> ranks_;
+  bool by_plan_;
+  int group_size_;
+  double margin_;
+  int steps_ = 0;
+  double seconds_ = 0;
+};
+
+}  // namespace kerf

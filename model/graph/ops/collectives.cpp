@@ -1,0 +1,52 @@
+#include "model/graph/ops/collectives.h"
+
+#include "core/error.h"
+#include "model/graph/gradients.h"
+
+namespace kerf {
+namespace {
+
+template <class Start>
+ValueId exchange(Graph& graph, ValueId in, Range rows, Placement to) {
+  const Value from = graph[in];
+  const ValueId out = graph.activation_of(rows, from.name, from.cols, to, from.dtype);
+  graph.emit(Start{in, out});
+  graph.emit(Wait{in, out});
+  return out;
+}
+
+ValueId convert(Graph& graph, ValueId x, Placement to) {
+  const Value from = graph[x];
+  const auto is = [&](Placement before, Placement after) { return from.placement == before && to == after; };
+  const Range all{0, graph.tokens()};
+  if (is(Placement::split_tokens, Placement::shared)) return exchange<StartAllGather>(graph, x, all, to);
+  if (is(Placement::partial, Placement::split_tokens) && from.rows == all)
+    return exchange<StartReduceScatter>(graph, x, graph.own_tokens(), to);
+  const bool sums = is(Placement::partial, Placement::same);
+  ensure(sums || is(Placement::same, Placement::shared), "no such conversion of {}", from.name);
+  if (sums && graph.tensor_rank().count > 1) return exchange<StartAllReduce>(graph, x, from.rows, to);
+  return graph.view(x, from.rows, {0, from.cols}, to);
+}
+
+}  // namespace
+
+Cost StartAllReduce::cost(const Graph& graph) const {
+  return {.traffic = graph.bytes_moved({{out}})};
+}
+// Each of these two is half of an all-reduce.
+Cost StartReduceScatter::cost(const Graph& graph) const {
+  return {.traffic = graph.bytes_moved({{in}}) / 2};
+}
+Cost StartAllGather::cost(const Graph& graph) const {
+  return {.traffic = graph.bytes_moved({{out}}) / 2};
+}
+
+ValueId redistribute(Graph& graph, ValueId x, Placement to) {
+  const ValueId y = convert(graph, x, to);
+  const Placement back = gradient_placement(graph[x].placement);
+  graph.on_backward(
+      y, [=](Gradients& gradients, ValueId dy) { gradients.add(x, convert(gradients.graph(), dy, back)); });
+  return y;
+}
+
+}  // namespace kerf

@@ -1,0 +1,80 @@
+#include "worker/backend/gpu_plugin.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+
+#include "core/error.h"
+#include "core/file_names.h"
+
+namespace kerf {
+namespace {
+
+constexpr const char* kPluginVariable = "KERF_CUDA_PLUGIN";
+
+// Null if the variable is unset or empty.
+const char* named_plugin() {
+  const char* path = std::getenv(kPluginVariable);
+  return path != nullptr && *path != '\0' ? path : nullptr;
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code absent;
+  return {fs::directory_iterator(folder, absent), {}};
+}
+
+// As one with no driver shows.
+bool is_nvidia_card(const fs::path& pci_device) try {
+  return read_file(pci_device / "vendor").starts_with("0x10de") &&
+         read_file(pci_device / "class").starts_with("0x03");
+} catch (const InputError&) {
+  return false;
+}
+
+}  // namespace
+
+std::optional<std::string> sign_of_gpu(const fs::path& root) {
+  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+      visible != nullptr && is_among(visible, {"", "-1", "NoDevFiles"})) {  // the last is Slurm's
+    return std::nullopt;
+  }
+  if (named_plugin() != nullptr) return fmt::format("{} is set", kPluginVariable);
+  for (const fs::path& device : entries_of(root / "dev")) {
+    const std::string name = device.filename();
+    if (name.starts_with("nvidia") && name.size() > 6 &&
+        name.find_first_not_of("0123456789", 6) == std::string::npos)
+      return "the host has " + device.string();
+  }
+  for (const fs::path& device : entries_of(root / "sys/bus/pci/devices")) {
+    if (is_nvidia_card(device)) return "the host has an NVIDIA card at " + device.filename().string();
+  }
+  return std::nullopt;
+}
+
+std::string find_gpu_plugin() {
+  if (const char* named = named_plugin()) return named;
+  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  const fs::path built = folder / "libkerf_cuda.so";
+  const fs::path installed = folder.parent_path() / "lib/kerf" / built.filename();
+  for (const fs::path& path : {built, installed}) {
+    if (std::error_code unreadable; fs::exists(path, unreadable)) return path;
+  }
+  throw Error("this kerf was built without the CUDA toolkit: there is no {} or {}", built.string(),
+              installed.string());
+}
+
+const GpuPlugin& load_gpu_plugin(const std::string& path) {
+  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library != nullptr ? ::dlsym(library, "kerf_gpu_plugin") : nullptr;
+  if (entry == nullptr) throw Error("the CUDA plug-in does not load: {}", ::dlerror());
+  return *reinterpret_cast<decltype(&kerf_gpu_plugin)>(entry)();
+}
+
+const GpuPlugin& load_gpu_plugin() {
+  // The plug-in's libraries take 200 MB and a tenth of a second to load, so look for a driver first.
+  if (named_plugin() == nullptr && ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) == nullptr)
+    throw Error("no NVIDIA driver was found");
+  return load_gpu_plugin(find_gpu_plugin());
+}
+
+}  // namespace kerf

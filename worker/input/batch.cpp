@@ -1,0 +1,37 @@
+#include "worker/input/batch.h"
+
+#include "core/error.h"
+
+namespace kerf {
+
+void describe_token(std::span<int32_t> row, int64_t id, int32_t place, int32_t position) {
+  row[BatchColumns::kToken.begin] = static_cast<int32_t>(id);
+  row[BatchColumns::kPosition.begin] = position;
+  row[BatchColumns::kVisibleKeys.begin] = place - position;
+  row[BatchColumns::kVisibleKeys.begin + 1] = place + 1;
+}
+
+Batch::Batch(Device& device, int64_t most_tokens)
+    : device_(device),
+      most_tokens_(most_tokens),
+      memory_(device.allocate(most_tokens * BatchColumns::kCount * size_of(DType::int32))) {}
+
+Tensor Batch::load_rows(std::span<const int32_t> rows) {
+  const int64_t tokens = std::ssize(rows) / BatchColumns::kCount;
+  ensure(tokens <= most_tokens_, "a batch outgrows its buffer");
+  const Tensor batch = Tensor::dense(memory_.get(), DType::int32, tokens, BatchColumns::kCount);
+  device_.upload(rows.data(), batch);
+  return batch;
+}
+
+Tensor Batch::load(std::span<const int32_t> ids, int32_t first_position) {
+  generated_rows_.resize(ids.size() * BatchColumns::kCount);
+  for (int32_t index = 0; index < std::ssize(ids); ++index) {
+    const int32_t position = first_position + index;
+    describe_token(std::span(generated_rows_).subspan(index * BatchColumns::kCount), ids[index], position,
+                   position);
+  }
+  return load_rows(generated_rows_);
+}
+
+}  // namespace kerf

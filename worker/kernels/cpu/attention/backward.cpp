@@ -1,0 +1,279 @@
+#include <omp.h>
+
+#include <numeric>
+
+#include "worker/kernels/cpu/kernels.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "worker/kernels/cpu/attention/backward.cpp"
+#include <hwy/foreach_target.h>
+#include "worker/kernels/cpu/attention/scores-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace kerf::cpu::HWY_NAMESPACE {
+
+// One KV head's keys and values, and one worker's sums of their gradients, whose rows are whole panels long.
+struct KeysAndValues {
+  Rows keys, values, d_keys, d_values;
+
+  KeysAndValues from(int64_t row) const {
+    return {keys.from(row), values.from(row), d_keys.from(row), d_values.from(row)};
+  }
+};
+
+// One thread's work on a block of queries. With the weights p = exp(scores - lse), dropout's factors m and
+// ds = p (m dy v^T - sum(dy y)): dv += (m p)^T dy, and the bias gets ds. Then, with ds taken back through the
+// cap, dk += scale ds^T q and dq = scale ds k.
+class BackwardBlock {
+ public:
+  static int64_t floats_for(const AttentionShape& shape) {
+    return 2 * Columns::floats_for(shape.head_dim) + Columns::floats_for(shape.value_dim) +
+           kBlockQueries *
+               (round_up(shape.head_dim, kWidestPanel) + round_up(shape.value_dim, kWidestPanel)) +
+           2 * kTileKeys * (kBlockQueries + kWidestPanel);
+  }
+
+  BackwardBlock(const AttentionGrad& op, const Call& call, Carver memory)
+      : op_(op),
+        call_(call),
+        shape_(op.forward.shape),
+        q_columns_(shape_.head_dim, memory),
+        dy_columns_(shape_.value_dim, memory),
+        dq_columns_(shape_.head_dim, memory),
+        q_rows_(memory.take(kBlockQueries, round_up(shape_.head_dim, kPanel))),
+        dy_rows_(memory.take(kBlockQueries, round_up(shape_.value_dim, kPanel))),
+        weights_(memory.take(kTileKeys, kBlockQueries)),
+        d_scores_(memory.take(kTileKeys, kBlockQueries)),
+        cap_slopes_(memory.take(kTileKeys, kPanel)),
+        kept_(memory.take(kTileKeys, kPanel)) {}
+
+  // `kv` is the strand's. `result` is for the gradients that have a row a query.
+  void run(const QueryBlock& block, const KeysAndValues& kv, Result result) {
+    load(block);
+    if (op_.d_by_bucket != kNoValue && result == Result::overwrite) {
+      const Tensor sums = block.part_of(call_[op_.d_by_bucket]);
+      for (int64_t query = 0; query < sums.rows; ++query) std::fill_n(sums.row(query), sums.cols, 0.0F);
+    }
+    for (int64_t first = block.keys.begin; first < block.keys.end; first += kTileKeys) {
+      meet_tile(block, {first, first + kTileKeys}, kv);
+    }
+    std::array<float, kBlockQueries> scales{};
+    scales.fill(shape_.scale);
+    dq_columns_.store(scales.data(), block.part_of(call_[op_.dq]), result);
+  }
+
+ private:
+  void load(const QueryBlock& block) {
+    const Tensor q = block.part_of(call_[op_.forward.q]);
+    const Tensor y = block.part_of(call_[op_.forward.y]);
+    const Tensor dy = block.part_of(call_[op_.dy]);
+    const Tensor lse = block.part_of(call_[op_.forward.lse]);
+    q_columns_.load(q, shape_.scale);
+    dy_columns_.load(dy, 1);
+    dq_columns_.clear();
+    // Padding is zero, and so adds nothing to any gradient.
+    lse_.fill(0);
+    overlap_.fill(0);
+    if (q.rows < kBlockQueries || q.cols < q_rows_.stride || dy.cols < dy_rows_.stride) {
+      for (const Rows rows : {q_rows_, dy_rows_}) std::fill_n(rows.data, kBlockQueries * rows.stride, 0.0F);
+    }
+    const Vec scale = splat(shape_.scale);
+    for (int64_t query = 0; query < q.rows; ++query) {
+      Vec overlap = splat(0);
+      for_each_part(dy.cols, [&](auto part) HWY_ATTR {
+        const Vec d_out = part.load(dy.row(query));
+        overlap = hn::MulAdd(d_out, part.load(y.row(query)), overlap);
+        part.store(d_out, dy_rows_.row(query));
+      });
+      for_each_part(q.cols, [&](auto part) HWY_ATTR {
+        part.store(part.load(q.row(query)) * scale, q_rows_.row(query));
+      });
+      overlap_[query] = sum_of(overlap);
+      lse_[query] = *lse.row(query);
+    }
+  }
+
+  void meet_tile(const QueryBlock& block, Range tile, const KeysAndValues& kv) {
+    Range common = tile;  // the keys that every panel has scores for
+    for (int64_t panel = 0; panel < block.panels; ++panel) {
+      const Range keys = intersect(tile, block.masks[panel].seen_by_any);
+      common = intersect(common, keys);
+      if (!keys.empty())
+        meet_panel(ScoreRules(op_.forward, call_, block, panel), panel, keys, keys.begin - tile.begin, kv);
+    }
+    // Those are summed over the whole block at once, and the rest, on the diagonal, panel by panel.
+    add_to_keys(common, tile, {0, block.panels * kPanel}, kv);
+    for (int64_t panel = 0; panel < block.panels; ++panel) {
+      const Range keys = intersect(tile, block.masks[panel].seen_by_any);
+      const Range queries = Range{panel, panel + 1}.scaled(kPanel);
+      add_to_keys({keys.begin, std::min(keys.end, common.begin)}, tile, queries, kv);
+      add_to_keys({std::max(keys.begin, common.end), keys.end}, tile, queries, kv);
+    }
+  }
+
+  void meet_panel(const ScoreRules& rules, int64_t panel, Range keys, int64_t tile_row,
+                  const KeysAndValues& kv) {
+    const Rows weights = weights_.from(tile_row, panel * kPanel);
+    const Rows d_scores = d_scores_.from(tile_row, panel * kPanel);
+    multiply_panel<Result::overwrite>(keys.size(), shape_.head_dim, plain(kv.keys.from(keys.begin)),
+                                      q_columns_.panel(panel), weights);
+    multiply_panel<Result::overwrite>(keys.size(), shape_.value_dim, plain(kv.values.from(keys.begin)),
+                                      dy_columns_.panel(panel), d_scores);
+    rules.shape(keys, weights, cap_slopes_);
+    const auto multiply = [&](Rows matrix, Rows factors) HWY_ATTR {
+      for_halves(keys, [&](int64_t key, Whole half) HWY_ATTR {
+        half.store(half.load(matrix.row(key)) * half.load(factors.row(key)), matrix.row(key));
+      });
+    };
+    if (shape_.dropout) {
+      rules.for_dropout(keys, [kept = kept_](int64_t key, Whole half, Vec factors)
+                                  HWY_ATTR { half.store(factors, kept.row(key)); });
+      multiply(d_scores, kept_);
+    }
+    for (const Whole half : {Whole{0}, Whole{kLanes}}) {
+      const Vec lse = half.load(lse_.data() + panel * kPanel);
+      const Vec overlap = half.load(overlap_.data() + panel * kPanel);
+      for (int64_t key = 0; key < keys.size(); ++key) {
+        const Vec weight = exp_of_negative(half.load(weights.row(key)) - lse);
+        half.store(weight, weights.row(key));
+        half.store(weight * (half.load(d_scores.row(key)) - overlap), d_scores.row(key));
+      }
+    }
+    if (shape_.dropout) multiply(weights, kept_);
+    if (op_.d_by_bucket != kNoValue) rules.add_bucket_gradients(keys, d_scores, call_[op_.d_by_bucket]);
+    if (shape_.cap > 0) multiply(d_scores, cap_slopes_);
+    multiply_panel<Result::accumulate>(shape_.head_dim, keys.size(), transposed(kv.keys.from(keys.begin)),
+                                       d_scores, dq_columns_.panel(panel));
+  }
+
+  void add_to_keys(Range keys, Range tile, Range queries, const KeysAndValues& kv) const {
+    if (keys.empty()) return;
+    const auto add = [&](Rows by_key, Rows by_query, Rows sums) HWY_ATTR {
+      for (int64_t col = 0; col < by_query.stride; col += kPanel) {
+        multiply_panel<Result::accumulate>(keys.size(), queries.size(),
+                                           plain(by_key.from(keys.begin - tile.begin, queries.begin)),
+                                           by_query.from(queries.begin, col), sums.from(keys.begin, col));
+      }
+    };
+    add(weights_, dy_rows_, kv.d_values);
+    add(d_scores_, q_rows_, kv.d_keys);
+  }
+
+  const AttentionGrad& op_;
+  const Call& call_;
+  AttentionShape shape_;
+  Columns q_columns_;
+  Columns dy_columns_;
+  Columns dq_columns_;
+  Rows q_rows_;
+  Rows dy_rows_;
+  Rows weights_;     // [keys of the tile, queries]
+  Rows d_scores_;    // likewise
+  Rows cap_slopes_;  // [keys, one panel]
+  Rows kept_;        // likewise
+  std::array<float, kBlockQueries> lse_{};
+  std::array<float, kBlockQueries> overlap_{};
+};
+
+// A KV head's gradient is a sum over queries, so one worker takes the whole head. Where that would leave
+// threads idle, several take turns at its query blocks, each with sums of its own, and those are then added
+// in order.
+constexpr int64_t kEnoughItemsAThread = 4;
+
+int64_t workers_a_head(int64_t heads, int64_t threads) {
+  return std::min(threads / std::gcd(threads, heads), ceil_div(kEnoughItemsAThread * threads, heads));
+}
+
+// out [seq_len, a head] = or += the sum of `workers` packed matrices that follow one another from `sums`.
+void gather_sums(Rows sums, int64_t workers, int64_t step, const Tensor& out, Result result) {
+  for (int64_t place = 0; place < out.rows; ++place) {
+    const int64_t key = packed_row(place, out.rows, step);
+    const float* earlier = result == Result::accumulate ? out.row(place) : nullptr;
+    for_each_part(out.cols, [&](auto part) HWY_ATTR {
+      Vec total = load_or(part, earlier, 0);
+      for (int64_t worker = 0; worker < workers; ++worker)
+        total = total + part.load(sums.row(worker * out.rows + key));
+      part.store(total, out.row(place));
+    });
+  }
+}
+
+void sweep_backward(const AttentionGrad& op, const Call& call, const Sweep& sweep, Result result) {
+  const AttentionShape& shape = op.forward.shape;
+  Carver memory(call.workspace);
+  const PackedHeads packed(op.forward, call, memory);
+  const int64_t workers = workers_a_head(packed.count(), omp_get_max_threads());
+  const int64_t items = packed.count() * workers;
+  const Rows d_keys = memory.take(items * shape.seq_len, round_up(shape.head_dim, kPanel));
+  const Rows d_values = memory.take(items * shape.seq_len, round_up(shape.value_dim, kPanel));
+  const int64_t blocks = QueryBlock::a_head(shape, sweep);
+#pragma omp parallel
+  {
+    packed.fill(sweep);
+    BackwardBlock work(op, call,
+                       Carver(memory.rest() + omp_get_thread_num() * BackwardBlock::floats_for(shape)));
+#pragma omp for schedule(dynamic)
+    for (int64_t item = 0; item < items; ++item) {
+      const int64_t index = item / workers;
+      const KeysAndValues kv{packed.keys(index), packed.values(index), d_keys.from(item * shape.seq_len),
+                             d_values.from(item * shape.seq_len)};
+      for (const Rows sums : {kv.d_keys, kv.d_values})
+        std::fill_n(sums.data, shape.seq_len * sums.stride, 0.0F);
+      const Range heads = shape.heads_of(index % packed.kv_heads());
+      for (int64_t turn = item % workers; turn < heads.size() * blocks; turn += workers) {
+        const QueryBlock block(shape, sweep, call[op.forward.visible_keys], index / packed.kv_heads(),
+                               heads.begin + turn / blocks, turn % blocks);
+        if (!block.keys.empty()) work.run(block, kv.from(block.packed_rows.begin), result);
+      }
+    }
+#pragma omp for nowait
+    for (int64_t index = 0; index < packed.count(); ++index) {
+      const Range tokens = Range{0, 1}.shifted(index / packed.kv_heads()).scaled(shape.seq_len);
+      for (const auto& [sums, out] : {std::pair{d_keys, call[op.dk]}, {d_values, call[op.dv]}}) {
+        const Range columns = share(out.cols, packed.kv_heads(), index % packed.kv_heads());
+        gather_sums(sums.from(index * workers * shape.seq_len), workers, sweep.step,
+                    out.row_slice(tokens).col_slice(columns), result);
+      }
+    }
+  }
+}
+
+void attention_backward(const AttentionGrad& op, const Call& call) {
+  for (int index = 0; index < op.forward.shape.sweeps(); ++index) {
+    sweep_backward(op, call, op.forward.shape.sweep(index),
+                   index == 0 ? Result::overwrite : Result::accumulate);
+  }
+}
+
+}  // namespace kerf::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kerf::cpu {
+
+HWY_EXPORT(attention_backward);
+
+void run(const AttentionGrad& op, const Call& call) {
+  HWY_DYNAMIC_DISPATCH(attention_backward)(op, call);
+}
+
+int64_t workspace_floats(const AttentionGrad& op, const Graph& graph) {
+  namespace any_target = HWY_NAMESPACE;
+  const AttentionShape& shape = op.forward.shape;
+  const int64_t threads = omp_get_max_threads();
+  int64_t items = 0;  // a shorter micro-batch may have more
+  for (int64_t sequences = 1; sequences * shape.seq_len <= graph[op.dy].rows.size(); ++sequences) {
+    const int64_t heads = sequences * shape.kv_heads().size();
+    items = std::max(items, heads * any_target::workers_a_head(heads, threads));
+  }
+  return any_target::PackedHeads::floats_for(op.forward, graph) +
+         items * shape.seq_len *
+             (round_up(shape.head_dim, any_target::kWidestPanel) +
+              round_up(shape.value_dim, any_target::kWidestPanel)) +
+         threads * any_target::BackwardBlock::floats_for(shape);
+}
+
+}  // namespace kerf::cpu
+#endif

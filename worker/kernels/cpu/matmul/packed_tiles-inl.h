@@ -1,0 +1,211 @@
+#if defined(KERF_PACKED_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KERF_PACKED_TILES_INL_H
+#undef KERF_PACKED_TILES_INL_H
+#else
+#define KERF_PACKED_TILES_INL_H
+#endif
+
+#include <cstring>
+
+#include "worker/kernels/cpu/matmul/matmul.h"
+#include "worker/kernels/cpu/matmul/transpose-inl.h"
+
+// The innermost part of a large matmul: packing its factors, and multiplying one tile of them in registers.
+HWY_BEFORE_NAMESPACE();
+namespace kerf::cpu::HWY_NAMESPACE {
+
+// The sums of a strip of rows by a panel of columns fill three quarters of the registers.
+inline constexpr int64_t kStripRows = 6;
+inline constexpr int kPanelVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
+inline constexpr int64_t kPanelCols = kPanelVectors * kLanes;
+
+// Of a packed strip of a, with room for its last term to be written as a whole vector.
+constexpr int64_t strip_floats(int64_t depth) {
+  return depth * kStripRows + 2;
+}
+
+// Asks for some matrices to be brought to the second-level cache, a few lines at a time. All at once they
+// would fill the queue of misses, and stall the sums.
+class Lookahead {
+ public:
+  Lookahead(const Tensor& first, const Tensor& second, const Tensor& third) : waiting_{third, second, first} {
+    turn();
+  }
+
+  HWY_INLINE void step() {
+    if (rows_ == 0) return;
+    constexpr int64_t kLine = 16;
+    __builtin_prefetch(row_ + col_, 0, 2);
+    __builtin_prefetch(row_ + std::min(col_ + kLine, last_), 0, 2);
+    __builtin_prefetch(row_ + std::min(col_ + 2 * kLine, last_), 0, 2);
+    __builtin_prefetch(row_ + std::min(col_ + 3 * kLine, last_), 0, 2);
+    col_ += 4 * kLine;
+    if (col_ <= last_) return;
+    col_ = 0;
+    if (--rows_ == 0) return turn();
+    row_ += stride_;
+  }
+
+ private:
+  HWY_INLINE void turn() {
+    while (rows_ == 0 && left_ > 0) {
+      const Tensor& matrix = waiting_[--left_];
+      row_ = matrix.row(0);
+      rows_ = matrix.cols > 0 ? matrix.rows : 0;
+      last_ = matrix.cols - 1;
+      stride_ = matrix.stride;
+    }
+  }
+
+  const float* row_ = nullptr;
+  int64_t rows_ = 0;
+  int64_t last_ = 0;  // column
+  int64_t stride_ = 0;
+  int64_t col_ = 0;
+  size_t left_ = 3;
+  std::array<Tensor, 3> waiting_;
+};
+
+struct Tile {
+  int64_t depth;
+  const float* a;
+  int64_t a_row_step;
+  int64_t a_depth_step;
+  const float* b;  // [depth, kPanelCols]
+  float* c;
+  int64_t c_stride;
+  bool accumulates;
+};
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tile(const Tile& tile, Lookahead& ahead) {
+  std::array<std::array<Vec, kVectors>, kRows> sums;
+#pragma GCC unroll 6
+  for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) sums[row][i] = splat(0);
+  }
+  const float* a = tile.a;
+  const float* b = tile.b;
+  const int64_t row_step = tile.a_row_step;
+  const int64_t depth_step = tile.a_depth_step;
+  const auto add_term = [&]() HWY_ATTR {
+    std::array<Vec, kVectors> right;
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) right[i] = hn::Load(Floats{}, b + i * kLanes);
+#pragma GCC unroll 6
+    for (int row = 0; row < kRows; ++row) {
+      const Vec left = splat(a[row * row_step]);
+#pragma GCC unroll 4
+      for (int i = 0; i < kVectors; ++i) sums[row][i] = hn::MulAdd(left, right[i], sums[row][i]);
+    }
+    a += depth_step;
+    b += kPanelCols;
+  };
+  constexpr int64_t kTermsALine = 8;
+  int64_t left = tile.depth;
+  for (; left >= kTermsALine; left -= kTermsALine) {
+    ahead.step();
+    if (left < kTermsALine * (kRows + 3) && left >= 3 * kTermsALine) {
+      const float* out = tile.c + (left / kTermsALine - 3) * tile.c_stride;
+#pragma GCC unroll 4
+      for (int i = 0; i < kVectors; ++i) __builtin_prefetch(out + i * kLanes, 1, 3);
+    }
+#pragma GCC unroll 2
+    for (int k = 0; k < kTermsALine; ++k) add_term();
+  }
+  for (; left > 0; --left) add_term();
+
+  float* const c = tile.c;
+  const int64_t stride = tile.c_stride;
+  const bool accumulates = tile.accumulates;
+#pragma GCC unroll 6
+  for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) {
+      const Whole part{row * stride + i * kLanes};
+      part.store(accumulates ? sums[row][i] + part.load(c) : sums[row][i], c);
+    }
+  }
+}
+
+template <int kVectors>
+HWY_INLINE void multiply_rows(int64_t rows, Tile tile, Lookahead& ahead) {
+  if (rows == kStripRows) return multiply_tile<kStripRows, kVectors>(tile, ahead);
+  for (const int taken : {4, 2, 1}) {
+    if ((rows & taken) == 0) continue;
+    (taken == 4   ? multiply_tile<4, kVectors>
+     : taken == 2 ? multiply_tile<2, kVectors>
+                  : multiply_tile<1, kVectors>)(tile, ahead);
+    tile.a += taken * tile.a_row_step;
+    tile.c += taken * tile.c_stride;
+  }
+}
+
+// Of up to a strip by a panel.
+HWY_INLINE void multiply_any_tile(int64_t rows, int64_t cols, Tile tile, Lookahead& ahead) {
+  if (cols == kPanelCols) return multiply_rows<kPanelVectors>(rows, tile, ahead);
+  const auto advance = [&](int64_t taken) {
+    tile.b += taken;
+    tile.c += taken;
+    cols -= taken;
+  };
+  for (; cols >= 2 * kLanes; advance(2 * kLanes)) multiply_rows<2>(rows, tile, ahead);
+  for (; cols >= kLanes; advance(kLanes)) multiply_rows<1>(rows, tile, ahead);
+  if (cols == 0) return;
+  std::array<float, kStripRows * kLanes> sums{};
+  Tile aside = tile;
+  aside.c = sums.data();
+  aside.c_stride = kLanes;
+  multiply_rows<1>(rows, aside, ahead);
+  for (int64_t row = 0; row < rows; ++row) {
+    float* out = tile.c + row * tile.c_stride;
+    for (int64_t col = 0; col < cols; ++col)
+      out[col] = sums[row * kLanes + col] + (tile.accumulates ? out[col] : 0);
+  }
+}
+
+// To panels of [depth, kPanelCols], with zeros up to the next whole vector.
+inline HWY_NOINLINE void pack_right(Form form, const Tensor& b, float* packed) {
+  if (form == Form::plain) {
+    const int64_t depth = b.rows;
+    for (int64_t k = 0; k < depth; ++k) {
+      const float* in = b.row(k);
+      for_each_part(b.cols, [&](auto part) HWY_ATTR {
+        const auto at = static_cast<uint64_t>(part.at);
+        hn::Store(part.load(in), Floats{},
+                  packed + (at / kPanelCols * depth + k) * kPanelCols + at % kPanelCols);
+      });
+    }
+    return;
+  }
+  for (int64_t first = 0; first < b.rows; first += kPanelCols) {
+    float* panel = packed + first * b.cols;
+    for_each_column_part(b.row(first), b.stride, std::min(kPanelCols, b.rows - first), b.cols,
+                         [panel](int64_t k, auto part, Vec values)
+                             HWY_ATTR { hn::Store(values, Floats{}, panel + k * kPanelCols + part.at); });
+  }
+}
+
+// From [depth, rows] to strips of [depth, kStripRows]. In place, each term would be on a cache line of its
+// own.
+inline HWY_NOINLINE void pack_left(const Tensor& a, float* packed) {
+  constexpr int64_t kCopied = 8;  // as one vector; the excess is overwritten next
+  const int64_t depth = a.rows;
+  const int64_t rows = a.cols;
+  for (int64_t k = 0; k < depth; ++k) {
+    const float* in = a.row(k);
+    float* out = packed + k * kStripRows;
+    int64_t row = 0;
+    for (; row + kCopied <= rows; row += kStripRows, out += strip_floats(depth))
+      std::memcpy(out, in + row, kCopied * sizeof(float));
+    for (; row + kStripRows <= rows; row += kStripRows, out += strip_floats(depth))
+      std::memcpy(out, in + row, kStripRows * sizeof(float));
+    for (int64_t i = 0; row + i < rows; ++i) out[i] = in[row + i];
+  }
+}
+
+}  // namespace kerf::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

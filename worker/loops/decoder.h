@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "model/stage.h"
+#include "worker/input/batch.h"
+#include "worker/runtime/loaded_program.h"
+
+namespace kerf {
+
+// A whole model on one device, which reads a sequence a few tokens at a time and keeps its keys and values.
+class Decoder {
+ public:
+  // It has room for `positions` tokens, and takes up to `most_at_once` in a pass. The caller loads the
+  // weights.
+  Decoder(const ModelSpec& model, Device& device, DType compute, int64_t positions,
+          int64_t most_at_once = 256);
+
+  const ParameterStore& store() const { return store_; }
+  int64_t cache_bytes() const { return loaded_.program().graph.cache_bytes(); }
+
+  // Goes on with at least one more token. Returns the logits for the token after them, valid until the next
+  // call.
+  std::span<const float> read(std::span<const int32_t> ids);
+
+ private:
+  Decoder(Program program, Device& device, int64_t positions, double logit_cap);
+
+  MicroBatch run(std::span<const int32_t> ids);
+
+  Device& device_;
+  int64_t positions_;
+  float logit_cap_;
+  std::unique_ptr<Transport> transport_;  // to no other rank
+  ParameterStore store_;
+  Batch batch_;
+  DeviceMemory arena_;
+  LoadedProgram loaded_;
+  std::vector<float> logits_;
+  int32_t next_position_ = 0;
+};
+
+}  // namespace kerf

@@ -1,0 +1,96 @@
+#include "worker/loops/trainer.h"
+
+#include <cmath>
+
+#include "core/stopwatch.h"
+#include "data/next_samples.h"
+#include "model/learning_rate.h"
+
+namespace kerf {
+namespace {
+
+Range samples_of_last_update(const proto::Progress& progress, int64_t batch) {
+  const int64_t end = progress.samples() - progress.skipped_in_a_row() * batch;
+  return {std::max<int64_t>(0, end - batch), end};
+}
+
+}  // namespace
+
+Trainer::Trainer(const proto::Job& job, const World& world, const Backend& backend, const Role& role)
+    : config_(job.config()),
+      eval_samples_(eval_samples_of(job)),
+      accountant_(backend.transport()),
+      progress_(job.start()),
+      sound_samples_(samples_of_last_update(progress_, config_.train().batch())),
+      data_(open_data(job)),
+      diagnostics_(config_.log().diagnostics_every() > 0
+                       ? std::make_unique<Diagnostics>(job, world, backend.device(), role)
+                       : nullptr),
+      model_(job, world, backend, role, ParameterStore::Contents::training_state, diagnostics_.get()),
+      optimizer_(config_.optimizer(), model_.runtime(), role.ownership, role.groups) {}
+
+void Trainer::issue_step(Range samples, const AdamW& rule, bool is_diagnosed) {
+  Tracer* tracer = model_.runtime().tracer;
+  const Tracer::Span whole(tracer, Tracer::Category::step, "step");
+  if (is_diagnosed) diagnostics_->begin();
+  model_.find_gradients(data_.training, samples, next_samples(progress_, config_.train().batch()));
+  {
+    const Tracer::Span span(tracer, Tracer::Category::phase, "find the norm");
+    optimizer_.add_squares(rule.gradient_squares);
+    model_.all_reduce_totals();
+  }
+  if (is_diagnosed) {
+    const Tracer::Span span(tracer, Tracer::Category::phase, "measure each layer");
+    diagnostics_->measure_norms(store(), rule);
+  }
+  const Tracer::Span span(tracer, Tracer::Category::phase, "update");
+  optimizer_.update(rule);
+}
+
+proto::StepReport Trainer::step() {
+  const Stopwatch stopwatch;
+  const int step = progress_.step() + 1;
+  const Range samples = next_samples(progress_, config_.train().batch());
+  progress_.set_samples(samples.end);
+  const double lr = learning_rate(config_.optimizer(), step, config_.train().steps());
+  const bool is_diagnosed = diagnostics_ && step % config_.log().diagnostics_every() == 0;
+
+  accountant_.begin_step();
+  issue_step(samples, optimizer_.rule_for(step - progress_.skipped_steps(), lr, model_.gradient_squares()),
+             is_diagnosed);
+  accountant_.end_step();
+  const RankModel::Totals totals = model_.read_totals();
+  const auto tokens = static_cast<double>(samples.size() * config_.data().seq_len());
+
+  proto::StepReport report;
+  if (is_diagnosed) diagnostics_->finish(report);
+  progress_.set_step(step);
+  if (std::isfinite(totals.gradient_squares)) {
+    sound_samples_ = samples;
+    progress_.clear_skipped_in_a_row();
+  } else {
+    report.set_skipped(true);
+    progress_.set_skipped_steps(progress_.skipped_steps() + 1);
+    progress_.set_skipped_in_a_row(progress_.skipped_in_a_row() + 1);
+  }
+  report.set_step(step);
+  report.set_loss(totals.loss / tokens);
+  report.set_grad_norm(std::sqrt(totals.gradient_squares));
+  report.set_lr(lr);
+  report.set_step_seconds(stopwatch.seconds());
+  report.set_tokens_per_second(tokens / report.step_seconds());
+  report.set_samples(samples.end);
+  return report;
+}
+
+std::optional<double> Trainer::validation_loss(const RankModel::GivesUp& gives_up) {
+  return model_.mean_loss_unless(gives_up, data_.validation, {0, eval_samples_});
+}
+
+bool Trainer::has_ruined_weights() {
+  const Range few{0, int64_t{config_.parallel().micro_batch()} * config_.parallel().data()};
+  const Range samples = intersect(sound_samples_, few.shifted(sound_samples_.begin));
+  return !samples.empty() && !std::isfinite(model_.mean_loss(data_.training, samples));
+}
+
+}  // namespace kerf

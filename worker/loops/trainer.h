@@ -1,0 +1,39 @@
+#pragma once
+
+#include "worker/input/job_data.h"
+#include "worker/observe/diagnostics.h"
+#include "worker/optim/optimizer.h"
+#include "worker/runtime/rank_model.h"
+
+namespace kerf {
+
+// One rank's model, data and optimizer. Making one waits for no other rank; all ranks call its methods
+// together.
+class Trainer {
+ public:
+  Trainer(const proto::Job& job, const World& world, const Backend& backend, const Role& role);
+
+  const proto::Progress& progress() const { return progress_; }
+  const ParameterStore& store() const { return model_.runtime().store; }
+
+  // If the gradient is not finite, the step uses up its samples and changes nothing else.
+  proto::StepReport step();
+  std::optional<double> validation_loss(const RankModel::GivesUp& gives_up);
+  // Whether a few of the samples of the latest update no longer give a finite loss.
+  bool has_ruined_weights();
+
+ private:
+  void issue_step(Range samples, const AdamW& rule, bool is_diagnosed);
+
+  const proto::Config& config_;
+  int64_t eval_samples_;
+  Accountant& accountant_;
+  proto::Progress progress_;
+  Range sound_samples_;  // of the latest update
+  JobData data_;
+  std::unique_ptr<Diagnostics> diagnostics_;  // only on request
+  RankModel model_;
+  Optimizer optimizer_;
+};
+
+}  // namespace kerf

@@ -1,0 +1,159 @@
+#include "worker/observe/diagnostics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <span>
+#include <utility>
+
+#include "worker/backend/floats.h"
+
+namespace kerf {
+namespace {
+
+std::map<std::string, int64_t> first_units_of_tensors(const ModelSpec& model) {
+  std::map<std::string, int64_t> units;
+  for (int64_t unit = 0; unit < all_units(model).end; ++unit) {
+    for (const Holding& holding : holdings_of(stage_parameters(model, {unit, unit + 1}, {})))
+      units.try_emplace(holding.piece.tensor.name, unit);
+  }
+  return units;
+}
+
+// The update is tried on whole rows, about a MiB of them at a time.
+int64_t elements_of_a_piece(const Ownership& ownership) {
+  int64_t elements = 1 << 18;
+  for (const Parameter& parameter : ownership.parameters) elements = std::max(elements, parameter.cols());
+  return round_up(elements, kAlignment);
+}
+
+// to = x + scale * branch, where x may be null and `to` may be the branch.
+void add_on(Device& device, const Tensor& x, float scale, const Tensor& branch, const Tensor& to) {
+  Frame frame(3);
+  frame.bind(0, x);
+  frame.bind(1, branch);
+  frame.bind(2, to);
+  device.run(Add{{.x = x ? 0 : kNoValue, .branch = 1, .scale = scale}, 2}, frame);
+}
+
+}  // namespace
+
+Diagnostics::Diagnostics(const proto::Job& job, const World& world, Device& device, const Role& role)
+    : job_(job),
+      world_(world),
+      device_(device),
+      role_(role),
+      unit_of_(first_units_of_tensors(job.model())),
+      units_(all_units(job.model()).end),
+      piece_elements_(elements_of_a_piece(role.ownership)),
+      largest_logit_(device, job.model().heads()),
+      totals_(device.allocate(2 * units_ * size_of(DType::float64))),
+      copies_(device.allocate(4 * piece_elements_ * size_of(DType::float32))) {}
+
+Tensor Diagnostics::totals() const {
+  return Tensor::dense(totals_.get(), DType::float64, units_, 2);
+}
+
+void Diagnostics::begin() {
+  terms_.assign(units_, {.largest_logit = -std::numeric_limits<double>::infinity()});
+  device_.zero(totals());
+}
+
+void Diagnostics::enter(const Action& pass) {
+  is_in_forward_ = !terms_.empty() && pass.pass == Pass::forward;
+  next_unit_ = std::max<int64_t>(1, role_.partition.stages[pass.stage].begin);
+}
+
+void Diagnostics::look_before(const Kernel& kernel, const Frame& frame) {
+  if (!is_in_forward_) return;
+  if (const auto* op = std::get_if<Attention>(&kernel)) {
+    double& largest = terms_.at(next_unit_++).largest_logit;
+    largest = std::max(largest, largest_logit_.find(*op, frame));
+  }
+  // Every slice has the same statistics.
+  if (const auto* op = std::get_if<CrossEntropy>(&kernel); op != nullptr && role_.at.tensor_rank == 0)
+    add_log_z(frame[op->stats]);
+}
+
+void Diagnostics::add_log_z(const Tensor& stats) {
+  std::vector<float> values(stats.size());
+  download_floats(device_, stats, values);
+  for (int64_t token = 0; token < stats.rows; ++token) {
+    const auto by_slice = std::span(values).subspan(token * stats.cols, stats.cols - 1);
+    const double largest = std::ranges::max(by_slice);
+    double sum = 0;
+    for (const float term : by_slice) sum += std::exp(term - largest);
+    terms_.back().log_z_sum += largest + std::log(sum);
+  }
+}
+
+// The update leaves no trace of the old weights, so it is first made on copies.
+void Diagnostics::add_update_squares(const ParameterStore& store, AdamW rule, const Holding& part,
+                                     const Tensor& sum) {
+  auto* room = reinterpret_cast<float*>(copies_.get());
+  const auto copy_of = [&](const Tensor& original) {
+    const Tensor copy = Tensor::dense(room, DType::float32, original.rows, original.cols);
+    room += piece_elements_;
+    add_on(device_, {}, 1, original, copy);
+    return copy;
+  };
+  const Tensor before = store.state(State::weight, part);
+  rule.weight = copy_of(before);
+  rule.gradient = copy_of(store.part(store.all_gradients(), part));
+  rule.first_moment = copy_of(store.state(State::first_moment, part));
+  rule.second_moment = copy_of(store.state(State::second_moment, part));
+  if (part.piece.tensor.is_vector()) rule.weight_decay = 0;
+  device_.update(rule);
+  add_on(device_, before, -1, rule.weight, rule.weight);
+  device_.add_squares(rule.weight, sum);
+}
+
+void Diagnostics::measure_norms(const ParameterStore& store, const AdamW& rule) {
+  for (const Holding& holding : role_.ownership.owned) {
+    const int64_t unit = unit_of_.at(holding.piece.tensor.name);
+    const Tensor sums = totals().row_slice({unit, unit + 1});
+    device_.add_squares(store.part(store.all_gradients(), holding), sums.col_slice({0, 1}));
+    const auto& [rows, cols] = holding.piece.slice;
+    const int64_t at_a_time = piece_elements_ / std::max<int64_t>(1, cols.size());
+    for (int64_t first = rows.begin; first < rows.end; first += at_a_time)
+      add_update_squares(store, rule, holding.within({first, first + at_a_time}), sums.col_slice({1, 2}));
+  }
+}
+
+void Diagnostics::finish(proto::StepReport& row) {
+  std::vector<double> squares(totals().size());
+  device_.download(totals(), squares.data());
+  for (int64_t unit = 0; unit < units_; ++unit) {
+    terms_[unit].gradient_squares = squares[2 * unit];
+    terms_[unit].update_squares = squares[2 * unit + 1];
+  }
+  std::vector<UnitTerms> all = std::exchange(terms_, {});
+  is_in_forward_ = false;
+  const std::vector<std::string> ranks =
+      world_.gather({reinterpret_cast<const char*>(all.data()), all.size() * sizeof(UnitTerms)});
+  if (ranks.empty()) return;
+
+  std::vector<UnitTerms> others(units_);
+  for (const std::string& bytes : std::span(ranks).subspan(1)) {
+    std::memcpy(others.data(), bytes.data(), bytes.size());
+    for (int64_t unit = 0; unit < units_; ++unit) {
+      all[unit].gradient_squares += others[unit].gradient_squares;
+      all[unit].update_squares += others[unit].update_squares;
+      all[unit].largest_logit = std::max(all[unit].largest_logit, others[unit].largest_logit);
+      all[unit].log_z_sum += others[unit].log_z_sum;
+    }
+  }
+  for (int64_t unit = 0; unit < units_; ++unit) {
+    const bool is_layer = unit > 0 && unit + 1 < units_;
+    proto::LayerReport& part = *row.add_layers();
+    part.set_name(is_layer ? fmt::format("layers.{}", unit - 1) : (unit == 0 ? "embedding" : "head"));
+    part.set_grad_norm(std::sqrt(all[unit].gradient_squares));
+    part.set_update_norm(std::sqrt(all[unit].update_squares));
+    if (is_layer) part.set_max_attention_logit(all[unit].largest_logit);
+  }
+  row.set_max_attention_logit(std::ranges::max(all, {}, &UnitTerms::largest_logit).largest_logit);
+  row.set_log_z(all.back().log_z_sum / job_.config().train().batch() / job_.config().data().seq_len());
+}
+
+}  // namespace kerf

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "parallel/mpi/world.h"
+#include "proto/plan.pb.h"
+#include "worker/observe/largest_logit.h"
+#include "worker/runtime/role.h"
+#include "worker/state/parameter_store.h"
+
+namespace kerf {
+
+// Measures a step from the inside: each unit's gradient and update norms, each layer's largest attention
+// logit, and log Z. It uses the kernels that training has, and writes nothing that training reads.
+class Diagnostics {
+ public:
+  Diagnostics(const proto::Job& job, const World& world, Device& device, const Role& role);
+
+  // Until `finish`. At other times the next two do nothing.
+  void begin();
+  void enter(const Action& pass);
+  void look_before(const Kernel& kernel, const Frame& frame);
+
+  // Comes before the update that `rule` describes.
+  void measure_norms(const ParameterStore& store, const AdamW& rule);
+  // All ranks call this together, and rank 0's row gets the results.
+  void finish(proto::StepReport& row);
+
+ private:
+  // One rank's terms for one unit.
+  struct UnitTerms {
+    double gradient_squares = 0;
+    double update_squares = 0;
+    double largest_logit = 0;
+    double log_z_sum = 0;
+  };
+
+  Tensor totals() const;
+  void add_update_squares(const ParameterStore& store, AdamW rule, const Holding& part, const Tensor& sum);
+  void add_log_z(const Tensor& stats);
+
+  const proto::Job& job_;
+  const World& world_;
+  Device& device_;
+  const Role& role_;
+  std::map<std::string, int64_t> unit_of_;  // by tensor: the first that uses it
+  int64_t units_;
+  int64_t piece_elements_;
+  LargestLogit largest_logit_;
+  DeviceMemory totals_;           // float64 [units, 2]: the squares of the gradient and of the update
+  DeviceMemory copies_;           // of a piece's weights, gradient and moments
+  std::vector<UnitTerms> terms_;  // by unit; none outside a step
+  bool is_in_forward_ = false;
+  int64_t next_unit_ = 0;  // whose attention that pass will come to
+};
+
+}  // namespace kerf

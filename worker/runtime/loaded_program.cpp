@@ -1,0 +1,117 @@
+#include "worker/runtime/loaded_program.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "worker/backend/floats.h"
+#include "worker/observe/diagnostics.h"
+#include "worker/observe/tracer.h"
+
+namespace kerf {
+
+MicroBatch MicroBatch::alone(const Tensor& batch, const MemoryPlan& memory, std::byte* arena) {
+  MicroBatch micro{batch.rows, batch};
+  for (const Region region : kRegions)
+    micro.regions.at(static_cast<size_t>(region)) = std::exchange(arena, arena + memory.bytes(region));
+  return micro;
+}
+
+LoadedProgram::LoadedProgram(Program program, const Runtime& runtime)
+    : program_(std::move(program)),
+      runtime_(runtime),
+      frame_(program_.graph.values().size()),
+      exchanges_(program_.graph.values().size()) {
+  const Graph& graph = program_.graph;
+  for (const Parameter& parameter : graph.parameters())
+    parameters_.push_back(runtime.store.index_of(parameter.name));
+  for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
+    const Value& value = graph.values()[id];
+    if (value.storage == Storage::constant || value.storage == Storage::cache)
+      own_memory_[id] = runtime.device.allocate(value.bytes());
+  }
+  for (const Constant& constant : graph.constants()) {
+    std::vector<float> table(graph[constant.id].size());
+    constant.fill(table);
+    upload_floats(runtime.device, table, locate(constant.id, {}));
+  }
+  for (const Node& node : graph.nodes()) {
+    Needs& needs = needs_.emplace_back();
+    // A rank whose own tokens are past the end still takes part in an exchange of all tokens.
+    const bool is_exchange = !std::holds_alternative<Kernel>(node);
+    for (const Operand& operand : operands_of(node)) {
+      needs.operands.push_back(operand.id);
+      const Value& value = graph.values()[operand.id];
+      if (value.per_token && (!is_exchange || value.placement != Placement::split_tokens))
+        needs.first_token = std::max(needs.first_token, value.rows.begin);
+    }
+  }
+  runtime.device.prepare(graph);
+}
+
+Tensor LoadedProgram::locate(ValueId id, const MicroBatch& micro, int64_t node) const {
+  const Value& value = program_.graph.values()[id];
+  const Range rows = value.per_token ? intersect(value.rows, {0, micro.tokens}) : value.rows;
+  const ParameterStore& store = runtime_.store;
+  switch (value.storage) {
+    case Storage::activation: {
+      const Location& location = program_.memory.at(id, node);
+      std::byte* start = micro.regions.at(static_cast<size_t>(location.region)) + location.offset;
+      return {start, value.dtype, rows.size(), value.cols, value.stride()};
+    }
+    case Storage::view: {
+      if (rows.empty()) return {nullptr, value.dtype, 0, value.cols, value.cols};
+      const int64_t parent_begin = program_.graph.values()[value.source].rows.begin;
+      return locate(value.source, micro, node)
+          .row_slice(rows.shifted(-parent_begin))
+          .col_slice(Range{0, value.cols}.shifted(value.first_column));
+    }
+    case Storage::weight: return store.compute_weights(parameters_[value.source]);
+    case Storage::gradient: return store.part(store.all_gradients(), parameters_[value.source]);
+    case Storage::constant:
+    case Storage::cache: return Tensor::dense(own_memory_.at(id).get(), value.dtype, rows.size(), value.cols);
+    case Storage::batch: return micro.batch;
+    case Storage::loss_total: return runtime_.loss_total;
+  }
+  throw Error("internal error: {} has no storage", value.name);
+}
+
+std::span<const int64_t> LoadedProgram::token_cuts(const MicroBatch& micro) {
+  const int ranks = program_.graph.tensor_rank().count;
+  cuts_.assign(1, 0);
+  for (int rank = 0; rank < ranks; ++rank)
+    cuts_.push_back(std::min(micro.tokens, share(program_.graph.tokens(), ranks, rank).end));
+  return cuts_;
+}
+
+void LoadedProgram::run(Range nodes, const MicroBatch& micro) {
+  Transport& transport = runtime_.transport;
+  const Group group = runtime_.tensor_group;
+  frame_.bind_host_batch(micro.host_batch);
+  const Overloaded run_node{
+      [&](const Kernel& kernel) {
+        if (runtime_.diagnostics != nullptr) runtime_.diagnostics->look_before(kernel, frame_);
+        const Tracer::Span span(runtime_.tracer, kernel);
+        runtime_.device.run(kernel, frame_);
+      },
+      [&](const StartAllReduce& op) {
+        exchanges_[op.out] = transport.start_all_reduce(group, frame_[op.in], frame_[op.out]);
+      },
+      [&](const StartReduceScatter& op) {
+        exchanges_[op.out] =
+            transport.start_reduce_scatter(group, frame_[op.in], frame_[op.out], token_cuts(micro));
+      },
+      [&](const StartAllGather& op) {
+        exchanges_[op.out] =
+            transport.start_all_gather(group, frame_[op.in], frame_[op.out], token_cuts(micro));
+      },
+      [&](const Wait& op) { transport.wait(exchanges_[op.out]); }};
+  for (int64_t node = nodes.begin; node < nodes.end; ++node) {
+    if (needs_[node].first_token >= micro.tokens) continue;
+    for (const ValueId id : needs_[node].operands) frame_.bind(id, locate(id, micro, node));
+    std::visit(run_node, program_.graph.nodes()[node]);
+    transport.poll();
+  }
+}
+
+}  // namespace kerf

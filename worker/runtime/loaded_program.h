@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <vector>
+
+#include "model/graph/program.h"
+#include "parallel/transport.h"
+#include "worker/backend/device.h"
+#include "worker/state/parameter_store.h"
+
+namespace kerf {
+
+class Diagnostics;
+class Tracer;
+
+// What a rank's programs run on.
+struct Runtime {
+  Device& device;
+  Transport& transport;
+  Group tensor_group;
+  const ParameterStore& store;
+  Tensor loss_total;
+  // Null unless the job asks for them.
+  Tracer* tracer = nullptr;
+  Diagnostics* diagnostics = nullptr;
+};
+
+// One micro-batch: its tokens, and where each Region starts for it.
+struct MicroBatch {
+  int64_t tokens = 0;
+  Tensor batch;  // [tokens, BatchColumns::kCount]
+  std::array<std::byte*, kRegions.size()> regions{};
+  std::span<const int32_t> host_batch;  // the same rows; needed only if documents are masked
+
+  // One that has an arena of memory.all_bytes() to itself.
+  static MicroBatch alone(const Tensor& batch, const MemoryPlan& memory, std::byte* arena);
+};
+
+// A program whose constants are on the device, and whose passes can be run on any micro-batch.
+class LoadedProgram {
+ public:
+  LoadedProgram(Program program, const Runtime& runtime);
+
+  const Program& program() const { return program_; }
+
+  // Where the value is at a node; by default, before anything is recomputed.
+  Tensor locate(ValueId id, const MicroBatch& micro, int64_t node = 0) const;
+  void run(Range nodes, const MicroBatch& micro);
+
+ private:
+  // What is worked out once for each node.
+  struct Needs {
+    std::vector<ValueId> operands;
+    int64_t first_token = 0;  // it has nothing to do on a micro-batch that ends there
+  };
+
+  std::span<const int64_t> token_cuts(const MicroBatch& micro);
+
+  Program program_;
+  Runtime runtime_;
+  std::vector<size_t> parameters_;              // their indices in the store
+  std::map<ValueId, DeviceMemory> own_memory_;  // of constants and caches
+  std::vector<Needs> needs_;
+  std::vector<int64_t> cuts_;
+  Frame frame_;
+  std::vector<Ticket> exchanges_;  // by their results
+};
+
+}  // namespace kerf

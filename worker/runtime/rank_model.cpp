@@ -1,0 +1,133 @@
+#include "worker/runtime/rank_model.h"
+
+#include <algorithm>
+
+namespace kerf {
+namespace {
+
+// The planner has checked that the plan fits, so something else has taken memory since.
+std::string memory_advice(const proto::Plan& plan, int index) {
+  const proto::PipelineRank& stage = plan.pipeline_ranks(index);
+  const auto needed = [&](int micro_batch) {
+    return format_bytes(stage.state_bytes() + stage.activation_bytes() * micro_batch / plan.micro_batch());
+  };
+  return fmt::format("The plan needs {} there; {}", needed(plan.micro_batch()),
+                     plan.micro_batch() > 1 ? "with parallel.micro_batch=1 it would need about " + needed(1)
+                                            : "raise parallel.pipeline or parallel.tensor");
+}
+
+}  // namespace
+
+RankModel::RankModel(const proto::Job& job, const World& world, const Backend& backend, const Role& role,
+                     ParameterStore::Contents contents, Diagnostics* diagnostics)
+    : job_(job),
+      world_(world),
+      role_(role),
+      device_(backend.device()),
+      accountant_(backend.transport()),
+      store_(device_, role.ownership.parameters, compute_type(job.config()), contents,
+             role.ownership.sharding),
+      totals_memory_(device_.allocate(sizeof(Totals))),
+      totals_(Tensor::dense(totals_memory_.get(), DType::float64, 1, 2)),
+      runtime_{device_,          backend.transport(), role.groups.tensor, store_, totals_.col_slice({0, 1}),
+               backend.tracer(), diagnostics},
+      batch_(device_,
+             role.share_of({0, job.config().train().batch()}).size() * job.config().data().seq_len()),
+      reader_(batch_.most_tokens(), job.config().train().seed(), world.pulse()),
+      training_(contents == ParameterStore::Contents::training_state ? std::optional(make_executor(true))
+                                                                     : std::nullopt),
+      evaluation_(make_executor(false)),
+      arena_(
+          device_.allocate(std::max(training_ ? training_->arena_bytes() : 0, evaluation_.arena_bytes()))) {
+  if (training_) sums_.emplace(runtime_, *training_, role.ownership, role.groups);
+}
+
+Executor RankModel::make_executor(bool training) const {
+  const proto::Config& config = job_.config();
+  std::vector<Program> programs;
+  for (const Range units : role_.partition.chunks_of(role_.at.stage)) {
+    StageOptions options = training_options(config, units, role_.tensor_rank());
+    options.training = training;
+    programs.push_back(compile_stage(job_.model(), options));
+  }
+  return {std::move(programs),
+          runtime_,
+          {role_.groups.pipeline, role_.at.stage, ScheduleShape::of(config, training),
+           overlap_of(config.parallel())}};
+}
+
+void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next, const Executor::Progress& progress) {
+  for (BatchOrder* order : {&now, &next}) order->numbers = role_.share_of(order->numbers);
+  std::span<const int32_t> rows;
+  Tensor batch;
+  accountant_.switch_to(Activity::data);
+  {
+    const Tracer::Span span(runtime_.tracer, Tracer::Category::phase, "read the batch");
+    world_.together([&] {
+      const Pulse::Task task(world_.pulse(), "reading its batch");
+      rows = reader_.take(now, next);
+      batch = batch_.load_rows(rows);
+    });
+  }
+  accountant_.switch_to(Activity::compute);
+  device_.zero(totals_);
+  executor.run(batch, rows, arena_.get(), progress);
+}
+
+double RankModel::mean_loss(const Samples& samples, Range numbers) {
+  return mean_loss_unless([](int64_t /*rounds*/) { return false; }, samples, numbers).value_or(0);
+}
+
+std::optional<double> RankModel::mean_loss_unless(const GivesUp& gives_up, const Samples& samples,
+                                                  Range numbers) {
+  const Pulse::Task task(world_.pulse(), "evaluating");
+  const int64_t count = numbers.size();
+  const int64_t batch = job_.config().train().batch();
+  double loss = 0;
+  const int64_t rounds = ceil_div(count, batch);
+  const auto order_of = [&](int64_t round) {
+    return round < rounds ? BatchOrder{&samples, block(count, batch, round).shifted(numbers.begin)}
+                          : next_step_;
+  };
+  for (int64_t round = 0; round < rounds; ++round) {
+    if (gives_up(rounds - round)) return std::nullopt;
+    run(evaluation_, order_of(round), order_of(round + 1));
+    all_reduce_totals();
+    loss += read_totals().loss;
+  }
+  return loss / static_cast<double>(count * job_.config().data().seq_len());
+}
+
+void RankModel::find_gradients(const Samples& samples, Range numbers, Range next) {
+  if (!training_ || !sums_) throw Error("internal error: a model that holds weights alone has no gradients");
+  GradientSums& sums = *sums_;
+  const Executor::Progress start_ready = [&](int chunk, int64_t node) { sums.start_ready(chunk, node); };
+  const bool overlaps = job_.config().parallel().overlap() && role_.mesh.data > 1;
+  next_step_ = {&samples, next};
+  run(*training_, {&samples, numbers}, next_step_, overlaps ? start_ready : Executor::Progress{});
+  const Tracer::Span span(runtime_.tracer, Tracer::Category::phase, "sum the gradients");
+  sums.finish();
+}
+
+void RankModel::all_reduce_totals() const {
+  runtime_.transport.wait(runtime_.transport.start_all_reduce(role_.groups.everyone, totals_, totals_));
+}
+
+RankModel::Totals RankModel::read_totals() const {
+  Totals totals;
+  device_.download(totals_, &totals);
+  return totals;
+}
+
+void set_up_together(const proto::Job& job, const World& world, const Role& role,
+                     const std::function<void()>& work) {
+  world.together([&] {
+    try {
+      work();
+    } catch (const OutOfMemory& failure) {
+      throw Error("{}. {}", failure.what(), memory_advice(job.plan(), role.at.stage));
+    }
+  });
+}
+
+}  // namespace kerf

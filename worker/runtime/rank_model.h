@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "worker/backend/backend.h"
+#include "worker/input/batch.h"
+#include "worker/input/read_ahead.h"
+#include "worker/runtime/gradient_sums.h"
+#include "worker/runtime/role.h"
+
+// What training and evaluation share.
+namespace kerf {
+
+// One rank's part of the model, which load_state must fill, and the passes over it. Making one waits for
+// no other rank; all ranks call its methods together. Samples that it is given must outlive it.
+class RankModel {
+ public:
+  // The two numbers that a step sums over all ranks.
+  struct Totals {
+    double loss = 0;
+    double gradient_squares = 0;
+  };
+
+  RankModel(const proto::Job& job, const World& world, const Backend& backend, const Role& role,
+            ParameterStore::Contents contents, Diagnostics* diagnostics = nullptr);
+
+  const Runtime& runtime() const { return runtime_; }
+
+  // In rounds of train.batch. Every rank takes part in every round, though
+  // its share may be empty.
+  double mean_loss(const Samples& samples, Range numbers);
+  // None if `gives_up` says so, on all ranks alike. It is asked before each round, with the rounds left.
+  using GivesUp = std::function<bool(int64_t rounds)>;
+  std::optional<double> mean_loss_unless(const GivesUp& gives_up, const Samples& samples, Range numbers);
+  // Clears the totals, runs this replica's share of the samples forward and backward, and completes the
+  // gradients. Not for weights alone. The samples of the `next` call are read meanwhile.
+  void find_gradients(const Samples& samples, Range numbers, Range next);
+
+  // Where that total is on the device.
+  Tensor gradient_squares() const { return totals_.col_slice({1, 2}); }
+  void all_reduce_totals() const;
+  Totals read_totals() const;
+
+ private:
+  Executor make_executor(bool training) const;
+  void run(Executor& executor, BatchOrder now, BatchOrder next, const Executor::Progress& progress = {});
+
+  const proto::Job& job_;
+  const World& world_;
+  const Role& role_;
+  Device& device_;
+  Accountant& accountant_;
+  ParameterStore store_;
+  DeviceMemory totals_memory_;
+  Tensor totals_;
+  Runtime runtime_;
+  Batch batch_;
+  ReadAhead reader_;
+  BatchOrder next_step_;
+  std::optional<Executor> training_;
+  Executor evaluation_;
+  std::optional<GradientSums> sums_;
+  DeviceMemory arena_;
+};
+
+// World::together for work that allocates: if memory runs out, the error says what would need less.
+void set_up_together(const proto::Job& job, const World& world, const Role& role,
+                     const std::function<void()>& work);
+
+}  // namespace kerf

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "worker/observe/accountant.h"
+#include "worker/runtime/groups.h"
+
+namespace kerf {
+
+// What a rank is within the job. Making one joins the groups, so all ranks do it together.
+struct Role {
+  Partition partition;
+  Mesh mesh;
+  Coordinate at;
+  Ownership ownership;
+  Groups groups;
+
+  Role(const proto::Job& job, int rank, Accountant& transport)
+      : partition(Partition::of(job.plan())),
+        mesh(partition.mesh),
+        at(mesh.coordinate_of(rank)),
+        ownership(find_ownership(job.model(), partition, rank)),
+        groups(transport, mesh, at, ownership) {
+    transport.count_as_bubble(groups.everyone);
+  }
+
+  TensorRank tensor_rank() const { return {at.tensor_rank, mesh.tensor}; }
+  // This replica's share of some samples.
+  Range share_of(Range samples) const {
+    return share(samples.size(), mesh.data, at.replica).shifted(samples.begin);
+  }
+};
+
+}  // namespace kerf

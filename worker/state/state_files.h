@@ -1,0 +1,15 @@
+#pragma once
+
+#include "proto/plan.pb.h"
+#include "worker/state/parameter_store.h"
+
+// From the disk or the seed to a rank's parameter store, through little host memory.
+namespace kerf {
+
+// Reads this rank's slices of the weights. The store need hold nothing else.
+void load_weights(StoredModel& source, Device& device, const ParameterStore& store);
+
+// Draws the initial weights, or reads this rank's slices from where the job starts.
+void load_state(const proto::Job& job, Device& device, const ParameterStore& store);
+
+}  // namespace kerf
