@@ -43,7 +43,7 @@ struct Record {
   std::vector<int> stage_units;
 };
 
-// The plan of a run that kept no plan.json.
+// The plan of a run whose plan.json is lost or damaged.
 proto::Plan plan_from(const Record& record, const ModelSpec& model) {
   const proto::ParallelConfig& parallel = record.config.parallel();
   proto::Plan plan;

@@ -1,7 +1,6 @@
 #include "coordinator/resume/reading.h"
 
 #include <google/protobuf/util/json_util.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <fstream>
@@ -65,28 +64,6 @@ proto::Job advanced(proto::Job reading, int steps_done) {
   return reading;
 }
 
-// Steps from before kerf kept the record have only their rows of metrics, and left no samples out.
-proto::Job reading_from_metrics(const RunFolder& run, int step, proto::Job later) {
-  int64_t begin = step == 1 ? 0 : -1;
-  int64_t end = -1;
-  std::ifstream rows(run.metrics());
-  for (std::string line; end < 0 && std::getline(rows, line);) {
-    const auto row = nlohmann::json::parse(line, nullptr, false);
-    if (!row.contains("step") || !row.contains("samples") || !row["samples"].is_number_integer()) continue;
-    if (row["step"] == step - 1) begin = row["samples"];
-    if (row["step"] == step) end = row["samples"];
-  }
-  if (begin < 0 || end <= begin) {
-    throw InputError("{} has no record of step {}; if it is a branch, ask the run that it came from",
-                     run.root().string(), step);
-  }
-  later.mutable_start()->Clear();
-  later.mutable_start()->set_step(step - 1);
-  later.mutable_start()->set_samples(begin);
-  later.mutable_config()->mutable_train()->set_batch(static_cast<int>(end - begin));
-  return later;
-}
-
 }  // namespace
 
 proto::Job reading_at(const proto::Manifest& manifest) {
@@ -95,7 +72,7 @@ proto::Job reading_at(const proto::Manifest& manifest) {
   *job.mutable_start() = manifest.progress();
   *job.mutable_tokenizer() = manifest.tokenizer();
   job.set_train_tokens(manifest.train_tokens());
-  if (manifest.has_train_fingerprint()) job.set_train_fingerprint(manifest.train_fingerprint());
+  job.set_train_fingerprint(manifest.train_fingerprint());
   return reading_in(job);
 }
 
@@ -145,8 +122,11 @@ proto::Job reading_of_step(const RunFolder& run, int step) {
 
   const auto after =
       std::ranges::find_if(readings, [&](const proto::Job& each) { return each.start().step() >= step; });
-  proto::Job reading =
-      after == readings.begin() ? reading_from_metrics(run, step, *after) : advanced(*(after - 1), step - 1);
+  if (after == readings.begin()) {
+    throw InputError("{} has no record of step {}; if it is a branch, ask the run that it came from",
+                     run.root().string(), step);
+  }
+  proto::Job reading = advanced(*(after - 1), step - 1);
   for (auto later = after; later != readings.end(); ++later) {
     if (has_other_tokens(reading, *later)) continue;
     *reading.mutable_config()->mutable_data()->mutable_validation() = later->config().data().validation();

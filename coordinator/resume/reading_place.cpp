@@ -27,7 +27,7 @@ std::vector<proto::SourceInfo> sources_of(const proto::Manifest& stored) {
   std::vector<proto::SourceInfo> sources(stored.train_sources().begin(), stored.train_sources().end());
   if (!sources.empty()) return sources;
   sources.emplace_back().set_tokens(stored.train_tokens());
-  if (stored.has_train_fingerprint()) sources.back().set_fingerprint(stored.train_fingerprint());
+  sources.back().set_fingerprint(stored.train_fingerprint());
   return sources;
 }
 
@@ -79,7 +79,6 @@ DataMatch match_data(const proto::Manifest& stored, const Mixture& training, con
     const Corpus& corpus = training.sources[i];
     const auto is_same = [&](const proto::SourceInfo& source) {
       if (source.tokens() != corpus.size()) return false;
-      if (!source.has_fingerprint()) return true;
       if (was_blend && training.is_blend()) return source.fingerprint() == job.train_sources(i).fingerprint();
       return source.fingerprint() ==
              corpus.fingerprint(corpus.size(),

@@ -81,7 +81,7 @@ std::vector<FoundChange> find_changes(const proto::Manifest& stored, const Resum
   if (stored.train_tokens() != job.train_tokens()) {
     add(fmt::format("the training data had {} tokens at the checkpoint, and now has {}",
                     stored.train_tokens(), job.train_tokens()));
-  } else if ((stored.has_train_fingerprint() && stored.train_fingerprint() != job.train_fingerprint()) ||
+  } else if (stored.train_fingerprint() != job.train_fingerprint() ||
              (stored.has_train_digest() && stored.train_digest() != job.train_digest())) {
     add(fmt::format("the training data is as long as at the checkpoint, but has other tokens{}",
                     stored.train_sources().empty() && job.train_sources().empty() ? "" : " or weights"));
@@ -168,8 +168,7 @@ std::vector<std::string> layout_changes(const proto::ParallelConfig& stored,
                                         const proto::ParallelConfig& planned) {
   std::vector<std::string> notes;
   for (const proto::Difference& difference : proto::differences(stored, planned)) {
-    // An earlier release did not store every key.
-    if (difference.before != "unset") notes.push_back("parallel." + describe_change(difference));
+    notes.push_back("parallel." + describe_change(difference));
   }
   return notes;
 }

@@ -139,16 +139,13 @@ TEST_F(PrintedSamples, AreThoseThatGiveTheStepsLoss) {
               bench.metrics("run").at(18).at("loss").get<double>(), 1e-6);
 }
 
-TEST_F(PrintedSamples, FollowChangesOfBatchAndDataAndNeedOnlyMetricsOfOlderRuns) {
+TEST_F(PrintedSamples, FollowChangesOfBatchAndData) {
   bench.train("run", {}, keys + Words{"run.stop_after=2"});
   const Words smaller = keys + Words{"train.batch=3", "run.allow_change=batch,data"};
   bench.train("run", {}, smaller + Words{"run.stop_after=4"});
-  for (int time = 0; time < 2; ++time) {
-    EXPECT_EQ(numbers(1), (Range{0, 7}));
-    EXPECT_EQ(numbers(3), (Range{14, 17}));
-    EXPECT_EQ(numbers(6), (Range{23, 26}));
-    fs::remove(run.reading());
-  }
+  EXPECT_EQ(numbers(1), (Range{0, 7}));
+  EXPECT_EQ(numbers(3), (Range{14, 17}));
+  EXPECT_EQ(numbers(6), (Range{23, 26}));
   ASSERT_EQ(rewind({"--to", "2", "--skip", "3"}).status, 0);
   bench.train("run", {}, smaller + Words{"run.stop_after=4"});
   const auto third = samples(3);
@@ -161,6 +158,8 @@ TEST_F(PrintedSamples, FollowChangesOfBatchAndDataAndNeedOnlyMetricsOfOlderRuns)
   expect_one_error(run_kerf(1, {"samples", run.root(), "--step", "3"}), 2,
                    "no longer holds the data of step 3");
   expect_one_error(run_kerf(1, {"samples", scratch.path(), "--step", "3"}), 2, "is not the folder of a run");
+  fs::remove(run.reading());
+  expect_one_error(run_kerf(1, {"samples", run.root(), "--step", "3"}), 2, "has no record of step 3");
 }
 
 TEST_F(PrintedSamples, AreTextThatCannotSteerATerminal) {
