@@ -8,7 +8,7 @@
 namespace kerf {
 
 // A file of a checkpoint does not hold what was saved. Trouble in reaching a file (permissions, an I/O error,
-// too many open files) and a newer format are plain InputErrors, as the file may well be whole.
+// too many open files) and an unknown format are plain InputErrors, as the file may well be whole.
 class DamagedFile : public InputError {
  public:
   DamagedFile(const fs::path& file, std::string_view cause)

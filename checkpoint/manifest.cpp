@@ -73,12 +73,7 @@ std::string with_checksum(std::string text) {
   return text.replace(digits, kBlankChecksum.size(), to_hexadecimal(checksum_of(text)));
 }
 
-bool matches_its_checksum(const std::string& text) {
-  return find_checksum_digits(text) != std::string::npos && with_checksum(text) == text;
-}
-
-// It comes first: a newer format may have fields, or a checksum, that would otherwise look like damage.
-int64_t readable_version(const fs::path& path, const std::string& text) {
+nlohmann::json stated_version(const fs::path& path, const std::string& text) {
   try {
     check_json_nesting(text);
   } catch (const InputError& fault) {
@@ -94,9 +89,27 @@ int64_t readable_version(const fs::path& path, const std::string& text) {
   const auto version = json.find("format_version");
   if (version == json.end() || !version->is_number_integer() || *version < 1)
     throw DamagedFile(path, "it is not a kerf manifest");
-  if (*version <= kCheckpointFormat) return *version;
-  throw InputError("{} has format version {}, and this kerf reads up to version {}; use a newer kerf",
-                   path.string(), version->dump(), kCheckpointFormat);
+  return *version;
+}
+
+// The version comes first: another format's checksum, or its lack of one, would look like damage.
+void check_version_and_checksum(const fs::path& path, const std::string& text) {
+  const nlohmann::json version = stated_version(path, text);
+  if (version > kCheckpointFormat) {
+    throw InputError("{} has format version {}, and this kerf reads up to version {}; use a newer kerf",
+                     path.string(), version.dump(), kCheckpointFormat);
+  }
+  // One flipped bit makes a 1 of a 3, but leaves the checksum that version 1 lacks.
+  const bool is_too_old = version < kOldestCheckpointFormat;
+  const bool has_checksum = find_checksum_digits(text) != std::string::npos;
+  if (has_checksum ? with_checksum(text) != text : !is_too_old)
+    throw DamagedFile(path, "it does not match its checksum");
+  if (is_too_old) {
+    throw InputError(
+        "{} has format version {}, and this kerf reads versions {} to {}; export the model with the kerf "
+        "that wrote it",
+        path.string(), version.dump(), kOldestCheckpointFormat, kCheckpointFormat);
+  }
 }
 
 void check_progress(const proto::Progress& progress) {
@@ -212,14 +225,11 @@ proto::Manifest read_manifest_alone(const fs::path& checkpoint) {
   const fs::path path = manifest_path(checkpoint);
   if (fs::exists(path)) require_file(path);  // with none at all, it is no checkpoint
   const std::string text = read_file_under(path, kManifestLimit, "a manifest");
-  const bool has_checksum =
-      readable_version(path, text) > 1 || find_checksum_digits(text) != std::string::npos;
-  if (has_checksum && !matches_its_checksum(text)) throw DamagedFile(path, "it does not match its checksum");
+  check_version_and_checksum(path, text);
   proto::Manifest manifest;
   try {
     manifest = parse_manifest(text);
   } catch (const InputError& fault) {
-    if (!has_checksum) throw DamagedFile(path, fault.what());
     throw InputError("cannot use {}, though it is whole: {}; use the kerf that wrote it, or a newer one",
                      path.string(), fault.what());
   }

@@ -7,15 +7,13 @@
 
 namespace kerf {
 
-// The version that is written. All earlier ones are read.
+// The version that is written, and the oldest that is read.
 inline constexpr int kCheckpointFormat = 3;
+inline constexpr int kOldestCheckpointFormat = 2;
 inline constexpr std::string_view kIndexName = "tensors.hdf5";
 
 inline fs::path manifest_path(const fs::path& checkpoint) {
   return checkpoint / "manifest.json";
-}
-inline bool has_checksums(const proto::Manifest& manifest) {
-  return manifest.format_version() > 1;
 }
 
 std::string shard_name(int rank);
@@ -27,11 +25,11 @@ Slice slice_of(const proto::Shard& shard);
 // joined, and must hold each of its elements once.
 void commit_manifest(const fs::path& checkpoint, proto::Manifest manifest);
 
-// Says of a run from before format 3 what that format would, so that it goes on as it began.
+// Says of a run in format 2 what format 3 would, so that it goes on as it began.
 void upgrade_reading_rules(proto::Config& config, proto::TokenizerInfo& tokenizer);
 
-// Checked against its checksum, its own model and its folder's name: a fault is a DamagedFile. One that a
-// newer kerf wrote is an InputError.
+// Checked against its checksum, its own model and its folder's name: a fault is a DamagedFile. One in a
+// format that this kerf does not read is an InputError.
 proto::Manifest read_manifest_alone(const fs::path& checkpoint);
 // The same, and the tokenizer's files are checked against it.
 proto::Manifest read_manifest(const fs::path& checkpoint);

@@ -10,8 +10,8 @@
 #include "core/file.h"
 #include "core/range.h"
 
-// One rank's file of a checkpoint, from format version 2 on: an HDF5 file in which every byte is under a
-// checksum, and which kerf reads without HDF5. docs/checkpoints.md has its layout.
+// One rank's file of a checkpoint: an HDF5 file in which every byte is under a checksum, and which kerf
+// reads without HDF5. docs/checkpoints.md has its layout.
 namespace kerf {
 
 // Any failure is an Error, and leaves nothing open once the writer is gone.

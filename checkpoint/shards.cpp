@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <deque>
 
-#include "checkpoint/hdf5_file.h"
 #include "checkpoint/manifest.h"
 #include "core/error.h"
 
@@ -41,11 +40,6 @@ class Checkpoint final : public StoredModel {
       const std::string dataset = dataset_name(state, tensor.name);
       const Slice from = relative_to(common, slice_of(shard));
       const Slice to = relative_to(common, slice);
-      if (!has_checksums(manifest_)) {
-        version_1_file(shard.rank())
-            .read(dataset, {shard.shape().begin(), shard.shape().end()}, from, out, slice.cols.size(), to);
-        continue;
-      }
       if (static_cast<int>(state) >= shard.checksums_size())
         throw InputError("{} holds no {}", folder_.string(), dataset);
       ShardFileReader& file = file_of(shard.rank());
@@ -75,19 +69,12 @@ class Checkpoint final : public StoredModel {
     return file;
   }
 
-  const Hdf5File& version_1_file(int rank) {
-    if (version_1_files_.size() >= kMostOpenFiles && !version_1_files_.contains(rank))
-      version_1_files_.clear();
-    return version_1_files_.try_emplace(rank, folder_ / shard_name(rank)).first->second;
-  }
-
   std::optional<PinnedCheckpoint> pin_;
   fs::path folder_;
   proto::Manifest manifest_;
   std::map<std::string, const proto::StoredTensor*> tensors_;
   std::map<int, ShardFileReader> files_;
   std::deque<int> awake_;
-  std::map<int, Hdf5File> version_1_files_;
 };
 
 }  // namespace

@@ -1,32 +1,12 @@
 #include "checkpoint/verify.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "checkpoint/damage.h"
-#include "checkpoint/hdf5_file.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/shard_file.h"
 
 namespace kerf {
-namespace {
-
-// All that can be told without checksums: the dataset is there, and is finite as every saved one is.
-void verify_version_1(const Hdf5File& file, const fs::path& path, const std::string& dataset,
-                      const proto::Shard& shard) {
-  const Slice slice = slice_of(shard);
-  const Range cols{0, slice.cols.size()};
-  std::vector<float> values;
-  for (const Range rows : row_blocks_of({{0, slice.rows.size()}, cols})) {
-    values.resize(rows.size() * cols.size());
-    file.read(dataset, {shard.shape().begin(), shard.shape().end()}, {rows, cols}, values, cols.size(),
-              {{0, rows.size()}, cols});
-    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
-      throw DamagedFile(path, dataset + " has a value that is not finite");
-  }
-}
-
-}  // namespace
 
 CheckpointVerifier::CheckpointVerifier(fs::path checkpoint)
     : folder_(std::move(checkpoint)), files_{manifest_path(folder_).filename()} {
@@ -60,22 +40,13 @@ void CheckpointVerifier::verify(const std::string& file) const {
   }
 }
 
-void CheckpointVerifier::verify_shard_file(const fs::path& path, const Shards& shards) const {
-  require_file(path);
-  if (manifest_ ? has_checksums(*manifest_) : ShardFileReader::recognises(path)) {
-    ShardFileReader file(path);
-    for (const auto& [tensor, shard] : shards) {
-      for (int state = 0; state < shard->checksums_size(); ++state)
-        file.find(dataset_name(kAllStates.at(state), tensor->name()), shard->checksums(state));
-    }
-    file.verify();
-    return;
+void CheckpointVerifier::verify_shard_file(const fs::path& path, const Shards& shards) {
+  ShardFileReader file(path);
+  for (const auto& [tensor, shard] : shards) {
+    for (int state = 0; state < shard->checksums_size(); ++state)
+      file.find(dataset_name(kAllStates.at(state), tensor->name()), shard->checksums(state));
   }
-  const Hdf5File file(path);
-  for (const State state : kAllStates) {
-    for (const auto& [tensor, shard] : shards)
-      verify_version_1(file, path, dataset_name(state, tensor->name()), *shard);
-  }
+  file.verify();
 }
 
 std::vector<std::string> find_faults(const fs::path& checkpoint) {

@@ -23,7 +23,7 @@ class CheckpointVerifier {
  private:
   using Shards = std::vector<std::pair<const proto::StoredTensor*, const proto::Shard*>>;
 
-  void verify_shard_file(const fs::path& path, const Shards& shards) const;
+  static void verify_shard_file(const fs::path& path, const Shards& shards);
 
   fs::path folder_;
   std::unique_ptr<proto::Manifest> manifest_;  // null if it is damaged

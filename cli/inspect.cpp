@@ -57,10 +57,10 @@ std::string describe_checkpoint(const fs::path& checkpoint, const proto::Manifes
   for (const proto::StoredTensor& tensor : manifest.tensors()) {
     for (const proto::Shard& shard : tensor.shards()) ranks.insert(shard.rank());
   }
-  return fmt::format("saved   {}: step {}, after {}; {} in {}; format version {}{}", checkpoint.string(),
+  return fmt::format("saved   {}: step {}, after {}; {} in {}; format version {}", checkpoint.string(),
                      manifest.progress().step(), counted(manifest.progress().samples(), "sample"),
-                     size_on_disk(checkpoint), counted(std::ssize(ranks), "shard"), manifest.format_version(),
-                     has_checksums(manifest) ? "" : ", which has no checksums");
+                     size_on_disk(checkpoint), counted(std::ssize(ranks), "shard"),
+                     manifest.format_version());
 }
 
 class Inspection {

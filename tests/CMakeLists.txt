@@ -11,7 +11,7 @@ set(support ${sources})
 list(FILTER support INCLUDE REGEX ^support/)
 add_library(kerf_test_support STATIC ${support})
 target_link_libraries(kerf_test_support PUBLIC
-  kerf_coordinator kerf_worker GTest::gmock nlohmann_json::nlohmann_json)
+  kerf_coordinator kerf_worker GTest::gmock nlohmann_json::nlohmann_json PRIVATE HDF5::HDF5)
 target_compile_definitions(kerf_test_support PUBLIC
   KERF_BINARY="$<TARGET_FILE:kerf>"
   KERF_TRANSPORT_RANKS="$<TARGET_FILE:transport_ranks>"

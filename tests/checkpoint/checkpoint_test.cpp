@@ -3,7 +3,6 @@
 #include <fstream>
 #include <random>
 
-#include "checkpoint/hdf5_file.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/removal.h"
 #include "checkpoint/shards.h"
@@ -11,8 +10,10 @@
 #include "checkpoint/verify.h"
 #include "model/ownership.h"
 #include "model/stage.h"
+#include "tests/fuzz/targets.h"
 #include "tests/support/configs.h"
 #include "tests/support/files.h"
+#include "tests/support/hdf5_reader.h"
 #include "tests/support/property.h"
 
 namespace kerf::test {
@@ -129,11 +130,7 @@ TEST_F(Checkpoint, HasAnIndexOfWholeTensorsThatMovesWithIt) {
   const fs::path moved = elsewhere / "moved";
   fs::rename(folder, moved);
   const auto through_index = [&](State state, const LogicalTensor& tensor) {
-    const Slice whole = tensor.whole();
-    std::vector<float> values(whole.size());
-    Hdf5File(moved / kIndexName)
-        .read(dataset_name(state, tensor.name), tensor.shape, whole, values, whole.cols.size(), whole);
-    return values;
+    return read_with_hdf5(moved / kIndexName, dataset_name(state, tensor.name), tensor.shape);
   };
   for (const LogicalTensor& tensor : logical_tensors(model)) {
     for (const State state : kAllStates)
@@ -151,7 +148,7 @@ TEST_F(Checkpoint, HasAnIndexOfWholeTensorsThatMovesWithIt) {
   EXPECT_THROW(through_index(State::first_moment, embedding), InputError);
 }
 
-TEST_F(Checkpoint, RefusesAManifestThatIsBrokenOrNewer) {
+TEST_F(Checkpoint, RefusesAManifestThatIsBrokenOrOfAnotherFormat) {
   const std::string sealed = read_file(manifest_path(folder));
   const auto with = [&](const std::string& changed) {
     scratch.write("manifest.json", changed);
@@ -164,19 +161,22 @@ TEST_F(Checkpoint, RefusesAManifestThatIsBrokenOrNewer) {
               RefusedWith("has format version 4"));
   const std::string older = replaced(sealed, R"("format_version": 3)", R"("format_version": 1)");
   EXPECT_THAT(with(older), RefusedWith("does not match its checksum"));
+  EXPECT_THAT(with(older.substr(0, older.find(",\n \"files\"")) + "}"), RefusedWith("has format version 1"));
+  EXPECT_THAT(with(fuzz::resealed(older)), RefusedWith("has format version 1"));
+  EXPECT_THAT(with(sealed.substr(0, sealed.find(",\n \"files\"")) + "}"),
+              RefusedWith("does not match its checksum"));
 
-  // Version 1 has only its own sense to be held against.
-  const std::string text = older.substr(0, older.find(",\n \"files\"")) + "}";
-  EXPECT_THAT(with(replaced(text, R"("vocab": 17)", R"("vocab": 18)")),
-              RefusedWith("embedding.weight is missing"));
-  EXPECT_THAT(with(replaced(text, R"("kv_heads": 2)", R"("kv_heads": 0)")), RefusedWith("kv_heads=0"));
-  EXPECT_THAT(with(replaced(text, R"("head_dim": 2,)", "")), RefusedWith("is damaged"));
-  EXPECT_THAT(with(replaced(text, R"("rank": 1,)", R"("rank": -1,)")),
-              RefusedWith("each of its elements once"));
-  EXPECT_THAT(with(replaced(text, R"("step": 1,)", R"("step": 1, "skipped_steps": 2,)")),
+  // A checksum that matches does not spare a manifest the other checks.
+  const auto with_sealed = [&](std::string_view old, std::string_view fresh) {
+    return with(fuzz::resealed(replaced(sealed, old, fresh)));
+  };
+  EXPECT_THAT(with_sealed(R"("vocab": 17)", R"("vocab": 18)"), RefusedWith("embedding.weight is missing"));
+  EXPECT_THAT(with_sealed(R"("kv_heads": 2)", R"("kv_heads": 0)"), RefusedWith("kv_heads=0"));
+  EXPECT_THAT(with_sealed(R"("head_dim": 2,)", ""), RefusedWith("its model lacks sizes"));
+  EXPECT_THAT(with_sealed(R"("rank": 1,)", R"("rank": -1,)"), RefusedWith("each of its elements once"));
+  EXPECT_THAT(with_sealed(R"("step": 1,)", R"("step": 1, "skipped_steps": 2,)"),
               RefusedWith("counts that no run can have"));
-  EXPECT_THAT(with(R"({"files": [{"name": "../x"}],)" + text.substr(1)),
-              RefusedWith("not the name of a file beside it"));
+  EXPECT_THAT(with_sealed(R"("tensors.hdf5")", R"("../x")"), RefusedWith("not the name of a file beside it"));
   fs::resize_file(manifest_path(folder), int64_t{2} << 30);
   EXPECT_THAT(reading_embedding(), RefusedWith("too large for a manifest"));
 }

@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "checkpoint/damage.h"
-#include "checkpoint/hdf5_file.h"
 #include "tests/support/files.h"
+#include "tests/support/hdf5_reader.h"
 #include "tests/support/property.h"
 
 namespace kerf::test {
@@ -64,10 +64,7 @@ TEST_F(ShardFile, GivesAnyRunOfValuesAndIsPlainHdf5) {
     if (pick(0, 3) == 0) file.rest();
     RC_ASSERT(gives(file, first, pick(1, kValues - first)));
   }));
-  std::vector<float> got(kValues);
-  const Slice whole{{0, kValues}, {0, 1}};
-  Hdf5File(path).read("/group/values", {kValues}, whole, got, 1, whole);
-  EXPECT_EQ(got, values);
+  EXPECT_EQ(read_with_hdf5(path, "/group/values", {kValues}), values);
 }
 
 TEST_F(ShardFile, ChecksTheBlocksThatItReadsAndNoOthers) {
@@ -103,7 +100,6 @@ TEST_F(ShardFile, ThatCannotBeOpenedIsNotCalledDamaged) {
   const std::string message = "cannot read " + path.string() + ": Too many open files";
   const LowerLimit limit(RLIMIT_NOFILE, 0);
   EXPECT_THAT([&] { const ShardFileReader file(path); }, RefusedWith(message));
-  EXPECT_THAT([&] { const Hdf5File file(path); }, RefusedWith(message));
 }
 
 }  // namespace

@@ -119,7 +119,7 @@ TEST_F(ReportPage, ShowsALiveRunStoredOnesAndWhatIsLeftOfADamagedOne) {
   bench.scratch().write("damaged/metrics.jsonl",
                         "\xff\n" + read_file(bench.scratch() / "damaged/metrics.jsonl"));
   bench.scratch().write("unstarted/metrics.jsonl", "");
-  fs::create_directory_symlink(KERF_SOURCE_DIR "/tests/fixtures/stored_runs/version-1",
+  fs::create_directory_symlink(KERF_SOURCE_DIR "/tests/fixtures/stored_runs/version-2",
                                bench.scratch() / "old");
   const std::string body = drawn({"live", "damaged", "unstarted", "old"});
   EXPECT_EQ(occurrences(stretch(body, "<figure id=\"loss", "</figure>"), "class=\"means\""), 3);

@@ -23,15 +23,6 @@ std::array<Slice, 2> slices_to_read(const Slice& whole) {
   return {whole, Slice{{whole.rows.end / 2, whole.rows.end}, {whole.cols.end / 2, whole.cols.end}}};
 }
 
-std::string resealed(std::string manifest) {
-  constexpr std::string_view kKey = "\n \"checksum\": \"";
-  const std::string blank(16, '0');
-  const size_t key = manifest.find(kKey);
-  if (key == std::string::npos) return manifest;
-  manifest.replace(key + kKey.size(), blank.size(), blank);
-  return manifest.replace(key + kKey.size(), blank.size(), to_hexadecimal(checksum_of(manifest)));
-}
-
 // A folder with the shards of a stored run.
 fs::path with_shards(const fs::path& folder, int version) {
   const std::string name = fmt::format("version-{}", version);
@@ -44,6 +35,15 @@ fs::path with_shards(const fs::path& folder, int version) {
 }
 
 }  // namespace
+
+std::string resealed(std::string manifest) {
+  constexpr std::string_view kKey = "\n \"checksum\": \"";
+  const std::string blank(16, '0');
+  const size_t key = manifest.find(kKey);
+  if (key == std::string::npos) return manifest;
+  manifest.replace(key + kKey.size(), blank.size(), blank);
+  return manifest.replace(key + kKey.size(), blank.size(), to_hexadecimal(checksum_of(manifest)));
+}
 
 void try_safetensors(std::string_view input, const fs::path& folder) {
   const SafetensorsReader file(put(folder / "model.safetensors", input));

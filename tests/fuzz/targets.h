@@ -46,4 +46,7 @@ inline constexpr std::array kTargets{Target{"config", try_config},
 // Returns the path.
 fs::path put(const fs::path& path, std::string_view bytes);
 
+// A manifest with the checksum that its text now calls for.
+std::string resealed(std::string manifest);
+
 }  // namespace kerf::fuzz

@@ -7,7 +7,7 @@ namespace {
 
 using testing::HasSubstr;
 
-// Run folders that earlier releases wrote; tests/fixtures/make_stored_run.sh makes one. They never change.
+// Run folders in each format that is read; tests/fixtures/make_stored_run.sh makes one. They never change.
 class StoredRun : public testing::TestWithParam<int> {
  protected:
   const Scratch scratch;
@@ -51,7 +51,38 @@ TEST_P(StoredRun, IsSetAsideWhenAShardIsCutShort) {
   EXPECT_EQ(run.set_aside_checkpoints().size(), 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(Version, StoredRun, testing::Range(1, kCheckpointFormat + 1),
+TEST_P(StoredRun, RefusesFormat1AndNeitherPrunesItNorSetsItAside) {
+  // Its shards have no seal, so they would look damaged if anything read them.
+  const auto put_format_1 = [&](int step) {
+    fs::create_directories(run.checkpoint(step));
+    write_atomically(manifest_path(run.checkpoint(step)),
+                     replaced(read_file(KERF_SOURCE_DIR "/tests/fuzz/corpus/manifest/bad-version-1"),
+                              R"("step":2)", fmt::format(R"("step":{})", step)));
+    for (const int rank : {0, 1}) write_atomically(run.checkpoint(step) / shard_name(rank), "\x89HDF");
+  };
+  const auto expect_in_place = [&](int step) {
+    EXPECT_TRUE(fs::exists(manifest_path(run.checkpoint(step))));
+    for (const int rank : {0, 1}) EXPECT_EQ(read_file(run.checkpoint(step) / shard_name(rank)), "\x89HDF");
+    EXPECT_THAT(run.set_aside_checkpoints(), testing::IsEmpty());
+  };
+  put_format_1(3);
+  for (const Words& command : {Words{"train", "config.yaml"}, Words{"eval", "run", "--data", "text.txt"},
+                               Words{"export", "run", "--out", "out"}, Words{"inspect", "run", "--verify"}}) {
+    const Outcome outcome = kerf(command);
+    EXPECT_EQ(outcome.status, 2) << command.front();
+    EXPECT_THAT(outcome.err, HasSubstr("has format version 1, and this kerf reads versions 2 to"));
+    EXPECT_THAT(outcome.err, testing::Not(HasSubstr("damaged")));
+    expect_in_place(3);
+  }
+
+  fs::remove_all(run.checkpoint(3));
+  put_format_1(1);
+  const Outcome resumed = kerf({"train", "config.yaml", "checkpoint.keep=1"});
+  ASSERT_EQ(resumed.status, 0) << resumed.err;
+  expect_in_place(1);
+}
+
+INSTANTIATE_TEST_SUITE_P(Version, StoredRun, testing::Range(kOldestCheckpointFormat, kCheckpointFormat + 1),
                          testing::PrintToStringParamName());
 
 }  // namespace
