@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "coordinator/config/reader.h"
 #include "coordinator/resume/reading.h"
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 
 namespace kerf {
 namespace {
@@ -17,30 +17,11 @@ namespace {
 // Text that a terminal only shows. Lines and tabs stay; other control characters, the marks that turn the
 // direction of text, and bytes that are not UTF-8 are written as \xHH.
 std::string harmless(std::string_view text) {
-  const auto is_within = [](std::string_view bytes, std::string_view first, std::string_view last) {
-    const std::string_view start = bytes.substr(0, first.size());
-    return first <= start && start <= last;
-  };
-  std::string shown;
-  while (!text.empty()) {
-    size_t sound = std::min(text.size(), find_invalid_utf8(text));
-    for (size_t at = 0, escaping = 0; at < std::min(sound + 1, text.size()); ++at) {
-      const std::string_view rest = text.substr(at);
-      const auto byte = static_cast<unsigned char>(text[at]);
-      if (at == sound || byte == 0x7f || (byte < ' ' && byte != '\n' && byte != '\t')) {
-        escaping = 1;
-      } else if (is_within(rest, "\xc2\x80", "\xc2\x9f")) {
-        escaping = 2;
-      } else if (byte == 0xe2 && (is_within(rest.substr(1), "\x80\xaa", "\x80\xae") ||
-                                  is_within(rest.substr(1), "\x81\xa6", "\x81\xa9"))) {
-        escaping = 3;
-      }
-      shown += escaping > 0 ? fmt::format("\\x{:02x}", byte) : std::string(1, text[at]);
-      if (escaping > 0) --escaping;
-    }
-    text.remove_prefix(std::min(sound + 1, text.size()));
-  }
-  return shown;
+  return with_hex_escapes(text, [](char32_t character) {
+    const bool sets_direction =
+        (character >= 0x202a && character <= 0x202e) || (character >= 0x2066 && character <= 0x2069);
+    return character == '\n' || character == '\t' || !(is_control(character) || sets_direction);
+  });
 }
 
 // None if the ids are those of a tokenizer that the run does not have, or that kerf cannot apply.

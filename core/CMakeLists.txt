@@ -1,4 +1,4 @@
-kerf_folder(core LIBRARIES xxhash::xxhash)
+kerf_folder(core LIBRARIES utf8proc::utf8proc xxhash::xxhash)
 target_link_libraries(kerf_core PUBLIC fmt::fmt)
 set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-math-errno")
 

@@ -8,32 +8,10 @@
 #include <system_error>
 
 #include "core/error.h"
+#include "core/unicode.h"
 #include "core/units.h"
 
 namespace kerf {
-namespace {
-
-bool continues_character(char byte) {
-  return (byte & 0xc0) == 0x80;
-}
-
-// Of the character that the text starts with. 0 for a control character, and for anything but UTF-8.
-size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return lead >= ' ' && lead != 0x7f ? 1 : 0;
-  const size_t length = lead >= 0xf0 ? 4 : (lead >= 0xe0 ? 3 : 2);
-  const std::string_view bytes = text.substr(0, length);
-  if (bytes.size() < length || !std::ranges::all_of(bytes.substr(1), continues_character)) return 0;
-  // Characters sort as their bytes do. The gaps are controls, overlong forms and surrogates.
-  const auto lies_in = [&](std::string_view first, std::string_view last) {
-    return first <= bytes && bytes <= last;
-  };
-  const bool is_character = lies_in("\u00a0", "\u07ff") || lies_in("\u0800", "\ud7ff") ||
-                            lies_in("\ue000", "\uffff") || lies_in("\U00010000", "\U0010ffff");
-  return is_character ? length : 0;
-}
-
-}  // namespace
 
 std::string read_file_under(const fs::path& path, int64_t limit, std::string_view kind) {
   const File file(path, File::Mode::read);
@@ -76,14 +54,7 @@ std::string printable(std::string_view text, size_t most) {
     for (int i = 0; i < 3 && tail < text.size() && continues_character(text[tail]); ++i) ++tail;
     return printable(text.substr(0, head), most) + " ... " + printable(text.substr(tail), most);
   }
-  std::string shown;
-  while (!text.empty()) {
-    const size_t length = printable_length(text);
-    shown += length > 0 ? std::string(text.substr(0, length))
-                        : fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
-    text.remove_prefix(std::max<size_t>(length, 1));
-  }
-  return shown;
+  return with_hex_escapes(text, [](char32_t character) { return !is_control(character); });
 }
 
 std::string printable_lines(std::string_view text) {

@@ -13,8 +13,8 @@
 
 #include "core/error.h"
 #include "core/input_limits.h"
+#include "core/unicode.h"
 #include "core/units.h"
-#include "data/text/utf8.h"
 
 // The tree is built from the parser's events, as its own nodes know no merge keys and no limits.
 namespace kerf {

@@ -2,7 +2,7 @@
 
 #include <yaml-cpp/yaml.h>
 
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "proto/fields.h"
 
 namespace kerf {

@@ -7,10 +7,10 @@
 #include <thread>
 #include <utility>
 
+#include "core/unicode.h"
 #include "core/units.h"
 #include "data/text/batch_reader.h"
 #include "data/text/json_line.h"
-#include "data/text/utf8.h"
 
 namespace kerf {
 namespace {

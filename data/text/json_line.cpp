@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 
 namespace kerf {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "core/file_names.h"
 #include "core/input_limits.h"
+#include "core/unicode.h"
 #include "core/units.h"
 #include "data/text/records.h"
-#include "data/text/utf8.h"
 
 namespace kerf {
 namespace {

@@ -1,15 +1,14 @@
 #include "data/text/text_stream.h"
 
-#include <iconv.h>
 #include <strings.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <string>
 #include <utility>
 
 #include "core/git_lfs.h"
+#include "core/unicode.h"
 #include "data/text/archives.h"
 
 namespace kerf {
@@ -40,26 +39,15 @@ class FileBlocks final : public Blocks {
 class ConvertedBlocks final : public DecodedBlocks {
  public:
   ConvertedBlocks(std::unique_ptr<Blocks> source, const char* encoding)
-      : DecodedBlocks(std::move(source)), encoding_(encoding), converter_(::iconv_open("UTF-8", encoding)) {
-    if (reinterpret_cast<intptr_t>(converter_) == -1)
-      throw StreamFault("this system's iconv cannot read {}; save the file as UTF-8", encoding);
-  }
-  ConvertedBlocks(const ConvertedBlocks&) = delete;
-  ConvertedBlocks& operator=(const ConvertedBlocks&) = delete;
-  ~ConvertedBlocks() override { ::iconv_close(converter_); }
+      : DecodedBlocks(std::move(source)), encoding_(encoding), converter_(encoding) {}
 
  private:
   void decode(std::string_view& input, std::span<char>& room) override {
     pending_ += std::exchange(input, {});
-    char* in = pending_.data();
-    char* out = room.data();
-    size_t in_left = pending_.size();
-    size_t out_left = room.size();
-    const bool is_invalid =
-        ::iconv(converter_, &in, &in_left, &out, &out_left) == static_cast<size_t>(-1) && errno == EILSEQ;
-    pending_.erase(0, pending_.size() - in_left);
-    room = room.last(out_left);
-    if (is_invalid) fail("holds a code that is no character");
+    std::string_view rest = pending_;
+    const bool is_valid = converter_.convert(rest, room);
+    pending_.erase(0, pending_.size() - rest.size());
+    if (!is_valid) fail("holds a code that is no character");
   }
 
   void finish() const override {
@@ -71,15 +59,12 @@ class ConvertedBlocks final : public DecodedBlocks {
   }
 
   const char* encoding_;
-  iconv_t converter_;
+  Utf8Converter converter_;
   std::string pending_;  // a block may end inside a character
 };
 
-const char* marked_encoding(std::string_view head) {
-  if (head.starts_with("\xff\xfe\0\0"sv)) return "UTF-32LE";
-  if (head.starts_with("\0\0\xfe\xff"sv)) return "UTF-32BE";
-  if (head.starts_with("\xff\xfe")) return "UTF-16LE";
-  return head.starts_with("\xfe\xff") ? "UTF-16BE" : nullptr;
+bool has_wide_mark(std::string_view head) {
+  return head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff") || head.starts_with("\0\0\xfe\xff"sv);
 }
 
 // Each has enough of its header that no text starts so.
@@ -140,7 +125,8 @@ TextStream::TextStream(const fs::path& path)
   refuse_stub_of_archive(path, text_->head());
   is_compressed_ = is_archive(text_->head());
   if (is_compressed_) text_ = std::make_unique<PeekedBlocks>(unpack_archive(std::move(text_)));
-  if (const char* encoding = marked_encoding(text_->head())) {
+  if (has_wide_mark(text_->head())) {
+    const char* encoding = wide_encoding(text_->head());
     text_ = std::make_unique<PeekedBlocks>(std::make_unique<ConvertedBlocks>(std::move(text_), encoding));
   } else {
     refuse_other_formats(text_->head());

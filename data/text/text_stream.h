@@ -31,6 +31,4 @@ class TextStream {
   std::unique_ptr<PeekedBlocks> text_;
 };
 
-inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
 }  // namespace kerf

@@ -11,7 +11,7 @@
 
 #include "core/checksum.h"
 #include "core/input_limits.h"
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/bpe/word_cache.h"
 #include "data/tokenizer/json/json_document.h"
 #include "data/tokenizer/json/sentencepiece_json.h"

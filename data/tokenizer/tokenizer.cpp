@@ -4,7 +4,7 @@
 
 #include "core/file_names.h"
 #include "core/input_limits.h"
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/json/tokenizer_json.h"
 #include "data/tokenizer/sentencepiece_model.h"
 

@@ -44,6 +44,8 @@ TEST(ConfigSyntax, EveryWayOfSavingGivesTheSameConfig) {
   }
   for (const char* empty : {"", "\ufeff", "# nothing", "---\n", "~", "{}", "model:\ndata: ~"})
     EXPECT_EQ(config_from(empty).DebugString(), "") << empty;
+  EXPECT_EQ(config_from(R"({"data": {"eod": "\u0004\u007f\u0085\u2028\ufeff\/\"\u0022"}})").data().eod(),
+            "\x04\x7f\u0085\u2028\ufeff/\"\"");
   EXPECT_EQ(config_from(R"({"run": {"dir": "\\ud83d\\ude00"}})").run().dir(), R"(\ud83d\ude00)");
 }
 
@@ -116,6 +118,7 @@ TEST(ConfigSyntax, WhatIsBrokenOrAmbiguousGetsItsLineAndCause) {
             ":2: a quote on this line or a later one is never closed"},
            {"```yaml\nrun: {}\n```", ":1: this is not valid YAML: unknown token; remove Markdown's"},
            {"// mine\n{\n \"run\": {}\n}", "a comment starts with #, not //"},
+           {"{\"run\": {\"dir\": \"\\ud83d\\ude00\\\"\\n\",\n\"dir\": \"b\"}}", ":2: run.dir is given twice"},
            {"{},", ":1: this is not valid YAML: nothing can start here"},
            {R"(run: {dir: "C:\data"})", "backslashes needs single quotes"},
            {R"(run: {dir: "a\0b"})", R"(run.dir=a\x00b has a zero byte)"},

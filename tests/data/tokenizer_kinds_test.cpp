@@ -7,7 +7,7 @@
 
 #include "checkpoint/tokenizer_files.h"
 #include "core/checksum.h"
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/tokenizer.h"
 #include "proto/sentencepiece.pb.h"
 #include "tests/support/files.h"

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/unicode.h"
 #include "data/text/encode_documents.h"
-#include "data/text/utf8.h"
 #include "data/token_file.h"
 #include "data/tokenizer/json/tokenizer_json.h"
 #include "tests/fuzz/targets.h"

@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/input_limits.h"
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 
 namespace kerf::fuzz {
 

@@ -6,7 +6,7 @@
 #include <iterator>
 #include <utility>
 
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/unicode/characters.h"
 
 namespace kerf {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/input_limits.h"
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/json/json_document.h"
 #include "data/tokenizer/tokenizer.h"
 

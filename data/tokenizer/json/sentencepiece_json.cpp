@@ -9,7 +9,7 @@
 #include <tuple>
 #include <unordered_set>
 
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 
 namespace kerf {
 namespace {

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "core/input_limits.h"
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/bpe/bpe_tokenizer.h"
 #include "data/tokenizer/json/json_document.h"
 #include "data/tokenizer/json/json_steps.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/bpe/pair_map.h"
 #include "data/tokenizer/unicode/characters.h"
 

@@ -9,7 +9,7 @@
 #include <new>
 
 #include "core/input_limits.h"
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/steps/regex_syntax.h"
 #include "data/tokenizer/tokenizer.h"
 

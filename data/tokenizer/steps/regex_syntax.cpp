@@ -7,7 +7,7 @@
 #include <set>
 
 #include "core/input_limits.h"
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/tokenizer.h"
 #include "data/tokenizer/unicode/unicode_changes.h"
 

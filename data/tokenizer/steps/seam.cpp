@@ -1,6 +1,6 @@
 #include "data/tokenizer/steps/seam.h"
 
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 
 namespace kerf {
 

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/steps/known_patterns.h"
 
 namespace kerf {

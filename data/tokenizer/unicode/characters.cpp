@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/unicode/unicode_changes.h"
 
 namespace kerf {
@@ -99,11 +99,7 @@ size_t count_trailing_space(std::string_view text) {
 }
 
 void append_spelled_bytes(std::string_view bytes, std::string& text) {
-  for (const char byte : bytes) {
-    const char32_t character = character_of_byte(static_cast<uint8_t>(byte));
-    if (character >= 0x80) text += static_cast<char>(0xc0 | character >> 6);
-    text += static_cast<char>(character < 0x80 ? character : 0x80 | (character & 0x3f));
-  }
+  for (const char byte : bytes) append_character(character_of_byte(static_cast<uint8_t>(byte)), text);
 }
 
 std::string bytes_of_token(const std::string& token) {

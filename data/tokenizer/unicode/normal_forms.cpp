@@ -7,7 +7,7 @@
 #include <array>
 #include <vector>
 
-#include "data/text/utf8.h"
+#include "core/unicode.h"
 #include "data/tokenizer/unicode/unicode_changes.h"
 
 namespace kerf {
