@@ -40,8 +40,8 @@ Program attention_alone(int64_t window, int64_t stride) {
 // The second of two runs, so that the memory has been touched.
 double seconds_for(Device& device, const Program& program) {
   const auto transport = make_mpi_transport();
-  const ParameterStore store(device, {}, DType::float32);
-  LoadedProgram loaded(program, {device, *transport, transport->join({0}), store, {}});
+  const ParameterStore store(device, StateLayout(std::vector<Parameter>()), DType::float32);
+  LoadedProgram loaded(program, {device, *transport, Groups(*transport), store, {}});
   Batch batch(device, kSeqLen);
   const int64_t bytes = program.memory.all_bytes();
   const DeviceMemory arena = device.allocate(bytes);

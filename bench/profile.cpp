@@ -84,8 +84,9 @@ void print_profile(const proto::Config& config, int threads, int steps) {
   const ModelSpec spec = size_model(config.model());
   const int micro_batch = config.parallel().micro_batch();
   const int document = config.data().mask_documents() ? 400 : 0;
-  ReferenceModel model(*device, {spec.width(), spec.vocab(), config.data().seq_len(), micro_batch, document},
-                       compile_stage(spec, training_options(config, all_units(spec), {})));
+  ReferenceModel model(
+      *device, {spec.width(), spec.vocab(), config.data().seq_len(), micro_batch, document},
+      compile_stage(spec, training_options(config, Layout::of(config.parallel()), all_units(spec), {})));
   const int64_t micro_batches = ceil_div(config.train().batch(), micro_batch);
   const std::unique_ptr<DeviceClock> clock = device->make_clock();
   time_step(model, *clock, 1);

@@ -25,7 +25,8 @@ constexpr int64_t kManifestLimit = int64_t{2} << 30;  // protobuf parses no more
 
 bool is_well_formed(const proto::Shard& shard, const LogicalTensor& tensor) {
   if (shard.rank() < 0 || shard.offset_size() != std::ssize(tensor.shape) ||
-      shard.shape_size() != shard.offset_size() || shard.checksums_size() > std::ssize(kAllStates)) {
+      shard.shape_size() != shard.offset_size() ||
+      shard.checksums_size() > std::ssize(states_of(tensor.update))) {
     return false;
   }
   for (int axis = 0; axis < shard.shape_size(); ++axis) {

@@ -17,8 +17,8 @@ Slice relative_to(const Slice& slice, const Slice& outer) {
 
 class Checkpoint final : public StoredModel {
  public:
-  Checkpoint(const fs::path& folder, std::optional<PinnedCheckpoint> pin)
-      : pin_(std::move(pin)), folder_(folder), manifest_(read_manifest(folder)) {
+  Checkpoint(fs::path folder, proto::Manifest manifest, std::optional<PinnedCheckpoint> pin)
+      : pin_(std::move(pin)), folder_(std::move(folder)), manifest_(std::move(manifest)) {
     for (const proto::StoredTensor& tensor : manifest_.tensors()) tensors_[tensor.name()] = &tensor;
   }
 
@@ -111,7 +111,11 @@ google::protobuf::RepeatedPtrField<proto::StoredTensor> ShardWriter::finish() {
 
 std::unique_ptr<StoredModel> open_checkpoint(const fs::path& checkpoint,
                                              std::optional<PinnedCheckpoint> pin) {
-  return std::make_unique<Checkpoint>(checkpoint, std::move(pin));
+  return std::make_unique<Checkpoint>(checkpoint, read_manifest(checkpoint), std::move(pin));
+}
+
+std::unique_ptr<StoredModel> open_checkpoint(const fs::path& checkpoint, proto::Manifest manifest) {
+  return std::make_unique<Checkpoint>(checkpoint, std::move(manifest), std::nullopt);
 }
 
 }  // namespace kerf

@@ -31,5 +31,7 @@ class ShardWriter {
 // checks what it reads, and throws a DamagedFile.
 std::unique_ptr<StoredModel> open_checkpoint(const fs::path& checkpoint,
                                              std::optional<PinnedCheckpoint> pin = std::nullopt);
+// For one whose manifest has been read and checked already.
+std::unique_ptr<StoredModel> open_checkpoint(const fs::path& checkpoint, proto::Manifest manifest);
 
 }  // namespace kerf

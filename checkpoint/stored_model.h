@@ -6,15 +6,11 @@
 #include <vector>
 
 #include "core/file.h"
-#include "model/parameter.h"
 #include "model/spec.h"
+#include "model/state/states.h"
 #include "proto/manifest.pb.h"
 
 namespace kerf {
-
-// The float32 values that training keeps for each element of the model.
-enum class State : uint8_t { weight, first_moment, second_moment };
-inline constexpr std::array kAllStates{State::weight, State::first_moment, State::second_moment};
 
 // A model on disk, from which any slice can be read without reading the rest.
 class StoredModel {

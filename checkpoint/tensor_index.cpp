@@ -16,7 +16,8 @@ std::optional<std::string> make_tensor_index(const proto::Manifest& manifest, in
     std::vector<Hdf5Draft::Source> sources;
     for (const proto::Shard& shard : tensor.shards())
       sources.push_back({shard_name(shard.rank()), slice_of(shard)});
-    for (const State state : std::span(kAllStates).first(states))
+    const auto stored = static_cast<size_t>(tensor.shards(0).checksums_size());
+    for (const State state : std::span(kAllStates).first(std::min(states, stored)))
       draft.add_virtual(dataset_name(state, tensor.name()), {tensor.shape().begin(), tensor.shape().end()},
                         sources);
   }

@@ -40,7 +40,7 @@ class EvalCommand final : public Command {
       setup = set_up_eval(asked, cluster);
       announce(setup);
     });
-    const proto::EvalReport report = evaluate(broadcast_job(world, setup.job), world);
+    const proto::EvalReport report = evaluate(broadcast(world, setup.job), world);
     if (world.rank() == 0) print(report);
   }
 

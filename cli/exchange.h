@@ -11,9 +11,11 @@
 // these, and rank 0's argument is the one that counts.
 namespace kerf {
 
-inline proto::Job broadcast_job(const World& world, proto::Job job) {
-  ensure(job.ParseFromString(world.broadcast(job.SerializeAsString())), "the job is unreadable");
-  return job;
+template <class Message>
+Message broadcast(const World& world, Message message) {
+  ensure(message.ParseFromString(world.broadcast(message.SerializeAsString())),
+         "a broadcast {} is unreadable", message.GetTypeName());
+  return message;
 }
 
 // Whole only on rank 0. Nothing is timed.
@@ -44,7 +46,7 @@ inline void measure_unless_pinned(const World& world, const proto::Config& asked
   world.together([&] {
     if (world.rank() == 0 && !is_pinned(asked.parallel())) job = probing_job(asked, cluster);
   });
-  job = broadcast_job(world, job);
+  job = broadcast(world, job);
   if (job.has_config()) measure_cluster(world, job, cluster);
 }
 

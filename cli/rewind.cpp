@@ -1,8 +1,8 @@
 #include <charconv>
 
 #include "cli/commands.h"
+#include "coordinator/resume/data_cursors.h"
 #include "coordinator/resume/folder_care.h"
-#include "coordinator/resume/reading.h"
 #include "coordinator/resume/rewinds.h"
 #include "coordinator/resume/run_lock.h"
 #include "coordinator/watch/log.h"

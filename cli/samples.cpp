@@ -8,7 +8,7 @@
 #include "checkpoint/tokenizer_files.h"
 #include "cli/commands.h"
 #include "coordinator/config/reader.h"
-#include "coordinator/resume/reading.h"
+#include "coordinator/resume/data_cursors.h"
 #include "core/unicode.h"
 
 namespace kerf {
@@ -25,13 +25,13 @@ std::string harmless(std::string_view text) {
 }
 
 // None if the ids are those of a tokenizer that the run does not have, or that kerf cannot apply.
-std::unique_ptr<Tokenizer> find_tokenizer(const RunFolder& run, const proto::Job& reading) {
-  if (reading.tokenizer().kind() == ByteTokenizer::kName) return std::make_unique<ByteTokenizer>();
-  const fs::path path = fs::exists(reading.tokenizer_path()) ? fs::path(reading.tokenizer_path())
-                                                             : run.newest_checkpoint().value_or(run.root());
-  if (!reading.tokenizer().has_kind() || !TokenizerFiles(path).has_vocabulary()) return nullptr;
+std::unique_ptr<Tokenizer> find_tokenizer(const RunFolder& run, const proto::DataCursor& cursor) {
+  if (cursor.tokenizer().kind() == ByteTokenizer::kName) return std::make_unique<ByteTokenizer>();
+  const fs::path path = fs::exists(cursor.tokenizer_path()) ? fs::path(cursor.tokenizer_path())
+                                                            : run.newest_checkpoint().value_or(run.root());
+  if (!cursor.tokenizer().has_kind() || !TokenizerFiles(path).has_vocabulary()) return nullptr;
   try {
-    return open_tokenizer(path, reading.tokenizer());
+    return open_tokenizer(path, cursor.tokenizer());
   } catch (const UnsupportedTokenizer&) {
     return nullptr;
   }
@@ -47,27 +47,25 @@ std::string text_of_sample(const Tokenizer& tokenizer, std::span<const int64_t> 
 }
 
 // From the run's prepared tokens while they last, since encoding a corpus again may take hours.
-Dataset open_data_of(const proto::Job& reading, const Tokenizer* tokenizer, bool has_moved) {
+Dataset open_data_of(const proto::DataCursor& cursor, const Tokenizer* tokenizer, bool has_moved) {
   const auto is_there = [](const std::string& prefix) { return fs::exists(prefix + ".idx"); };
   const bool is_prepared =
-      !has_moved && !reading.prepared().empty() && std::ranges::all_of(reading.prepared(), is_there);
+      !has_moved && !cursor.prepared().empty() && std::ranges::all_of(cursor.prepared(), is_there);
   const ByteTokenizer stand_in;
   return open_training_data(
-      reading.config().data(),
-      is_prepared ? text_prepared_as(reading.prepared())
-                  : text_in_memory(encoding_of(reading, tokenizer != nullptr ? *tokenizer : stand_in)),
-      reading.tokenizer().start());
+      cursor.config().data(),
+      is_prepared ? text_prepared_as(cursor.prepared())
+                  : text_in_memory(encoding_of(cursor, tokenizer != nullptr ? *tokenizer : stand_in)),
+      cursor.tokenizer().start());
 }
 
-bool is_data_of(const proto::Job& reading, const Dataset& dataset) {
-  if (dataset.training.tokens() != reading.train_tokens()) return false;
-  if (reading.has_train_fingerprint() &&
-      identify(dataset.training).fingerprint != reading.train_fingerprint())
+bool is_data_of(const proto::DataCursor& cursor, const Dataset& dataset) {
+  if (dataset.training.tokens() != cursor.train_tokens()) return false;
+  if (cursor.has_train_fingerprint() && identify(dataset.training).fingerprint != cursor.train_fingerprint())
     return false;
-  if (!reading.has_train_digest()) return true;
-  proto::Job now = reading;
-  digest_training_data(dataset.training_files, now, [] {});
-  return now.train_digest() == reading.train_digest();
+  if (!cursor.has_train_digest()) return true;
+  auto known = cursor.file_digests();
+  return digest_training_data(dataset.training_files, known, [] {}) == cursor.train_digest();
 }
 
 class SamplesCommand final : public Command {
@@ -99,23 +97,22 @@ class SamplesCommand final : public Command {
  private:
   void print_step() const {
     const RunFolder folder(run_);
-    proto::Job reading = reading_of_step(folder, step_);
-    proto::DataConfig& data = *reading.mutable_config()->mutable_data();
+    proto::DataCursor cursor = cursor_of_step(folder, step_);
+    proto::DataConfig& data = *cursor.mutable_config()->mutable_data();
     const proto::DataConfig moved = read_overrides("samples", overrides_, keys_).data();
     if (!moved.train().empty()) *data.mutable_train() = moved.train();
     if (!moved.validation().empty()) *data.mutable_validation() = moved.validation();
 
-    const std::unique_ptr<Tokenizer> tokenizer = find_tokenizer(folder, reading);
-    SampleRules rules = training_rules(reading);
-    rules.vocab = std::numeric_limits<int64_t>::max();
-    const Dataset dataset = open_data_of(reading, tokenizer.get(), !moved.train().empty());
-    if (!is_data_of(reading, dataset)) {
+    const std::unique_ptr<Tokenizer> tokenizer = find_tokenizer(folder, cursor);
+    const SampleRules rules = training_rules(cursor, std::numeric_limits<int64_t>::max());
+    const Dataset dataset = open_data_of(cursor, tokenizer.get(), !moved.train().empty());
+    if (!is_data_of(cursor, dataset)) {
       throw InputError(
           "{} no longer holds the data of step {}; if that is elsewhere now, add data.train=PATH",
           data.train().empty() ? "data.train" : data.train(0).path(), step_);
     }
     const Samples samples(dataset.training, rules);
-    const Range numbers = samples_of(reading);
+    const Range numbers = next_samples(cursor);
     for (int64_t number = numbers.begin; number < numbers.end; ++number)
       print_sample(samples, number, data.train(), ids_ ? nullptr : tokenizer.get());
   }

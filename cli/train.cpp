@@ -82,7 +82,8 @@ void TrainCommand::launch(const World& world, const proto::Config& asked, const 
     setup = set_up_run(backend.config, config_,
                        {threads_of_coordinator(cluster), give_up_on_a_signal(), &world.pulse()});
     setup.notes.insert(setup.notes.begin(), rewound.begin(), rewound.end());
-    if (setup.source && setup.source->manifest() != nullptr) source = setup.source->folder();
+    if (setup.start.source && setup.start.source->manifest() != nullptr)
+      source = setup.start.source->folder();
     if (const auto& note = lock->note()) setup.notes.push_back(*note);
   });
   verify_if_finished(world, setup.job);
@@ -93,12 +94,13 @@ void TrainCommand::launch(const World& world, const proto::Config& asked, const 
     if (world.rank() != 0) return;
     coordinator.emplace(std::move(backend), std::move(setup), config_, cluster, world.pulse());
   });
-  const proto::Job job = broadcast_job(world, coordinator ? coordinator->job() : proto::Job());
+  const proto::Job job = broadcast(world, coordinator ? coordinator->job() : proto::Job());
+  proto::Manifest resumed = broadcast(world, coordinator ? coordinator->take_manifest() : proto::Manifest());
   world.record_hangs_with(std::bind_front(record_hang, RunFolder(job.config().run().dir()).log()));
 
   Ending ending = Ending::done;
   try {
-    ending = train(job, world, [&](const proto::Report& report) {
+    ending = train(job, std::move(resumed), world, [&](const proto::Report& report) {
       if (report.has_ready()) source.clear();
       coordinator.value().receive(report);
     });

@@ -14,7 +14,6 @@ void Committer::commit(const proto::SaveReport& save) const {
   *manifest.mutable_progress() = save.progress();
   *manifest.mutable_model() = job_.model();
   *manifest.mutable_tokenizer() = job_.tokenizer();
-  *manifest.mutable_config() = job_.config();
   manifest.set_train_tokens(job_.train_tokens());
   manifest.set_train_fingerprint(job_.train_fingerprint());
   *manifest.mutable_train_sources() = job_.train_sources();

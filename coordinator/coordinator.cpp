@@ -5,9 +5,10 @@
 #include "coordinator/config/writer.h"
 #include "coordinator/display/overview.h"
 #include "coordinator/planner/cluster_file.h"
+#include "coordinator/planner/planner.h"
 #include "coordinator/resume/branch_point.h"
+#include "coordinator/resume/data_cursors.h"
 #include "coordinator/resume/folder_care.h"
-#include "coordinator/resume/reading.h"
 #include "coordinator/retention.h"
 #include "coordinator/setup/cores.h"
 #include "coordinator/watch/trace_file.h"
@@ -45,8 +46,8 @@ RunFolder open_run_folder(RunSetup& setup) {
   make_folder(folder.root());
   make_folder(folder.checkpoints());
   append(setup.notes, tidy_run_folder(folder));
-  if (setup.is_branch) forget_unsaved_steps(folder);
-  record_reading(folder, setup.job);
+  if (setup.start.is_branch) forget_unsaved_steps(folder);
+  record_cursor(folder, cursor_of(setup.job));
   return folder;
 }
 
@@ -65,7 +66,7 @@ Coordinator::Coordinator(BackendChoice backend, RunSetup setup, const fs::path& 
                  spikes_.add(loss);
                  losses_.add(step, loss);
                }),
-      tensorboard_(folder_.tensorboard(), setup_.is_branch ? 0 : job().start().step()),
+      tensorboard_(folder_.tensorboard(), setup_.start.is_branch ? 0 : job().start().step()),
       committer_(job(), setup_.tokenizer_files, folder_, metrics_, log_, losses_, pulse),
       slow_ranks_(job(), cluster) {
   for (const int step : steps_before_new_data(folder_)) losses_.mark_new_data(step);
@@ -89,7 +90,7 @@ void Coordinator::open_run(const fs::path& config_path) const {
   // The user's own file may have that very name, and is never replaced.
   if (std::error_code absent;
       !fs::equivalent(config_path, folder_.config(), absent) && may_replace_config(folder_)) {
-    write_atomically(folder_.config(), to_yaml(job().config()));
+    write_atomically(folder_.config(), to_yaml(config_as_run(job())));
   }
   write_atomically(folder_.plan(), proto::to_json(job().plan(), 1) + "\n");
   if (cluster_.measured()) write_cluster(folder_.cluster(), cluster_);
@@ -117,7 +118,7 @@ void Coordinator::receive(const proto::Report& report) {
 }
 
 void Coordinator::on_ready(const proto::ReadyReport& ready) {
-  setup_.source.reset();  // its run may prune it now
+  setup_.start.source.reset();  // its run may prune it now
   peak_ = find_peak(cluster_, job(), ready);
   log_.write("device  " + backend_.explanation);
   log_.write("kernels " + ready.device());

@@ -32,6 +32,10 @@ class Coordinator {
               const proto::Cluster& cluster, Pulse& pulse);
 
   const proto::Job& job() const { return setup_.job; }
+  // Of the checkpoint that the job resumes, for the workers; empty if there is none. It may be large.
+  proto::Manifest take_manifest() {
+    return std::exchange(setup_.start.resumed, {}).value_or(proto::Manifest());
+  }
 
   void receive(const proto::Report& report);
   // After any commit that is under way.

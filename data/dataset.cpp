@@ -218,13 +218,13 @@ Dataset open_dataset(const proto::DataConfig& data, const OpenText& open_text,
   return dataset;
 }
 
-Encoding encoding_of(const proto::Job& job, const Tokenizer& tokenizer, int threads) {
+Encoding encoding_of(const proto::DataCursor& cursor, const Tokenizer& tokenizer, int threads) {
   return {.tokenizer = tokenizer,
-          .end_of_document =
-              job.has_end_of_document() ? job.end_of_document() : tokenizer.end_of_document().value_or(0),
-          .skips_bad_lines = job.config().data().skip_bad_lines(),
+          .end_of_document = cursor.has_end_of_document() ? cursor.end_of_document()
+                                                          : tokenizer.end_of_document().value_or(0),
+          .skips_bad_lines = cursor.config().data().skip_bad_lines(),
           .threads = threads,
-          .start = ids_of(job.tokenizer().start())};
+          .start = ids_of(cursor.tokenizer().start())};
 }
 
 }  // namespace kerf

@@ -6,6 +6,7 @@
 
 #include "data/blend.h"
 #include "data/corpus.h"
+#include "data/cursor.h"
 #include "data/data_files.h"
 #include "data/digest.h"
 #include "data/text/encode_documents.h"
@@ -69,7 +70,7 @@ Dataset open_training_data(const proto::DataConfig& data, const OpenText& open_t
 inline std::vector<int32_t> ids_of(const proto::DocumentStart& start) {
   return {start.ids().begin(), start.ids().end()};
 }
-// How a job reads raw text.
-Encoding encoding_of(const proto::Job& job, const Tokenizer& tokenizer, int threads = 1);
+// How a run reads raw text.
+Encoding encoding_of(const proto::DataCursor& cursor, const Tokenizer& tokenizer, int threads = 1);
 
 }  // namespace kerf

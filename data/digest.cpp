@@ -73,11 +73,12 @@ std::string IdDigest::text() const {
   return to_hexadecimal(sum_);
 }
 
-void digest_training_data(std::span<const DigestibleFile> files, proto::Job& job,
-                          const std::function<void()>& check_stop) {
+std::string digest_training_data(std::span<const DigestibleFile> files,
+                                 google::protobuf::RepeatedPtrField<proto::FileDigest>& file_digests,
+                                 const std::function<void()>& check_stop) {
   std::map<std::string, std::string> known;
-  for (const proto::FileDigest& file : job.file_digests()) known[file.mark()] = file.digest();
-  job.clear_file_digests();
+  for (const proto::FileDigest& file : file_digests) known[file.mark()] = file.digest();
+  file_digests.Clear();
   int64_t foreign = 0;
   for (const DigestibleFile& file : files) foreign += file.is_prepared ? 0 : file.tokens->size();
 
@@ -90,14 +91,14 @@ void digest_training_data(std::span<const DigestibleFile> files, proto::Job& job
       const auto found = known.find(file.mark);
       digest = found != known.end() ? found->second : read_digest(*file.tokens, check_stop);
       if (!file.mark.empty()) {
-        proto::FileDigest& entry = *job.add_file_digests();
+        proto::FileDigest& entry = *file_digests.Add();
         entry.set_mark(file.mark);
         entry.set_digest(digest);
       }
     }
     whole.add(IdDigest(digest, file.tokens->size()));
   }
-  job.set_train_digest(whole.text());
+  return whole.text();
 }
 
 }  // namespace kerf

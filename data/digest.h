@@ -37,10 +37,11 @@ struct DigestibleFile {
   std::string digest;        // empty unless its record has one that still holds
 };
 
-// Sets the job's train_digest. A file whose digest is in neither its record nor job.file_digests is read, and
+// The digest of all. A file whose digest is in neither its record nor `file_digests` is read, and
 // gets an entry there; but other tools' files are passed over if they have too many ids to read at a launch.
 // `check_stop` is called often meanwhile.
-void digest_training_data(std::span<const DigestibleFile> files, proto::Job& job,
-                          const std::function<void()>& check_stop);
+std::string digest_training_data(std::span<const DigestibleFile> files,
+                                 google::protobuf::RepeatedPtrField<proto::FileDigest>& file_digests,
+                                 const std::function<void()>& check_stop);
 
 }  // namespace kerf

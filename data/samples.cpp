@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/random.h"
+#include "data/cursor.h"
 
 namespace kerf {
 namespace {
@@ -25,21 +26,20 @@ bool is_eval_subset_drawn(const proto::Job& job) {
   return !job.config().train().has_eval_samples() && eval_samples_of(job) < job.validation_samples();
 }
 
-SampleRules validation_rules(const proto::Job& job) {
-  const proto::DataConfig& data = job.config().data();
-  SampleRules rules{.seq_len = data.seq_len(), .vocab = job.model().vocab()};
-  if (is_eval_subset_drawn(job)) rules.shuffle_seed = 0;
+SampleRules training_rules(const proto::DataCursor& cursor, int64_t vocab) {
+  const proto::DataConfig& data = cursor.config().data();
+  SampleRules rules{.seq_len = data.seq_len(), .vocab = vocab, .start = cursor.start().blend_start()};
+  if (data.shuffle()) rules.shuffle_seed = cursor.config().train().seed();
   if (!data.mask_documents()) return rules;
   rules.masks_by = DocumentMark{
-      job.has_end_of_document() ? std::optional(job.end_of_document()) : std::nullopt, data.has_eod()};
+      cursor.has_end_of_document() ? std::optional(cursor.end_of_document()) : std::nullopt, data.has_eod()};
   return rules;
 }
 
-SampleRules training_rules(const proto::Job& job) {
-  SampleRules rules = validation_rules(job);
-  rules.shuffle_seed.reset();
-  if (job.config().data().shuffle()) rules.shuffle_seed = job.config().train().seed();
-  rules.start = job.start().blend_start();
+SampleRules validation_rules(const proto::Job& job) {
+  SampleRules rules = training_rules(cursor_of(job), job.model().vocab());
+  rules.shuffle_seed = is_eval_subset_drawn(job) ? std::optional<uint64_t>(0) : std::nullopt;
+  rules.start.Clear();
   return rules;
 }
 

@@ -21,8 +21,8 @@ struct SampleRules {
 int64_t eval_samples_of(const proto::Job& job);
 bool is_eval_subset_drawn(const proto::Job& job);
 
-// Those of a job's training data, and of its validation data.
-SampleRules training_rules(const proto::Job& job);
+// Those of the training data, and of a job's validation data.
+SampleRules training_rules(const proto::DataCursor& cursor, int64_t vocab);
 SampleRules validation_rules(const proto::Job& job);
 
 // One sample. Reading into the same one again reuses its memory.

@@ -114,7 +114,7 @@ DistanceBias AttentionLayer::distance_bias(ValueId q) const {
     case proto::POSITION_T5: {
       // One table serves every layer.
       const auto [table, slice] = parts.rows("distance_bias", model.heads(), model.t5_buckets(), shape.heads);
-      const ValueId rows = graph.parameter({table.name, Placement::split_rows, {{table, slice}}, true});
+      const ValueId rows = parts.parameter({table.name, Placement::split_rows, {{table, slice}}, true});
       return {.buckets = logarithmic_buckets(graph, model.t5_buckets(), model.t5_distance()),
               .by_bucket = broadcast(graph, rows, q)};
     }

@@ -9,6 +9,9 @@
 
 namespace kerf {
 
+// What a training step does to a tensor. model/state/states.h says what each rule keeps.
+enum class UpdateRule : uint8_t { adamw, frozen };
+
 // A tensor of the model as checkpoints name it: whole, unfused and unpadded. Matrices are [outputs, inputs].
 struct LogicalTensor {
   std::string name;
@@ -16,8 +19,10 @@ struct LogicalTensor {
   // Its elements start as normal draws.
   float initial_mean = 0;
   float initial_std = 0;
+  UpdateRule update = UpdateRule::adamw;
 
   bool is_vector() const { return shape.size() == 1; }
+  bool has_weight_decay() const { return !is_vector(); }
   Slice whole() const { return {{0, shape.front()}, {0, is_vector() ? 1 : shape.back()}}; }
   Slice rows(Range range) const { return {range, whole().cols}; }
 };
@@ -55,6 +60,7 @@ struct Parameter {
   Placement placement = Placement::same;
   std::vector<Piece> pieces;
   bool stays_float32 = false;  // a matrix that kernels read as they do vectors
+  int64_t unit = 0;            // the first of its graph's that uses it
 
   static Parameter of(const LogicalTensor& tensor, const Slice& slice, Placement placement) {
     return {tensor.name, placement, {{tensor, slice}}};
@@ -64,6 +70,8 @@ struct Parameter {
   int64_t cols() const { return pieces.front().slice.cols.size(); }
   int64_t size() const { return rows() * cols(); }
   bool is_matrix() const { return !pieces.front().tensor.is_vector(); }
+  UpdateRule update() const { return pieces.front().tensor.update; }
+  bool is_trained() const { return update() != UpdateRule::frozen; }
   bool has_compute_type() const { return is_matrix() && !stays_float32; }
   // Where a piece lies in the stack.
   Range rows_of(size_t piece) const;

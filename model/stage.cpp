@@ -5,6 +5,7 @@
 
 #include "model/block.h"
 #include "model/position_tables.h"
+#include "model/state/step_collectives.h"
 
 namespace kerf {
 namespace {
@@ -16,16 +17,19 @@ class StageBuilder {
   StageBuilder(const ModelSpec& model, const StageOptions& options)
       : model_(model), options_(options), parts_(model, options), graph_(parts_.graph) {
     const Range units = options.units;
+    graph_.begin_unit(units.begin);
     ValueId stream = units.begin == 0
                          ? embedding()
                          : inputs_.emplace_back(graph_.activation("stream", model.width(), parts_.stream));
     const Range layers = layers_in(model, units);
     for (int64_t layer = layers.begin; layer < layers.end; ++layer) {
       const int64_t first_node = std::ssize(graph_.nodes());
+      graph_.begin_unit(layer + 1);
       stream = transformer_block(parts_, stream, layer);
       graph_.end_layer(first_node, stream);
     }
     if (units.end == all_units(model).end) {
+      graph_.begin_unit(units.end - 1);
       head(stream);
     } else {
       outputs_.push_back(stream);
@@ -34,7 +38,12 @@ class StageBuilder {
 
   const Graph& graph() const { return graph_; }
   Program compile() && {
-    return kerf::compile(std::move(graph_), std::move(inputs_), std::move(outputs_), options_.backward);
+    return kerf::compile(std::move(graph_), std::move(inputs_), std::move(outputs_), options_.backward,
+                         [&](Graph& graph, Passes& passes) {
+                           if (options_.ownership != nullptr && options_.training)
+                             add_step_collectives(*options_.ownership, options_.units, options_.backward,
+                                                  graph, passes);
+                         });
   }
 
  private:
@@ -94,14 +103,12 @@ class StageBuilder {
     constexpr int64_t kSmallVocab = 8192;
     const int64_t most = options_.head_tokens *
                          std::max<int64_t>(1, kSmallVocab * options_.tensor_rank.count / model_.vocab());
-    const LossOptions loss{
-        .first_id = parts_.slices.vocab.begin,
-        .chunk_tokens = ceil_div(graph_.tokens(), ceil_div(graph_.tokens(), most)),
-        .token_weight = static_cast<float>(1 / static_cast<double>(options_.batch * options_.seq_len)),
-        .z_loss = static_cast<float>(options_.z_loss),
-        .cap = static_cast<float>(model_.logit_cap()),
-        .bias = bias};
-    output_loss(graph_, x, table, graph_.batch_input("targets", BatchColumns::kTarget), loss);
+    const LossOptions loss{.first_id = parts_.slices.vocab.begin,
+                           .chunk_tokens = ceil_div(graph_.tokens(), ceil_div(graph_.tokens(), most)),
+                           .z_loss = static_cast<float>(options_.z_loss),
+                           .cap = static_cast<float>(model_.logit_cap()),
+                           .bias = bias};
+    output_loss(graph_, x, table, loss);
   }
 
   Piece vocabulary_rows(const std::string& name) const {
@@ -120,22 +127,21 @@ class StageBuilder {
 
 }  // namespace
 
-StageOptions training_options(const proto::Config& config, Range units, TensorRank tensor_rank) {
-  StageOptions options{.units = units,
-                       .tensor_rank = tensor_rank,
-                       .micro_batch = config.parallel().micro_batch(),
-                       .seq_len = config.data().seq_len(),
-                       .batch = config.train().batch(),
-                       .z_loss = config.train().z_loss(),
-                       .masks_documents = config.data().mask_documents(),
-                       .compute = compute_type(config)};
-  const proto::ParallelConfig& parallel = config.parallel();
-  options.sequence = parallel.sequence();
-  options.backward = {.defers_weights = parallel.schedule() == proto::PIPELINE_SCHEDULE_ZERO_BUBBLE,
-                      .overlaps = parallel.overlap()};
-  if (parallel.recompute() == proto::RECOMPUTE_SELECTIVE)
+StageOptions training_options(const proto::Config& config, const Layout& layout, Range units,
+                              TensorRank tensor_rank) {
+  StageOptions options{
+      .units = units,
+      .tensor_rank = tensor_rank,
+      .micro_batch = layout.micro_batch,
+      .seq_len = config.data().seq_len(),
+      .z_loss = config.train().z_loss(),
+      .masks_documents = config.data().mask_documents(),
+      .compute = compute_type(config),
+      .sequence = layout.sequence,
+      .backward = {.defers_weights = layout.defers_weights(), .overlaps = config.parallel().overlap()}};
+  if (layout.recompute == proto::RECOMPUTE_SELECTIVE)
     options.backward.recomputation = Recomputation::selective;
-  if (parallel.recompute() == proto::RECOMPUTE_FULL) options.backward.recomputation = Recomputation::full;
+  if (layout.recompute == proto::RECOMPUTE_FULL) options.backward.recomputation = Recomputation::full;
   if (is_on_gpus(config)) options.head_tokens = 4096;
   return options;
 }
@@ -158,6 +164,13 @@ std::vector<LogicalTensor> logical_tensors(const ModelSpec& model) {
     for (const Piece& piece : parameter.pieces) tensors.push_back(piece.tensor);
   }
   return tensors;
+}
+
+int64_t checkpoint_bytes(const ModelSpec& model) {
+  int64_t bytes = 0;
+  for (const LogicalTensor& tensor : logical_tensors(model))
+    bytes += checkpoint_bytes(tensor.update, tensor.whole().size());
+  return bytes;
 }
 
 int64_t count_parameters(const ModelSpec& model) {

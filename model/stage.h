@@ -4,17 +4,18 @@
 
 #include "model/graph/program.h"
 #include "model/spec.h"
-#include "parallel/mesh.h"
+#include "parallel/layout.h"
 #include "proto/plan.pb.h"
 
 namespace kerf {
+
+struct Ownership;
 
 struct StageOptions {
   Range units;
   TensorRank tensor_rank;
   int64_t micro_batch = 1;
   int64_t seq_len = 1;
-  int64_t batch = 1;  // sequences a step over all ranks: the gradient is that of their mean loss
   double z_loss = 0;
   bool training = true;
   bool masks_documents = false;  // then a query may not see all of its sequence before it
@@ -26,6 +27,10 @@ struct StageOptions {
   int64_t generated_positions = 0;
   bool sequence = false;  // the residual stream is split by token over the tensor ranks
   BackwardOptions backward;
+  // Parameters for which this holds get no gradient.
+  std::function<bool(const Parameter&)> is_frozen;
+  // The rank's, if the program is to have the collectives that complete its gradients and weights.
+  const Ownership* ownership = nullptr;
 };
 
 inline bool is_on_gpus(const proto::Config& config) {
@@ -43,10 +48,11 @@ inline DType compute_type(const proto::Config& config) {
 }
 
 // The options for training as a filled-in config says.
-StageOptions training_options(const proto::Config& config, Range units, TensorRank tensor_rank);
+StageOptions training_options(const proto::Config& config, const Layout& layout, Range units,
+                              TensorRank tensor_rank);
 
 inline Mesh mesh_of(const proto::Plan& plan) {
-  return {plan.tensor(), plan.pipeline(), plan.data()};
+  return Layout::of(plan).mesh;
 }
 
 // The program of consecutive units on one tensor rank. It has an input unless it starts with the embedding,
@@ -60,5 +66,6 @@ std::vector<Parameter> stage_parameters(const ModelSpec& model, Range units, Ten
 
 std::vector<LogicalTensor> logical_tensors(const ModelSpec& model);
 int64_t count_parameters(const ModelSpec& model);
+int64_t checkpoint_bytes(const ModelSpec& model);
 
 }  // namespace kerf

@@ -30,12 +30,20 @@ Piece StageParts::rows(const std::string& name, int64_t outputs, int64_t inputs,
   return {tensor, tensor.rows(held)};
 }
 
+ValueId StageParts::parameter(Parameter wanted) {
+  wanted.unit = graph.unit();
+  if (options.is_frozen && options.is_frozen(wanted)) {
+    for (Piece& piece : wanted.pieces) piece.tensor.update = UpdateRule::frozen;
+  }
+  return graph.parameter(wanted);
+}
+
 ValueId StageParts::whole(const LogicalTensor& tensor, Placement placement) {
-  return graph.parameter(Parameter::of(tensor, tensor.whole(), placement));
+  return parameter(Parameter::of(tensor, tensor.whole(), placement));
 }
 
 ValueId StageParts::stacked(const std::string& name, std::vector<Piece> pieces) {
-  return graph.parameter({name + ".weight", Placement::split_rows, std::move(pieces)});
+  return parameter({name + ".weight", Placement::split_rows, std::move(pieces)});
 }
 
 ValueId StageParts::bias_of(const std::string& name, std::vector<Piece> pieces, Placement placement) {
@@ -43,7 +51,7 @@ ValueId StageParts::bias_of(const std::string& name, std::vector<Piece> pieces, 
     tensor = vector_of(tensor.name.substr(0, tensor.name.rfind('.')) + ".bias", tensor.shape.front(), 0);
     slice = tensor.rows(slice.rows);
   }
-  return graph.parameter({name + ".bias", placement, std::move(pieces)});
+  return parameter({name + ".bias", placement, std::move(pieces)});
 }
 
 ValueId StageParts::gain(const std::string& name, int64_t size, Placement placement, double initial) {
@@ -68,7 +76,7 @@ NormKind StageParts::stream_norm(const std::string& name, double initial_gain) {
 ValueId StageParts::project_out(ValueId x, const std::string& name, int64_t inputs, Range held) {
   const LogicalTensor tensor = matrix(name, model.width(), inputs, 1 / std::sqrt(2.0 * model.layers()));
   const Slice slice{{0, model.width()}, held};
-  return linear(graph, x, graph.parameter(Parameter::of(tensor, slice, Placement::split_columns)), name);
+  return linear(graph, x, parameter(Parameter::of(tensor, slice, Placement::split_columns)), name);
 }
 
 Dropout StageParts::dropout(const std::string& site, double rate) const {

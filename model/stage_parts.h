@@ -25,6 +25,7 @@ struct StageParts {
   // The outputs of a matrix that this rank holds.
   Piece rows(const std::string& name, int64_t outputs, int64_t inputs, Range held, double spread = 1) const;
 
+  ValueId parameter(Parameter wanted);
   ValueId whole(const LogicalTensor& tensor, Placement placement);
   // Rows of several matrices as one, so that one matmul serves them all; and the biases of such rows.
   ValueId stacked(const std::string& name, std::vector<Piece> pieces);

@@ -64,14 +64,13 @@ int64_t weights_lag(const ScheduleShape& shape, int rank) {
 
 }  // namespace
 
-ScheduleShape ScheduleShape::of(const proto::Config& config, bool trains) {
-  const proto::ParallelConfig& parallel = config.parallel();
-  const int64_t samples = ceil_div(config.train().batch(), parallel.data());
-  return {parallel.schedule(),
-          parallel.pipeline(),
-          static_cast<int>(ceil_div(samples, parallel.micro_batch())),
-          parallel.chunks(),
-          parallel.has_max_deferred() ? parallel.max_deferred() : parallel.pipeline(),
+ScheduleShape ScheduleShape::of(const proto::Config& config, const Layout& layout, bool trains) {
+  const int64_t samples = ceil_div(config.train().batch(), layout.mesh.data);
+  return {layout.schedule,
+          layout.mesh.pipeline,
+          static_cast<int>(ceil_div(samples, layout.micro_batch)),
+          layout.chunks,
+          config.parallel().has_max_deferred() ? config.parallel().max_deferred() : layout.mesh.pipeline,
           trains};
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/config.pb.h"
+#include "parallel/layout.h"
 
 namespace kerf {
 
@@ -48,9 +48,9 @@ struct ScheduleShape {
   int max_deferred = 1;  // zero-bubble: the micro-batches whose weight gradients a rank may owe at once
   bool trains = true;    // otherwise there are only forward passes
 
-  // From a filled-in config. All replicas take the shape of the one with the most micro-batches: a schedule
+  // All replicas take the shape of the one with the most micro-batches: a schedule
   // made for fewer may hold more of them at once, and so outgrow the plan.
-  static ScheduleShape of(const proto::Config& config, bool trains);
+  static ScheduleShape of(const proto::Config& config, const Layout& layout, bool trains);
 };
 
 // Lists the computing alone; add_transfers completes it.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <google/protobuf/generated_enum_reflection.h>
 #include <google/protobuf/message.h>
 
 #include <optional>
@@ -14,7 +15,20 @@ void fill_defaults(google::protobuf::Message& message);
 
 // How a config spells an enum value: PIPELINE_SCHEDULE_1F1B is 1f1b.
 std::string word_for(const google::protobuf::EnumValueDescriptor* value);
-// The same for each entry of a list of them, or of int32s.
+template <class Enum>
+  requires google::protobuf::is_proto_enum<Enum>::value
+std::string word_for(Enum value) {
+  return word_for(google::protobuf::GetEnumDescriptor<Enum>()->FindValueByNumber(value));
+}
+// The first value if the word is none of the enum's.
+template <class Enum>
+Enum value_of_word(const std::string& word) {
+  const google::protobuf::EnumDescriptor* values = google::protobuf::GetEnumDescriptor<Enum>();
+  int index = values->value_count() - 1;
+  while (index > 0 && word_for(values->value(index)) != word) --index;
+  return static_cast<Enum>(values->value(index)->number());
+}
+// The words for each entry of a list of enum values, or of int32s.
 std::vector<std::string> words_of(const google::protobuf::Message& message,
                                   const google::protobuf::FieldDescriptor* field);
 

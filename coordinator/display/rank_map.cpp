@@ -138,7 +138,7 @@ class RankMap {
   }
 
   Row describe_holders(const proto::Cluster& cluster, Coordinate at) const {
-    const std::vector<int> ranks = mesh_.data_group(at);
+    const std::vector<int> ranks = mesh_.group(Axis::data, at);
     const std::string& host = cluster.ranks(ranks.front()).host();
     const bool one_host =
         std::ranges::all_of(ranks, [&](int rank) { return cluster.ranks(rank).host() == host; });

@@ -7,7 +7,6 @@ namespace kerf {
 Estimator::Estimator(proto::Config config, const ModelSpec& model, const proto::Cluster& cluster,
                      Purpose purpose)
     : config_(std::move(config)),
-      laid_out_(config_),
       model_(model),
       purpose_(purpose),
       ranks_(cluster.ranks_size()),
@@ -15,40 +14,52 @@ Estimator::Estimator(proto::Config config, const ModelSpec& model, const proto::
       memories_(cluster, is_on_gpus(config_)),
       first_like_(first_like_units(model)) {}
 
-const proto::Config& Estimator::config_with(const Layout& layout) const {
-  layout.write_to(*laid_out_.mutable_parallel());
-  return laid_out_;
+const StepCosts& Estimator::step_costs_of(const Layout& layout, const Wiring& wiring) {
+  const Mesh& mesh = layout.mesh;
+  const auto [ownerships, is_new] = ownerships_.try_emplace(
+      {mesh.tensor, mesh.pipeline > 1, mesh.data, layout.sequence, layout.shard_optimizer});
+  if (is_new) ownerships->second = find_unit_ownerships(model_, layout, first_like_);
+  const std::tuple key{mesh,
+                       layout.micro_batch,
+                       layout.sequence,
+                       layout.recompute,
+                       layout.defers_weights(),
+                       layout.shard_optimizer};
+  return step_costs_
+      .try_emplace(key, config_, layout, model_, first_like_, ownerships->second, network_, wiring)
+      .first->second;
 }
 
 const UnitCosts& Estimator::units_of(const Layout& layout) {
   const std::tuple key{layout.mesh.tensor, layout.micro_batch, layout.sequence, layout.recompute,
                        layout.defers_weights()};
-  return units_
-      .try_emplace(key, config_with(layout), model_, purpose_ == Purpose::train, first_like_, network_)
+  return units_.try_emplace(key, config_, layout, model_, purpose_ == Purpose::train, first_like_, network_)
       .first->second;
 }
 
 Trial Estimator::trial_of(const Layout& layout) {
   const Mesh& mesh = layout.mesh;
-  const auto [wiring, is_new] = wirings_.try_emplace({mesh.tensor, mesh.pipeline, mesh.data});
+  const auto [wiring, is_new] = wirings_.try_emplace(mesh);
   if (is_new) wiring->second = {network_.wiring_of(mesh), memories_.rooms_of(mesh)};
-  const ScheduleShape shape = ScheduleShape::of(config_with(layout), purpose_ == Purpose::train);
+  const ScheduleShape shape = ScheduleShape::of(config_, layout, purpose_ == Purpose::train);
   const Range last =
       block(ceil_div(config_.train().batch(), mesh.data), layout.micro_batch, shape.micro_batches - 1);
   return {layout,
           shape,
           static_cast<double>(last.size()) / layout.micro_batch,
           config_.parallel().overlap(),
-          compute_type(config_),
           units_of(layout),
           wiring->second.first,
           wiring->second.second,
-          speeds()};
+          speeds(),
+          [this, layout, &wired = wiring->second.first]() -> const StepCosts& {
+            return step_costs_of(layout, wired);
+          }};
 }
 
 Arrangement Estimator::arrange(const Layout& layout, Cuts cuts) const {
   std::vector ranks =
-      plan_rank_memory(config_with(layout), model_, first_like_, purpose_ == Purpose::train, cuts, network_);
+      plan_rank_memory(config_, layout, model_, first_like_, purpose_ == Purpose::train, cuts, network_);
   return {layout, std::move(cuts), std::move(ranks)};
 }
 
@@ -59,10 +70,9 @@ MemoryLoad Estimator::load_of(const Arrangement& arrangement, Room room) {
 }
 
 double Estimator::least_bytes_alone(const Layout& layout, const UnitCost& units) const {
-  const bool trains = purpose_ == Purpose::train;
-  const int replicas = trains && layout.shard_optimizer ? layout.mesh.data : 1;
-  return static_cast<double>(least_state_bytes(units.parameters, replicas, compute_type(config_), trains) +
-                             units.saved_bytes + units.scratch_bytes);
+  const int replicas = purpose_ == Purpose::train && layout.shard_optimizer ? layout.mesh.data : 1;
+  return static_cast<double>(least_state_bytes(units.state, replicas) + units.saved_bytes +
+                             units.scratch_bytes);
 }
 
 double Estimator::least_share(const Layout& layout, Room room) {

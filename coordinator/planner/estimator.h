@@ -41,12 +41,11 @@ class Estimator {
   double least_share_of_a_unit(const Layout& layout);
 
  private:
-  const proto::Config& config_with(const Layout& layout) const;
+  const StepCosts& step_costs_of(const Layout& layout, const Wiring& wiring);
   const UnitCosts& units_of(const Layout& layout);
   double least_bytes_alone(const Layout& layout, const UnitCost& units) const;
 
   proto::Config config_;
-  mutable proto::Config laid_out_;
   const ModelSpec& model_;
   Purpose purpose_;
   int ranks_;
@@ -54,7 +53,9 @@ class Estimator {
   Memories memories_;
   std::vector<int64_t> first_like_;
   std::map<std::tuple<int, int, bool, proto::Recompute, bool>, UnitCosts> units_;
-  std::map<std::tuple<int, int, int>, std::pair<Wiring, std::vector<double>>> wirings_;  // with their rooms
+  std::map<std::tuple<int, bool, int, bool, bool>, UnitOwnerships> ownerships_;
+  std::map<std::tuple<Mesh, int, bool, proto::Recompute, bool, bool>, StepCosts> step_costs_;
+  std::map<Mesh, std::pair<Wiring, std::vector<double>>> wirings_;  // with their rooms
 };
 
 }  // namespace kerf

@@ -98,28 +98,6 @@ Choices choices_on(const proto::Config& config, const ModelSpec& model, const Me
 
 }  // namespace
 
-Layout Layout::of(const proto::ParallelConfig& parallel) {
-  return {{parallel.tensor(), parallel.pipeline(), parallel.data()},
-          parallel.micro_batch(),
-          parallel.schedule(),
-          parallel.chunks(),
-          parallel.sequence(),
-          parallel.recompute(),
-          parallel.shard_optimizer()};
-}
-
-void Layout::write_to(proto::ParallelConfig& parallel) const {
-  parallel.set_tensor(mesh.tensor);
-  parallel.set_pipeline(mesh.pipeline);
-  parallel.set_data(mesh.data);
-  parallel.set_micro_batch(micro_batch);
-  parallel.set_schedule(schedule);
-  parallel.set_chunks(chunks);
-  parallel.set_sequence(sequence);
-  parallel.set_recompute(recompute);
-  parallel.set_shard_optimizer(shard_optimizer);
-}
-
 bool is_pinned(const proto::ParallelConfig& parallel) {
   return parallel.has_tensor() && parallel.has_pipeline() && parallel.has_data() &&
          parallel.has_micro_batch();

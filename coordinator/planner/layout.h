@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "model/spec.h"
-#include "parallel/mesh.h"
+#include "parallel/layout.h"
 #include "parallel/schedule.h"
 
 // The choices that a config leaves open.
@@ -13,23 +13,6 @@ namespace kerf {
 
 // Evaluation has no backward pass, gradients or moments.
 enum class Purpose : uint8_t { train, evaluate };
-
-// A value for each key of `parallel` that the planner may choose.
-struct Layout {
-  Mesh mesh;
-  int micro_batch = 1;
-  proto::PipelineSchedule schedule = proto::PIPELINE_SCHEDULE_1F1B;
-  int chunks = 1;
-  bool sequence = false;
-  proto::Recompute recompute = proto::RECOMPUTE_NONE;
-  bool shard_optimizer = false;
-
-  static Layout of(const proto::ParallelConfig& parallel);
-  void write_to(proto::ParallelConfig& parallel) const;
-
-  int stages() const { return mesh.pipeline * chunks; }
-  bool defers_weights() const { return schedule == proto::PIPELINE_SCHEDULE_ZERO_BUBBLE; }
-};
 
 // Whether the three degrees and the micro-batch are set, so that nothing is timed.
 bool is_pinned(const proto::ParallelConfig& parallel);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "checkpoint/manifest.h"
 #include "checkpoint/stored_model.h"
 #include "coordinator/planner/shortfall.h"
 #include "coordinator/planner/snapshot.h"
@@ -27,9 +26,9 @@ void check_heads_fit_gpus(const ModelSpec& model) {
   };
   for (int64_t layer = 0; layer < model.layers(); ++layer) {
     const int64_t size = key_dim(model, layer_of(model, layer));
-    const int64_t turned = size - model.head_dim();
+    const int64_t rope_dims = size - model.head_dim();
     check(size, fmt::format("model.head_dim={}{}", model.head_dim(),
-                            turned > 0 ? fmt::format(" plus model.rope.dims={}", turned) : ""));
+                            rope_dims > 0 ? fmt::format(" plus model.rope.dims={}", rope_dims) : ""));
   }
   check(value_dim(model), fmt::format("model.value_dim={}", value_dim(model)));
 }
@@ -46,14 +45,12 @@ void check_possible(const proto::Config& config, const ModelSpec& model, int ran
 }
 
 // In matmuls, on one rank that recomputes nothing.
-double step_flops(proto::Config config, const ModelSpec& model, Purpose purpose) {
-  config.clear_parallel();
-  config.mutable_parallel()->set_micro_batch(1);
+double step_flops(const proto::Config& config, const ModelSpec& model, Purpose purpose) {
   const std::vector<int64_t> first_like = first_like_units(model);
   double flops = 0;
   for (int64_t unit = 0; unit < std::ssize(first_like); ++unit) {
     if (first_like[unit] != unit) continue;
-    StageOptions options = training_options(config, {unit, unit + 1}, {});
+    StageOptions options = training_options(config, {}, {unit, unit + 1}, {});
     options.training = purpose == Purpose::train;
     const Program program = compile_stage(model, options);
     flops += program.cost(program.all()).flops * static_cast<double>(std::ranges::count(first_like, unit));
@@ -61,13 +58,8 @@ double step_flops(proto::Config config, const ModelSpec& model, Purpose purpose)
   return flops * config.train().batch();
 }
 
-struct Decision {
-  Layout layout;
-  proto::Plan plan;
-};
-
-Decision write_up(Estimator& estimator, const Arrangement& chosen, const proto::Cluster& cluster,
-                  const std::string& reason) {
+proto::Plan write_up(Estimator& estimator, const Arrangement& chosen, const proto::Cluster& cluster,
+                     const std::string& reason) {
   const proto::Config& config = estimator.config();
   const ModelSpec& model = estimator.model();
   proto::Plan plan = predict(estimator, chosen);
@@ -91,31 +83,8 @@ Decision write_up(Estimator& estimator, const Arrangement& chosen, const proto::
   plan.set_tokens_per_second(static_cast<double>(config.train().batch()) * config.data().seq_len() /
                              plan.step_seconds());
   plan.set_train_seconds(plan.step_seconds() * config.train().steps());
-  plan.set_checkpoint_bytes(plan.parameters() * std::ssize(kAllStates) * size_of(DType::float32));
-  return {chosen.layout, std::move(plan)};
-}
-
-Decision decide(const proto::Config& config, const ModelSpec& model, const proto::Cluster& cluster,
-                Purpose purpose) {
-  check_possible(config, model, cluster.ranks_size());
-  const bool pinned = is_pinned(config.parallel());
-  Estimator chooser(config, model, pinned ? without_speeds(cluster) : cluster, purpose);
-  Ranking ranking = rank_layouts(chooser, Room::comfortable);
-  const bool is_tight = ranking.best.empty();
-  if (is_tight) ranking = rank_layouts(chooser, Room::all);
-  if (ranking.best.empty()) throw InputError("{}", describe_shortfall(chooser, cluster));
-
-  std::string reason = pinned
-                           ? "pinned by the config"
-                           : fmt::format("the fastest that fits, of {}", counted(ranking.layouts, "layout"));
-  if (is_tight) reason += ", with little memory to spare";
-  if (pinned) {
-    Estimator predictor(config, model, cluster, purpose);
-    return write_up(predictor, ranking.best.front(), cluster, reason);
-  }
-  Decision decision = write_up(chooser, ranking.best.front(), cluster, reason);
-  add_runners_up(chooser, ranking, decision.plan);
-  return decision;
+  plan.set_checkpoint_bytes(checkpoint_bytes(model));
+  return plan;
 }
 
 // Whether each key of the layout is pinned as it was, or to what was chosen for it then.
@@ -146,8 +115,8 @@ Cuts stored_cuts(const proto::Manifest& manifest, const Layout& layout, const Mo
   return is_whole ? cuts : Cuts{};
 }
 
-std::optional<Decision> keep(const proto::Job& job, const proto::Cluster& cluster) {
-  const proto::Manifest manifest = read_manifest(job.resume_from());
+std::optional<proto::Plan> keep_plan(const proto::Job& job, const proto::Manifest& manifest,
+                                     const proto::Cluster& cluster) {
   const proto::Config& before = manifest.config();
   const proto::Config& now = job.config();
   const Layout layout = Layout::of(before.parallel());
@@ -168,19 +137,46 @@ std::optional<Decision> keep(const proto::Job& job, const proto::Cluster& cluste
 
 proto::Plan make_plan(const proto::Config& config, const ModelSpec& model, const proto::Cluster& cluster,
                       Purpose purpose) {
-  return decide(config, model, cluster, purpose).plan;
+  check_possible(config, model, cluster.ranks_size());
+  const bool pinned = is_pinned(config.parallel());
+  Estimator chooser(config, model, pinned ? without_speeds(cluster) : cluster, purpose);
+  Ranking ranking = rank_layouts(chooser, Room::comfortable);
+  const bool is_tight = ranking.best.empty();
+  if (is_tight) ranking = rank_layouts(chooser, Room::all);
+  if (ranking.best.empty()) throw InputError("{}", describe_shortfall(chooser, cluster));
+
+  std::string reason = pinned
+                           ? "pinned by the config"
+                           : fmt::format("the fastest that fits, of {}", counted(ranking.layouts, "layout"));
+  if (is_tight) reason += ", with little memory to spare";
+  if (pinned) {
+    Estimator predictor(config, model, cluster, purpose);
+    return write_up(predictor, ranking.best.front(), cluster, reason);
+  }
+  proto::Plan plan = write_up(chooser, ranking.best.front(), cluster, reason);
+  add_runners_up(chooser, ranking, plan);
+  return plan;
 }
 
-void plan_job(proto::Job& job, const proto::Cluster& cluster, Purpose purpose) {
-  std::optional<Decision> decision = job.has_resume_from() ? keep(job, cluster) : std::nullopt;
-  if (!decision) decision = decide(job.config(), job.model(), cluster, purpose);
-  *job.mutable_pinned() = job.config().parallel();
-  *job.mutable_plan() = std::move(decision->plan);
-  decision->layout.write_to(*job.mutable_config()->mutable_parallel());
+proto::Plan plan_resume(const proto::Job& job, const proto::Manifest& stored, const proto::Cluster& cluster) {
+  std::optional<proto::Plan> kept = keep_plan(job, stored, cluster);
+  return kept ? *std::move(kept) : make_plan(job.config(), job.model(), cluster);
+}
+
+proto::Config config_as_run(const proto::Job& job) {
+  const proto::ParallelConfig& pins = job.config().parallel();
+  Layout layout = Layout::of(job.plan());
+  // The plan has them off where they have no effect.
+  layout.sequence = layout.sequence || pins.sequence();
+  layout.shard_optimizer = layout.shard_optimizer || pins.shard_optimizer();
+  proto::Config config = job.config();
+  layout.write_to(*config.mutable_parallel());
+  return config;
 }
 
 void record_plan(const proto::Job& job, proto::Manifest& manifest) {
-  *manifest.mutable_pinned() = job.pinned();
+  *manifest.mutable_config() = config_as_run(job);
+  *manifest.mutable_pinned() = job.config().parallel();
   for (const proto::Stage& stage : job.plan().stages()) manifest.add_stage_units(stage.units());
 }
 

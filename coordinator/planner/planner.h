@@ -15,11 +15,12 @@ namespace kerf {
 proto::Plan make_plan(const proto::Config& config, const ModelSpec& model, const proto::Cluster& cluster,
                       Purpose purpose = Purpose::train);
 
-// Gives a job its plan, and fills in its config's `parallel` from that. A resumed job keeps its checkpoint's
-// layout if it can, and so its bits.
-void plan_job(proto::Job& job, const proto::Cluster& cluster, Purpose purpose);
+// A resumed job keeps its checkpoint's layout if it can, and so its bits.
+proto::Plan plan_resume(const proto::Job& job, const proto::Manifest& stored, const proto::Cluster& cluster);
 
-// Stores what plan_job needs for that.
+// A planned job's config with its layout written in, as a run stores it.
+proto::Config config_as_run(const proto::Job& job);
+// Stores that, and what else plan_resume needs.
 void record_plan(const proto::Job& job, proto::Manifest& manifest);
 
 // What the user should know of the hardware that a job was planned for.

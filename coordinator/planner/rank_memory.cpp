@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "model/graph/matmul_padding.h"
-#include "model/ownership.h"
 #include "model/slices.h"
+#include "model/state/ownership.h"
 #include "model/switches.h"
 #include "parallel/buffers.h"
 #include "parallel/nccl_terms.h"
@@ -18,43 +18,28 @@ namespace {
 // Layers repeat, so the first few replicas are dealt every size of matrix.
 constexpr int kReplicasLookedAt = 16;
 
-struct StateBytes {
-  int64_t weights = 0;
-  int64_t gradients = 0;
-  int64_t optimizer = 0;
-
-  // As a ParameterStore allocates them, for the elements that it holds and those that it updates.
-  StateBytes(int64_t held, int64_t updated, DType compute, bool trains) : weights(held * size_of(compute)) {
-    const int64_t floats = size_of(DType::float32);
-    if (trains) gradients = floats * held;
-    optimizer = floats * updated * ((compute == DType::float32 ? 0 : 1) + (trains ? 2 : 0));
-  }
-  int64_t total() const { return weights + gradients + optimizer; }
-};
-
 // What a pipeline rank holds whatever its schedule. Replica 0 has the largest shares.
-struct Belongings {
+struct FixedMemory {
   proto::PipelineRank memory;
   std::vector<RegionBytes> chunks;
 };
 
-Belongings belongings_of(const proto::Config& config, const ModelSpec& model, const Partition& partition,
-                         int rank, bool trains) {
+FixedMemory fixed_memory_of(const proto::Config& config, const Layout& layout, const ModelSpec& model,
+                            const Partition& partition, int rank, bool trains) {
   const TensorRank tensor_rank = largest_slice(model, partition.mesh.tensor);
   const Coordinate at{.stage = rank, .tensor_rank = tensor_rank.index};
-  const Sharding sharding = find_sharding(model, partition, at);
+  const StateLayout state_layout = find_state_layout(model, partition, at);
   int64_t held = 0;
-  int64_t updated = 0;
   std::vector<Holding> cut;
   std::vector<Holding> whole;
-  for (const Holding& piece : holdings_of(rank_parameters(model, partition, at))) {
+  for (const Holding& piece : holdings_of(state_layout.parameters())) {
     held += piece.piece.slice.size();
-    updated += sharding.part_of(piece).piece.slice.size();
-    (sharding.cuts(piece.parameter) ? cut : whole).push_back(sharding.part_of(piece));
+    (state_layout.buckets()[state_layout.bucket_of(piece)].is_sharded ? cut : whole)
+        .push_back(state_layout.updated_part(piece));
   }
-  const StateBytes state(held, updated, compute_type(config), trains);
-  Belongings belongings;
-  proto::PipelineRank& memory = belongings.memory;
+  const StateBytes state = state_layout.bytes(kEveryUnit, compute_type(config), trains);
+  FixedMemory fixed;
+  proto::PipelineRank& memory = fixed.memory;
   memory.set_parameters(held);
   memory.set_weight_bytes(state.weights);
   memory.set_gradient_bytes(state.gradients);
@@ -71,17 +56,17 @@ Belongings belongings_of(const proto::Config& config, const ModelSpec& model, co
       process_bytes(config) + batch_copies * tokens * BatchColumns::kCount * size_of(DType::int32);
   int64_t padding = 0;
   for (const Range units : partition.chunks_of(rank)) {
-    StageOptions options = training_options(config, units, tensor_rank);
+    StageOptions options = training_options(config, layout, units, tensor_rank);
     options.training = trains;
     const Program program = compile_stage(model, options);
-    belongings.chunks.push_back(program.memory.region_bytes);
+    fixed.chunks.push_back(program.memory.region_bytes);
     if (is_on_gpus(config)) padding = std::max(padding, padding_scratch_bytes(program.graph));
     // Training keeps a program for evaluation too.
     for (const Constant& table : program.graph.constants())
       other += (trains ? 2 : 1) * program.graph[table.id].bytes();
   }
   memory.set_other_bytes(other + padding);
-  return belongings;
+  return fixed;
 }
 
 // The most groups that a tensor rank has for KV heads which it shares with some of the others, but not all.
@@ -131,40 +116,38 @@ int64_t process_bytes(const proto::Config& config) {
   return is_on_gpus(config) ? 0 : int64_t{48} << 20;
 }
 
-std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, const ModelSpec& model,
-                                                  std::span<const int64_t> first_like, bool trains,
-                                                  const Cuts& cuts, const Network& network) {
-  const Layout layout = Layout::of(config.parallel());
+std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, const Layout& layout,
+                                                  const ModelSpec& model, std::span<const int64_t> first_like,
+                                                  bool trains, const Cuts& cuts, const Network& network) {
   const Partition partition{layout.mesh, cuts, layout.sequence, trains && layout.shard_optimizer};
-  const ScheduleShape shape = ScheduleShape::of(config, trains);
+  const ScheduleShape shape = ScheduleShape::of(config, layout, trains);
   const bool holds_all = trains && shape.kind == proto::PIPELINE_SCHEDULE_GPIPE;
   const Schedule schedule = add_transfers(make_schedule(holds_all ? shape : shortened(shape, 1 << 14)));
-  std::map<std::vector<std::vector<int64_t>>, Belongings> known;  // by the kinds of each chunk's units
+  std::map<std::vector<std::vector<int64_t>>, FixedMemory> known;  // by the kinds of each chunk's units
   const std::vector<int64_t> communicators = communicator_bytes(config, model, layout.mesh, network);
   std::vector<proto::PipelineRank> ranks;
   for (int rank = 0; rank < layout.mesh.pipeline; ++rank) {
     std::vector<std::vector<int64_t>> kinds;
     for (const Range units : partition.chunks_of(rank))
       kinds.emplace_back(first_like.begin() + units.begin, first_like.begin() + units.end);
-    if (!known.contains(kinds)) known[kinds] = belongings_of(config, model, partition, rank, trains);
-    const Belongings& belongings = known[kinds];
+    if (!known.contains(kinds))
+      known[kinds] = fixed_memory_of(config, layout, model, partition, rank, trains);
+    const FixedMemory& fixed = known[kinds];
     const ActionList actions = with_overlap(schedule.ranks[rank], overlap_of(config.parallel()));
-    proto::PipelineRank& memory = ranks.emplace_back(belongings.memory);
-    memory.set_activation_bytes(plan_buffers(actions, layout.mesh.pipeline, belongings.chunks).peak_bytes);
+    proto::PipelineRank& memory = ranks.emplace_back(fixed.memory);
+    memory.set_activation_bytes(plan_buffers(actions, layout.mesh.pipeline, fixed.chunks).peak_bytes);
     memory.set_other_bytes(memory.other_bytes() + communicators[rank]);
     memory.set_total_bytes(memory.state_bytes() + memory.activation_bytes() + memory.other_bytes());
   }
   return ranks;
 }
 
-int64_t least_state_bytes(int64_t parameters, int replicas, DType compute, bool trains) {
-  return StateBytes(parameters, parameters / replicas, compute, trains).total();
+int64_t least_state_bytes(const StateBytes& unsharded, int replicas) {
+  return unsharded.weights + unsharded.gradients + unsharded.optimizer / replicas;
 }
 
 int64_t least_bytes(const Trial& trial, const UnitCost& units, int in_flight) {
-  return least_state_bytes(units.parameters, trial.replicas_sharing_state(), trial.compute,
-                           trial.shape.trains) +
-         in_flight * units.saved_bytes;
+  return least_state_bytes(units.state, trial.replicas_sharing_state()) + in_flight * units.saved_bytes;
 }
 
 std::vector<int64_t> least_rank_bytes(const Trial& trial, const Cuts& cuts) {
@@ -172,8 +155,7 @@ std::vector<int64_t> least_rank_bytes(const Trial& trial, const Cuts& cuts) {
   std::vector<int64_t> bytes;
   for (int rank = 0; rank < shape.ranks; ++rank) {
     const InFlight in_flight = count_in_flight(shape, rank);
-    int64_t held =
-        trial.holds_tied_copy(rank) ? least_bytes(trial, {.parameters = trial.units.tied_elements()}, 0) : 0;
+    int64_t held = trial.holds_tied_copy(rank) ? least_bytes(trial, trial.units.tied(), 0) : 0;
     int64_t scratch = 0;
     for (int chunk = 0; chunk < shape.chunks; ++chunk) {
       const UnitCost units = trial.units.sum(cuts[chunk * shape.ranks + rank]);

@@ -9,15 +9,15 @@ namespace kerf {
 // What a rank takes of the memory that it trains in, before it has a model.
 int64_t process_bytes(const proto::Config& config);
 
-// What each pipeline rank holds, from the programs and the list of actions that it will run. `config` has the
-// trial's layout. The snapshot is sized, but is not in the total.
-std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, const ModelSpec& model,
-                                                  std::span<const int64_t> first_like, bool trains,
-                                                  const Cuts& cuts, const Network& network);
+// What each pipeline rank holds, from the programs and the list of actions that it will run. The
+// snapshot is sized, but is not in the total.
+std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, const Layout& layout,
+                                                  const ModelSpec& model, std::span<const int64_t> first_like,
+                                                  bool trains, const Cuts& cuts, const Network& network);
 
 // Quick lower bounds on that, to rule layouts out by: for parameters whose optimizer some replicas share, for
 // units with that many micro-batches in flight, and for each pipeline rank.
-int64_t least_state_bytes(int64_t parameters, int replicas, DType compute, bool trains);
+int64_t least_state_bytes(const StateBytes& unsharded, int replicas);
 int64_t least_bytes(const Trial& trial, const UnitCost& units, int in_flight);
 std::vector<int64_t> least_rank_bytes(const Trial& trial, const Cuts& cuts);
 // For the fullest rank, if the layers could be cut anywhere so as to fill all ranks alike.

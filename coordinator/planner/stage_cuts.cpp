@@ -146,7 +146,7 @@ Cuts cut_for_memory(const Trial& trial) {
   };
   const RunningSums idle(trial.units, bytes(0));
   const RunningSums with_one(trial.units, bytes(1));
-  const double tied = bytes(0)({.parameters = trial.units.tied_elements()});
+  const double tied = bytes(0)(trial.units.tied());
   const int ranks = trial.shape.ranks;
   std::vector<InFlight> in_flight(ranks);
   for (int rank = 0; rank < ranks; ++rank) in_flight[rank] = count_in_flight(trial.shape, rank);

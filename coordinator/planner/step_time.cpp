@@ -6,32 +6,8 @@
 namespace kerf {
 namespace {
 
-constexpr double kGradientBytes = 4;
 // Of a stage's matmuls, those issued while a send is open. On four ranks, schedules have from 0.4 to 0.7.
 constexpr double kShareBesideSends = 0.6;
-
-struct Update {
-  double computing = 0;
-  double seconds = 0;
-};
-
-// A sharded optimizer also clears the other replicas' rows, and gathers each matrix once it is updated.
-Update update_of(const Trial& trial, double elements, double matrices, const Wire& wire) {
-  if (!trial.shape.trains) return {};
-  const int replicas = trial.replicas_sharing_state();
-  const double own_bytes = elements / replicas * static_cast<double>(update_bytes_per_element(trial.compute));
-  const double computing =
-      trial.speeds.seconds_to_update(own_bytes + (replicas > 1 ? kGradientBytes * elements : 0));
-  if (replicas == 1) return {computing, computing};
-  const double gather = matrices * wire.latency_seconds +
-                        wire.seconds_for(elements * static_cast<double>(size_of(trial.compute)) / 2, 0);
-  return {computing, std::max(gather, computing + wire.busy_share * gather)};
-}
-
-double sum_seconds(const Trial& trial, const Wire& wire, double elements) {
-  const bool scatters = trial.replicas_sharing_state() > 1;
-  return wire.seconds_for(kGradientBytes * elements / (scatters ? 2 : 1), scatters ? 1 : 2);
-}
 
 class Step {
  public:
@@ -44,23 +20,9 @@ class Step {
         schedule_(make_schedule(played_)) {
     times_ = stage_times();
     timeline_ = simulate(schedule_, times_, trial.last_share);
-    double summed = 0;
-    double updating = 0;
-    for (int rank = 0; rank < trial.shape.ranks; ++rank) {
-      const Sums sums = sum_gradients(rank);
-      const Update update = update_of(trial, sums.elements, sums.matrices, wire(trial.wiring.data));
-      const double slowness = trial.wiring.slowness[rank];
-      summed = std::max(summed, sums.finish);
-      updating = std::max(updating, update.seconds + (slowness - 1) * update.computing);
-      computing_ += slowness * update.computing;
-    }
-    if (trial.shape.trains && trial.units.tied_elements() > 0) {
-      const auto rows = static_cast<double>(trial.units.tied_elements()) / trial.replicas_sharing_state();
-      summed += wire(trial.wiring.ends).seconds_for(kGradientBytes * rows, 2);
-    }
-    // The gradient's norm needs every rank, and comes before any update.
-    seconds_ = (trial.shape.micro_batches - played_.micro_batches) * period_of(times_) + summed +
-               wire(trial.wiring.everyone).seconds_for(0, 2) + updating;
+    seconds_ = (trial.shape.micro_batches - played_.micro_batches) * period_of(times_) +
+               wire(trial.wiring.everyone).seconds_for(0, 2) +
+               (trial.shape.trains ? with_update() : timeline_.length);
   }
 
   double seconds() const { return seconds_; }
@@ -68,12 +30,6 @@ class Step {
   PlayedPasses passes() const { return {played_.micro_batches, schedule_, times_, timeline_}; }
 
  private:
-  struct Sums {
-    double finish = 0;
-    double elements = 0;
-    double matrices = 0;
-  };
-
   Wire wire(const Wire& real) const { return exchanges_ ? real : Wire{}; }
   const StageTime& time_of(const UnitCost& unit) const { return exchanges_ ? unit.time : unit.computing; }
 
@@ -119,49 +75,94 @@ class Step {
     return longest;
   }
 
-  // Each gradient's sum over the replicas starts once the last micro-batch is done with it.
-  Sums sum_gradients(int rank) const {
+  // The gradient's norm needs every rank, and comes before any update.
+  double with_update() {
+    const StepCosts& costs = trial_.step_costs();
+    double gathering = 0;
+    double reduced = timeline_.length;
+    double updating = 0;
+    for (int rank = 0; rank < played_.ranks; ++rank) {
+      double bytes = 0;
+      for (int stage = rank; stage < schedule_.stages; stage += played_.ranks) {
+        for (int64_t unit = cuts_[stage].begin; unit < cuts_[stage].end; ++unit)
+          bytes += costs[unit].update_bytes;
+      }
+      const double update = trial_.wiring.slowness[rank] * trial_.speeds.seconds_to_update(bytes);
+      updating = std::max(updating, update);
+      computing_ += update;
+      if (!exchanges_) continue;
+      gathering = std::max(gathering, all_gather_delay(costs, rank));
+      reduced = std::max(reduced, end_of_reductions(costs, rank));
+    }
+    return gathering + reduced + (exchanges_ ? costs[0].between_stages : 0) + updating;
+  }
+
+  // The all-gathers follow one another from the step's start, and the first forward pass waits for each.
+  double all_gather_delay(const StepCosts& costs, int rank) const {
+    const Wire& data = trial_.wiring.data;
+    const double scale = (played_.micro_batches == 1 ? trial_.last_share : 1) * trial_.wiring.slowness[rank];
+    std::optional<double> idle;  // before its first pass
+    double arrival = 0;
+    double delay = 0;
+    double matmuls = 0;
+    double stretched = 0;  // NCCL keeps its SMs until the last wait
+    for (size_t index = 0; index < schedule_.ranks[rank].size(); ++index) {
+      const Action& action = schedule_.ranks[rank][index];
+      if (action.pass != Pass::forward || action.micro != 0) continue;
+      const Range units = cuts_[action.stage];
+      double clock = timeline_.finish[rank][index] - scale * trial_.units.sum(units).time.forward;
+      idle = idle.value_or(clock);
+      for (int64_t unit = units.begin; unit < units.end; ++unit) {
+        for (const auto& [at, seconds] : costs[unit].all_gathers) {
+          arrival += seconds;
+          delay = std::max(delay, arrival - (clock + scale * at));
+          stretched = matmuls;
+        }
+        clock += scale * trial_.units[unit].time.forward;
+        matmuls += scale * trial_.units[unit].matmuls.forward;
+      }
+    }
+    if (!trial_.overlaps) return arrival;
+    return std::max(delay, data.busy_share * arrival - idle.value_or(0) + data.matmul_stretch * stretched);
+  }
+
+  // Each bucket's reduction over the replicas starts once the last micro-batch is done with it.
+  double end_of_reductions(const StepCosts& costs, int rank) const {
     const ActionList& actions = schedule_.ranks[rank];
     const std::vector<double>& finish = timeline_.finish[rank];
-    if (!trial_.shape.trains) return {finish.back()};
     const Pass last_pass = trial_.layout.defers_weights() ? Pass::weights : Pass::backward;
     const double scale = trial_.last_share * trial_.wiring.slowness[rank];
-    const Wire data = wire(trial_.wiring.data);
-    Sums sums;
+    const Wire& data = trial_.wiring.data;
+    double wire_free = 0;
     double busy = 0;
-    double shared = 0;
-    const auto start = [&](double ready, int64_t elements) {
-      const double seconds = sum_seconds(trial_, data, static_cast<double>(elements));
-      sums.finish = std::max(sums.finish, (trial_.overlaps ? ready + busy : finish.back())) + seconds;
-      sums.elements += static_cast<double>(elements);
-      ++sums.matrices;
-      busy += data.busy_share * seconds;
-    };
-    // From the first sum's start, NCCL keeps its SMs to the end of the passes.
+    double closing = 0;
+    double closing_latency = 0;
+    // From the first start, NCCL keeps its SMs to the end of the passes.
     const auto share_sms = [&](const UnitCost& units, Pass pass) {
-      if (trial_.overlaps && sums.matrices > 0) busy += data.matmul_stretch * scale * units.matmuls.of(pass);
+      if (trial_.overlaps && wire_free > 0) busy += data.matmul_stretch * scale * units.matmuls.of(pass);
     };
     for (size_t index = 0; index < actions.size(); ++index) {
       const Action& action = actions[index];
       const Range units = cuts_[action.stage];
       if (action.pass != last_pass || action.micro + 1 != played_.micro_batches) {
-        if (sums.matrices > 0) share_sms(trial_.units.sum(units), action.pass);
+        if (wire_free > 0) share_sms(trial_.units.sum(units), action.pass);
         continue;
       }
-      double clock = finish[index] - scale * time_of(trial_.units.sum(units)).of(last_pass);
-      if (units.end == trial_.units.size() && trial_.holds_tied_copy(rank))
-        start(clock, trial_.units.tied_elements());
+      double clock = finish[index] - scale * trial_.units.sum(units).time.of(last_pass);
       for (int64_t unit = units.end - 1; unit >= units.begin; --unit) {
-        const double length = time_of(trial_.units[unit]).of(last_pass);
+        const StepCost& cost = costs[unit];
         share_sms(trial_.units[unit], last_pass);
-        for (const auto& [ready, elements] : trial_.units[unit].gradients)
-          start(clock + scale * std::min(ready, length), elements);
-        clock += scale * length;
-        if (exchanges_) shared += trial_.units[unit].shared_sum_seconds;
+        for (const auto& [at, seconds] : cost.reductions) {
+          wire_free =
+              std::max(wire_free, trial_.overlaps ? clock + scale * at + busy : finish.back()) + seconds;
+          busy += data.busy_share * seconds;
+        }
+        clock += scale * trial_.units[unit].time.of(last_pass);
+        closing += cost.closing_seconds;
+        closing_latency = std::max(closing_latency, cost.closing_latency);
       }
     }
-    sums.finish = std::max(sums.finish, finish.back() + busy) + shared;
-    return sums;
+    return std::max(wire_free, finish.back() + busy) + closing + closing_latency;
   }
 
   const Trial& trial_;
@@ -205,9 +206,14 @@ double least_step_seconds(const Trial& trial) {
   const double share = std::min(1.0, waited / shape.chunks / work);
   const double passes = work * share / (1 - std::pow(1 - share, shape.ranks));
   if (!shape.trains) return passes;
-  const double elements = static_cast<double>(model.parameters) / shape.ranks;
-  const Wire& data = trial.wiring.data;
-  return std::max(passes, sum_seconds(trial, data, elements)) + update_of(trial, elements, 0, data).seconds;
+  // The mean rank's gradients cross the wire, and so do its weights if they are sharded; nothing hides the
+  // update.
+  const int sharing = trial.replicas_sharing_state();
+  const int64_t traffic =
+      sharing > 1 ? (model.state.gradients + model.state.weights) / 2 : model.state.gradients;
+  const auto mean = [&](int64_t bytes) { return static_cast<double>(bytes) / shape.ranks; };
+  return std::max(passes, trial.wiring.data.seconds_for(mean(traffic))) +
+         trial.speeds.seconds_to_update(mean(model.state.update) / sharing);
 }
 
 }  // namespace kerf

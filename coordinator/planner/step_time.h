@@ -5,7 +5,7 @@
 
 namespace kerf {
 
-// The passes as the simulator plays them, the gradients' sums, and the update.
+// The passes as the simulator plays them, the step's collectives, and the update.
 double step_seconds(const Trial& trial, const Cuts& cuts);
 
 // Those passes. Of a great many micro-batches, only some are played.

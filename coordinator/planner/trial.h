@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "coordinator/planner/layout.h"
+#include "coordinator/planner/step_costs.h"
 #include "coordinator/planner/unit_costs.h"
 
 namespace kerf {
@@ -24,11 +25,12 @@ struct Trial {
   ScheduleShape shape;
   double last_share = 1;  // of a full micro-batch, that the last one has
   bool overlaps = true;
-  DType compute = DType::float32;
   const UnitCosts& units;
   const Wiring& wiring;
   const std::vector<double>& rooms;  // by pipeline rank, as shares of the largest
   const Speeds& speeds;
+  // Only if it trains. Most layouts are ruled out before these are needed.
+  std::function<const StepCosts&()> step_costs;
 
   int replicas_sharing_state() const { return shape.trains && layout.shard_optimizer ? layout.mesh.data : 1; }
   bool holds_tied_copy(int rank) const { return rank > 0 && rank + 1 == shape.ranks; }

@@ -5,90 +5,22 @@
 #include <set>
 #include <tuple>
 
+#include "coordinator/planner/pass_timer.h"
 #include "model/slices.h"
 
 namespace kerf {
 namespace {
 
-// Plays a program's passes against two clocks: the device's, and that of the tensor group's wire.
-class PassTimer {
- public:
-  PassTimer(const Program& program, const Speeds& speeds, Wire wire)
-      : graph_(program.graph), speeds_(speeds), wire_(wire), ready_(graph_.parameters().size()) {}
-
-  // Its seconds of computing, of that in matmuls, and in all.
-  std::tuple<double, double, double> time(Range pass) {
-    computing_ = matmuls_ = now_ = wire_free_ = 0;
-    if (!pass.empty()) std::ranges::fill(ready_, 0);
-    for (int64_t index = pass.begin; index < pass.end; ++index) {
-      const Node& node = graph_.nodes()[index];
-      const Cost cost = cost_of(node, graph_);
-      std::visit(Overloaded{[&](const Kernel& kernel) { run(node, kind_of(kernel), cost); },
-                            [&](const Wait& wait) {
-                              now_ = std::max(now_, finishes_[wait.out]);
-                              finishes_.erase(wait.out);
-                            },
-                            [&](const auto& start) {
-                              exchange(start.out, wire_.seconds_for(cost.traffic,
-                                                                    is_one_of<StartAllReduce>(node) ? 2 : 1));
-                            }},
-                 node);
-    }
-    return {computing_, matmuls_, now_};
-  }
-
-  // When the latest pass was done with a parameter's gradient.
-  double ready(size_t parameter) const { return ready_[parameter]; }
-
- private:
-  void run(const Node& node, KernelKind kind, const Cost& cost) {
-    const double seconds = speeds_.seconds_for(kind, cost);
-    if (kind != KernelKind::elementwise) {
-      matmuls_ += seconds;
-      if (!finishes_.empty()) now_ += wire_.matmul_stretch * seconds;
-    }
-    computing_ += seconds;
-    now_ += seconds;
-    for (const Operand& operand : operands_of(node)) {
-      const Value& value = graph_.values()[graph_.root(operand.id)];
-      if (value.storage == Storage::gradient) ready_[value.source] = now_;
-    }
-  }
-
-  void exchange(ValueId out, double seconds) {
-    finishes_[out] = wire_free_ = std::max(wire_free_, now_) + seconds;
-    // Only matmuls hide these, so where they are stretched, that is the whole price.
-    if (wire_.matmul_stretch == 0) now_ += wire_.busy_share * seconds;
-  }
-
-  const Graph& graph_;
-  const Speeds& speeds_;
-  Wire wire_;
-  double computing_ = 0;
-  double matmuls_ = 0;
-  double now_ = 0;
-  double wire_free_ = 0;
-  std::map<ValueId, double> finishes_;  // of the exchanges under way
-  std::vector<double> ready_;
-};
-
-UnitCost cost_of_unit(const Program& program, const Speeds& speeds, Wire wire,
-                      const std::set<std::string>& left_out) {
+UnitCost cost_of_unit(const Program& program, const Speeds& speeds, const Wire& wire) {
   UnitCost unit;
-  PassTimer timer(program, speeds, wire);
-  std::tie(unit.computing.forward, unit.matmuls.forward, unit.time.forward) = timer.time(program.forward);
-  std::tie(unit.computing.backward, unit.matmuls.backward, unit.time.backward) = timer.time(program.backward);
-  std::tie(unit.computing.weights, unit.matmuls.weights, unit.time.weights) = timer.time(program.weights);
-  for (size_t index = 0; index < program.graph.parameters().size(); ++index) {
-    const Parameter& parameter = program.graph.parameters()[index];
-    if (left_out.contains(parameter.name)) continue;
-    unit.parameters += parameter.size();
-    unit.gradients.push_back({timer.ready(index), parameter.size()});
-    if (parameter.placement == Placement::shared)
-      unit.shared_sum_seconds +=
-          wire.seconds_for(static_cast<double>(parameter.size() * size_of(DType::float32)), 2);
+  for (const auto& [nodes, part] : {std::pair{program.forward, &StageTime::forward},
+                                    {program.backward, &StageTime::backward},
+                                    {program.weights, &StageTime::weights}}) {
+    const TimedPass pass = time_pass(program, nodes, speeds, wire);
+    unit.computing.*part = pass.computing;
+    unit.matmuls.*part = pass.matmuls;
+    unit.time.*part = pass.seconds;
   }
-  std::ranges::stable_sort(unit.gradients, {}, &UnitCost::Gradient::ready);
   unit.saved_bytes = program.memory.bytes(Region::saved);
   // Inside a stage, the output's gradient is not kept.
   for (const ValueId port : program.ports.output_gradients)
@@ -122,11 +54,11 @@ TensorRank largest_slice(const ModelSpec& model, int degree) {
   return {largest, degree};
 }
 
-UnitCosts::UnitCosts(const proto::Config& config, const ModelSpec& model, bool trains,
+UnitCosts::UnitCosts(const proto::Config& config, const Layout& layout, const ModelSpec& model, bool trains,
                      std::span<const int64_t> first_like, const Network& network) {
-  const int degree = config.parallel().tensor();
+  const int degree = layout.mesh.tensor;
   const Wire wire = network.tensor_wire(degree);
-  StageOptions options = training_options(config, {}, largest_slice(model, degree));
+  StageOptions options = training_options(config, layout, {}, largest_slice(model, degree));
   options.training = trains;
   std::set<std::string> embedding_names;
   for (int64_t unit = 0; unit < std::ssize(first_like); ++unit) {
@@ -134,13 +66,12 @@ UnitCosts::UnitCosts(const proto::Config& config, const ModelSpec& model, bool t
     if (first_like[unit] != unit) continue;
     options.units = {unit, unit + 1};
     const Program program = compile_stage(model, options);
-    kinds_.push_back(cost_of_unit(program, network.speeds(), wire, embedding_names));
+    kinds_.push_back(cost_of_unit(program, network.speeds(), wire));
     for (const Parameter& parameter : program.graph.parameters()) {
-      if (unit == 0) {
-        embedding_names.insert(parameter.name);
-      } else if (embedding_names.contains(parameter.name)) {
-        tied_elements_ += parameter.size();
-      }
+      if (unit == 0) embedding_names.insert(parameter.name);
+      (unit > 0 && embedding_names.contains(parameter.name) ? tied_ : kinds_.back()).state +=
+          StateBytes::of(trains ? parameter.update() : UpdateRule::frozen, options.compute, parameter.size(),
+                         parameter.size());
     }
     if (unit == 0) stream_bytes_ = program.graph[program.ports.outputs.front()].bytes();
   }
@@ -154,8 +85,7 @@ UnitCost UnitCosts::sum(Range units) const {
     total.computing += unit.computing;
     total.time += unit.time;
     total.matmuls += unit.matmuls;
-    total.parameters += unit.parameters;
-    total.shared_sum_seconds += unit.shared_sum_seconds;
+    total.state += unit.state;
     total.saved_bytes += unit.saved_bytes;
     total.deferred_bytes += unit.deferred_bytes;
     total.scratch_bytes = std::max(total.scratch_bytes, unit.scratch_bytes);

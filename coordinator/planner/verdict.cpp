@@ -34,15 +34,7 @@ proto::Plan predict(Estimator& estimator, const Arrangement& arrangement) {
   const Layout& layout = arrangement.layout;
   const Trial trial = estimator.trial_of(layout);
   proto::Plan plan;
-  plan.set_tensor(layout.mesh.tensor);
-  plan.set_pipeline(layout.mesh.pipeline);
-  plan.set_data(layout.mesh.data);
-  plan.set_micro_batch(layout.micro_batch);
-  plan.set_schedule(
-      proto::word_for(proto::PipelineSchedule_descriptor()->FindValueByNumber(layout.schedule)));
-  plan.set_chunks(layout.chunks);
-  plan.set_sequence(layout.sequence && layout.mesh.tensor > 1);
-  plan.set_recompute(proto::word_for(proto::Recompute_descriptor()->FindValueByNumber(layout.recompute)));
+  layout.write_to(plan);
   plan.set_shard_optimizer(trial.replicas_sharing_state() > 1);
   for (const Range units : arrangement.cuts) {
     proto::Stage& stage = *plan.add_stages();

@@ -16,10 +16,6 @@ PageJson range_data(Range range) {
   return PageJson::array({range.begin, range.end});
 }
 
-std::string parallel_word(const proto::Job& job, const char* key) {
-  return proto::text_of(job.config().parallel(), proto::ParallelConfig::descriptor()->FindFieldByName(key));
-}
-
 // The planner takes nominal rates for it.
 proto::Cluster unmeasured_cluster(const proto::Plan& plan) {
   proto::Cluster cluster;
@@ -32,7 +28,6 @@ proto::Cluster unmeasured_cluster(const proto::Plan& plan) {
 PageJson layout_data(const StoredJob& stored) {
   const proto::Job& job = stored.job;
   const proto::Plan& plan = job.plan();
-  const proto::ParallelConfig& parallel = job.config().parallel();
   PageJson layout{{"parameters", plan.parameters()},
                   {"layers", job.model().layers()},
                   {"width", job.model().width()},
@@ -40,11 +35,11 @@ PageJson layout_data(const StoredJob& stored) {
                   {"pipeline", plan.pipeline()},
                   {"data", plan.data()},
                   {"micro_batch", plan.micro_batch()},
-                  {"schedule", parallel_word(job, "schedule")},
-                  {"chunks", parallel.chunks()},
-                  {"sequence", parallel.sequence()},
-                  {"shard_optimizer", parallel.shard_optimizer()},
-                  {"recompute", parallel_word(job, "recompute")}};
+                  {"schedule", plan.schedule()},
+                  {"chunks", plan.chunks()},
+                  {"sequence", plan.sequence()},
+                  {"shard_optimizer", plan.shard_optimizer()},
+                  {"recompute", plan.recompute()}};
   for (int rank = 0; rank < plan.pipeline(); ++rank) {
     PageJson stage{{"holds", describe_pipeline_rank(job, rank)}};
     if (rank < plan.pipeline_ranks_size()) stage["bytes"] = plan.pipeline_ranks(rank).total_bytes();
@@ -68,7 +63,7 @@ PageJson timeline_data(const StoredJob& stored) {
   const proto::Job& job = stored.job;
   Estimator estimator(job.config(), job.model(), stored.cluster.value_or(unmeasured_cluster(job.plan())),
                       Purpose::train);
-  Trial trial = estimator.trial_of(Layout::of(job.config().parallel()));
+  Trial trial = estimator.trial_of(Layout::of(job.plan()));
   const int micro_batches = trial.shape.micro_batches;
   trial.shape.micro_batches = std::clamp(kMostDrawnPasses / trial.layout.stages(), 1, micro_batches);
   const PlayedPasses played = play_passes(trial, Partition::of(job.plan()).stages);

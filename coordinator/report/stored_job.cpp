@@ -91,6 +91,7 @@ std::optional<proto::Job> job_from(const Record& record, const std::optional<pro
   *job.mutable_model() = size_model(model);
   *job.mutable_plan() = plan ? *plan : plan_from(record, job.model());
   if (!plan_fits(job.plan(), parallel, job.model())) return std::nullopt;
+  Layout::of(parallel).write_to(*job.mutable_plan());
   job.mutable_plan()->set_parameters(count_parameters(job.model()));
   return job;
 }

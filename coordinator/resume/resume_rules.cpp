@@ -7,7 +7,7 @@
 #include <set>
 
 #include "coordinator/config/learning_rate_keys.h"
-#include "coordinator/resume/reading.h"
+#include "coordinator/resume/data_cursors.h"
 #include "core/error.h"
 #include "model/learning_rate.h"
 #include "model/spec.h"
@@ -148,7 +148,7 @@ std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const
   if (!request.has_data) return notes;
   refuse_unasked(changes, request.is_branch, job);
 
-  if (sample_order(reading_at(stored)) == sample_order(job)) {
+  if (sample_order(cursor_at(stored)) == sample_order(cursor_of(job))) {
     if (std::ranges::any_of(changes,
                             [](const FoundChange& change) { return change.needs == proto::CHANGE_DATA; }))
       notes.push_back(fmt::format("reading goes on at sample {}, in the same order", job.start().samples()));

@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "checkpoint/manifest.h"
-#include "coordinator/resume/reading.h"
+#include "coordinator/resume/data_cursors.h"
 #include "coordinator/watch/metrics_file.h"
 #include "core/error.h"
 
@@ -72,10 +72,10 @@ void find_skipped_samples(const RunFolder& run, Rewind& rewind) {
         "step {} cannot be skipped, as the checkpoint of step {} has learned from it; go back further",
         steps.begin, rewind.to);
   }
-  const proto::Job first = reading_of_step(run, static_cast<int>(steps.begin));
-  const proto::Job last = reading_of_step(run, static_cast<int>(steps.end - 1));
+  const proto::DataCursor first = cursor_of_step(run, static_cast<int>(steps.begin));
+  const proto::DataCursor last = cursor_of_step(run, static_cast<int>(steps.end - 1));
   rewind.order = sample_order(first);
-  rewind.skipped_samples = {samples_of(first).begin, samples_of(last).end};
+  rewind.skipped_samples = {next_samples(first).begin, next_samples(last).end};
   if (rewind.order != sample_order(last) || rewind.skipped_samples.empty())
     throw InputError("the data changed between steps {} and {}; skip steps on one side of that", steps.begin,
                      steps.end - 1);
@@ -99,7 +99,7 @@ std::vector<std::string> rewind_run(const RunFolder& run, int to, std::optional<
     return lines;
   }
   if (skipped_steps) find_skipped_samples(run, rewind);
-  reading_of_step(run, to + 1);  // what would stop it half way stops it here
+  cursor_of_step(run, to + 1);  // what would stop it half way stops it here
   rewinds.push_back(rewind);
   write_rewinds(run, rewinds);
   for (std::string& line : finish_rewind(run)) lines.push_back(std::move(line));
@@ -113,9 +113,9 @@ std::vector<std::string> finish_rewind(const RunFolder& run) {
   Rewind& rewind = rewinds.back();
   std::vector<std::string> lines{fmt::format("rewound {} to step {}", run.root().string(), rewind.to)};
 
-  proto::Job reading = reading_of_step(run, rewind.to + 1);
-  apply_skips(run, reading);
-  record_reading(run, reading);
+  proto::DataCursor cursor = cursor_of_step(run, rewind.to + 1);
+  apply_skips(run, sample_order(cursor), *cursor.mutable_start());
+  record_cursor(run, cursor);
   if (!rewind.skipped_steps.empty()) {
     lines.push_back(fmt::format("left out samples {} to {}, which were those of steps {} to {}",
                                 rewind.skipped_samples.begin, rewind.skipped_samples.end - 1,
@@ -143,9 +143,9 @@ std::vector<std::string> finish_rewind(const RunFolder& run) {
   return lines;
 }
 
-void apply_skips(const RunFolder& run, proto::Job& job) {
+void apply_skips(const RunFolder& run, const std::string& order, proto::Progress& progress) {
   for (const Rewind& rewind : read_rewinds(run)) {
-    if (rewind.order == sample_order(job)) leave_out(*job.mutable_start(), rewind.skipped_samples);
+    if (rewind.order == order) leave_out(progress, rewind.skipped_samples);
   }
 }
 

@@ -19,7 +19,7 @@ std::vector<std::string> rewind_run(const RunFolder& run, int to, std::optional<
 // Likewise, for a rewind that was cut short. Returns nothing if there is none.
 std::vector<std::string> finish_rewind(const RunFolder& run);
 
-// Adds to job.start the samples that the run's rewinds have left out, if the job has them in the same order.
-void apply_skips(const RunFolder& run, proto::Job& job);
+// Adds to `progress` the samples that the run's rewinds have left out of that sample_order.
+void apply_skips(const RunFolder& run, const std::string& order, proto::Progress& progress);
 
 }  // namespace kerf

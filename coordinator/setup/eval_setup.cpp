@@ -37,9 +37,9 @@ void mask_as_trained(const proto::DataConfig& trained, proto::DataConfig& data) 
 Dataset open_eval_data(const TokenizerChoice& tokenizer, int threads, EvalSetup& setup) {
   const proto::DataConfig& data = setup.job.config().data();
   if (!data.has_prepared_dir()) {
-    return open_dataset(data,
-                        text_in_memory(encoding_of(setup.job, tokenizer.for_text(), threads), &setup.notes),
-                        setup.job.tokenizer().start());
+    return open_dataset(
+        data, text_in_memory(encoding_of(cursor_of(setup.job), tokenizer.for_text(), threads), &setup.notes),
+        setup.job.tokenizer().start());
   }
   TextStore store(setup.job.config(), {threads});
   Dataset dataset = store.open(tokenizer, setup.job);
@@ -98,7 +98,7 @@ EvalSetup set_up_eval(const proto::Config& asked, const proto::Cluster& cluster)
     config.mutable_train()->set_batch(default_batch(config, corpus.samples(seq_len), cluster.ranks_size()));
   }
   proto::fill_defaults(config);
-  plan_job(job, cluster, Purpose::evaluate);
+  *job.mutable_plan() = make_plan(config, job.model(), cluster, Purpose::evaluate);
   return setup;
 }
 

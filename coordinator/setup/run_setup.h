@@ -7,6 +7,7 @@
 
 #include "checkpoint/stored_model.h"
 #include "checkpoint/tokenizer_files.h"
+#include "coordinator/setup/run_start.h"
 #include "coordinator/setup/text_store.h"
 #include "proto/cluster.pb.h"
 #include "proto/plan.pb.h"
@@ -20,12 +21,7 @@ struct RunSetup {
   proto::ModelConfig asked_model;
   TokenizerFiles tokenizer_files;
   std::shared_ptr<TextStore> text;  // none if the data was not read
-  // The other run's checkpoint or the model that it starts from, pinned until the ranks have read it.
-  std::shared_ptr<StoredModel> source;
-  // Whether job.resume_from is another run's checkpoint, which must be left as it is.
-  bool is_branch = false;
-  // The `parallel` section of that checkpoint, or of the run's own.
-  std::optional<proto::ParallelConfig> stored_layout;
+  RunStart start;
   // What the user should know before it starts.
   std::vector<std::string> notes;
 };
@@ -35,7 +31,7 @@ void choose_run_folder(proto::Config& config, const fs::path& config_path);
 
 // Works out what a config asks for: the model, the data, and where the run starts. It reads the data, the
 // model to load and the run's newest checkpoint, and writes nothing but the tokens of raw text.
-RunSetup set_up_run(proto::Config config, const fs::path& config_path, TextWork work);
+RunSetup set_up_run(proto::Config config, const fs::path& config_path, const TextWork& work);
 // Only to plan, the data need not be there. The job then has no token counts, and may name no tokenizer.
 RunSetup set_up_plan(proto::Config config, const fs::path& config_path);
 

@@ -54,7 +54,7 @@ std::string TextStore::store(const RawText& text, const TokenizerChoice& tokeniz
     overseeing.emplace(*work_.pulse);
   }
   std::pair<int64_t, int64_t> latest;
-  Encoding encoding = encoding_of(job, tokenizer.for_text(), work_.threads);
+  Encoding encoding = encoding_of(cursor_of(job), tokenizer.for_text(), work_.threads);
   encoding.on_progress = [&](int64_t done, int64_t total) {
     work_.check_stop();
     if (task && latest != std::pair{done, total}) work_.pulse->beat();

@@ -32,16 +32,17 @@ double whole_step(const proto::Account& account) {
 
 std::vector<double> planned_stage_seconds(const proto::Job& job, const proto::Cluster& cluster) {
   Estimator estimator(job.config(), job.model(), cluster, Purpose::train);
-  const Trial trial = estimator.trial_of(Layout::of(job.config().parallel()));
+  const Trial trial = estimator.trial_of(Layout::of(job.plan()));
   const Partition partition = Partition::of(job.plan());
   const double micro_batches = trial.shape.micro_batches - 1 + trial.last_share;
   std::vector<double> seconds(partition.mesh.pipeline);
   for (int stage = 0; stage < partition.mesh.pipeline; ++stage) {
-    for (const Range units : partition.chunks_of(stage))
+    double update_bytes = 0;
+    for (const Range units : partition.chunks_of(stage)) {
       seconds[stage] += micro_batches * trial.units.sum(units).computing.total();
-    const int64_t parameters = job.plan().pipeline_ranks(stage).parameters();
-    seconds[stage] += trial.speeds.seconds_to_update(
-        static_cast<double>(parameters * update_bytes_per_element(trial.compute)));
+      update_bytes += static_cast<double>(trial.units.sum(units).state.update);
+    }
+    seconds[stage] += trial.speeds.seconds_to_update(update_bytes);
   }
   return seconds;
 }

@@ -34,6 +34,7 @@ void Gradients::add(ValueId x, ValueId term) {
   ensure(given.rows == value.rows && given.cols == value.cols &&
              given.placement == gradient_placement(value.placement),
          "{} is no gradient for {}", given.name, value.name);
+  if (!graph_.requires_grad(x)) return;
   if (const ValueId earlier = take(x); earlier != kNoValue) {
     const ValueId sum = graph_.activation_like(term, "d_" + value.name);
     graph_.emit(Add{{earlier, term}, sum});
@@ -69,6 +70,7 @@ std::vector<ValueId> split_columns(Graph& graph, ValueId x, const std::vector<Co
 
   graph.on_backward([x, parts](Gradients& gradients) {
     Graph& backward = gradients.graph();
+    if (!backward.requires_grad(x)) return;
     for (const ValueId part : parts) {
       const ValueId term = gradients.take(part);
       ensure(term != kNoValue, "a part of {} feeds nothing", backward[x].name);

@@ -22,7 +22,7 @@ class Gradients {
   ValueId buffer_for(ValueId x);
   // Where a part's gradient must end up: the matching columns of one buffer for the whole.
   ValueId place_of(ValueId part);
-  // Counts a term towards x's gradient.
+  // Counts a term towards x's gradient, unless x requires none. Then the rule that made x never runs.
   void add(ValueId x, ValueId term);
   // Hands over x's gradient so far, or kNoValue. A kernel that can add to it on the way puts the sum back.
   ValueId take(ValueId x);

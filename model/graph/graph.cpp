@@ -22,7 +22,13 @@ double Graph::bytes_moved(const Operands& operands) const {
 }
 
 ValueId Graph::activation_of(Range tokens, std::string name, int64_t cols, Placement placement, DType dtype) {
-  return add({.name = std::move(name), .dtype = dtype, .placement = placement, .rows = tokens, .cols = cols});
+  // Until a node writes it, it is taken for an input.
+  return add({.name = std::move(name),
+              .dtype = dtype,
+              .placement = placement,
+              .rows = tokens,
+              .cols = cols,
+              .requires_grad = true});
 }
 
 ValueId Graph::activation(std::string name, int64_t cols, Placement placement) {
@@ -71,7 +77,7 @@ ValueId Graph::row_view(ValueId parent, Range rows) {
   return view(parent, rows, {0, values_.at(parent).cols}, values_[parent].placement);
 }
 
-ValueId Graph::batch_input(std::string name, Range columns) {
+ValueId Graph::batch_input(std::string name, Range columns, DType dtype) {
   const ValueId batch = add_once({.name = "batch",
                                   .storage = Storage::batch,
                                   .dtype = DType::int32,
@@ -79,6 +85,7 @@ ValueId Graph::batch_input(std::string name, Range columns) {
                                   .cols = BatchColumns::kCount});
   const ValueId input = view(batch, {0, tokens_}, columns, Placement::same);
   values_[input].name = std::move(name);
+  values_[input].dtype = dtype;
   return input;
 }
 
@@ -100,18 +107,31 @@ ValueId Graph::parameter(const Parameter& parameter) {
                                .rows = {0, parameter.rows()},
                                .cols = parameter.cols(),
                                .per_token = false,
-                               .source = next});
-  if (values_[id].source == next) parameters_.push_back(parameter);
+                               .source = next,
+                               .requires_grad = parameter.is_trained()});
+  if (values_[id].source == next) parameters_.emplace_back(parameter).unit = unit_;
   return id;
 }
 
 ValueId Graph::gradient_of_parameter(ValueId weight) {
-  Value value = values_.at(weight);
+  if (!requires_grad(weight)) return kNoValue;
+  Value value = values_[weight];
   ensure(value.storage == Storage::weight, "{} is no parameter", value.name);
   value.name = "d_" + value.name;
   value.storage = Storage::gradient;
   value.dtype = DType::float32;
   return add_once(std::move(value));
+}
+
+ValueId Graph::bucket(Storage storage, int32_t index, int64_t rows, int64_t cols) {
+  const bool holds_weights = storage == Storage::weight_bucket;
+  return add_once({.name = fmt::format("{}bucket{}", holds_weights ? "" : "d_", index),
+                   .storage = storage,
+                   .dtype = holds_weights ? compute_ : DType::float32,
+                   .rows = {0, rows},
+                   .cols = cols,
+                   .per_token = false,
+                   .source = index});
 }
 
 ValueId Graph::constant(std::string name, int64_t rows, int64_t cols,
@@ -142,6 +162,19 @@ int64_t Graph::cache_bytes() const {
   return bytes;
 }
 
+void Graph::emit(const Node& node) {
+  const Operands operands = operands_of(node);
+  const bool requires_any = std::ranges::any_of(operands, [&](const Operand& operand) {
+    return operand.access == Access::read && requires_grad(operand.id);
+  });
+  for (const Operand& operand : operands) {
+    Value& written = values_[root(operand.id)];
+    if (operand.access == Access::write && written.storage == Storage::activation)
+      written.requires_grad = requires_any;
+  }
+  nodes_.push_back(node);
+}
+
 void Graph::replace_nodes_from(size_t first, const std::vector<Node>& nodes) {
   nodes_.erase(nodes_.begin() + static_cast<ptrdiff_t>(first), nodes_.end());
   nodes_.insert(nodes_.end(), nodes.begin(), nodes.end());
@@ -158,7 +191,7 @@ void Graph::on_backward(ValueId output, std::function<void(Gradients&, ValueId)>
 }
 
 ValueId Graph::add(Value value) {
-  values_.push_back(std::move(value));
+  values_.emplace_back(std::move(value)).unit = unit_;
   return static_cast<ValueId>(values_.size() - 1);
 }
 

@@ -33,7 +33,8 @@ struct Constant {
 class Graph {
  public:
   using BackwardRule = std::function<void(Gradients&)>;
-  // Forward nodes that can be run again from their input, which is an earlier one's output.
+  // Forward nodes that can be run again from their input, which is an earlier one's output. The numbers hold
+  // until a program adds nodes to its forward pass.
   struct Layer {
     Range nodes;
     ValueId output;
@@ -61,6 +62,7 @@ class Graph {
   Value operator[](ValueId id) const { return values_.at(id); }
   // The value whose memory a view lies in; any other is its own root.
   ValueId root(ValueId id) const;
+  bool requires_grad(ValueId id) const { return id != kNoValue && values_[root(id)].requires_grad; }
   double bytes_moved(const Operands& operands) const;
 
   // A row for each token of the micro-batch, or of this rank's if they are split.
@@ -75,17 +77,22 @@ class Graph {
   ValueId view(ValueId parent, Range rows, Range columns, Placement placement);
   ValueId column_view(ValueId parent, Range columns);
   ValueId row_view(ValueId parent, Range rows);
-  ValueId batch_input(std::string name, Range columns);
+  ValueId batch_input(std::string name, Range columns, DType dtype = DType::int32);
   ValueId loss_total();
   // Asking again by the same name gives the same value: that is how embeddings are tied.
   ValueId parameter(const Parameter& parameter);
+  // kNoValue for a frozen parameter, or for none.
   ValueId gradient_of_parameter(ValueId weight);
+  ValueId bucket(Storage storage, int32_t index, int64_t rows, int64_t cols);
   ValueId constant(std::string name, int64_t rows, int64_t cols, std::function<void(std::span<float>)> fill,
                    DType dtype = DType::float32);
   ValueId cache(std::string name, int64_t rows, int64_t cols);
   int64_t cache_bytes() const;
 
-  void emit(const Node& node) { nodes_.push_back(node); }
+  // Values and parameters from here on belong to that unit of the model.
+  void begin_unit(int64_t unit) { unit_ = unit; }
+  int64_t unit() const { return unit_; }
+  void emit(const Node& node);
   // The nodes from `first_node` on are a layer.
   void end_layer(int64_t first_node, ValueId output) {
     layers_.push_back({{first_node, std::ssize(nodes_)}, output});
@@ -105,6 +112,7 @@ class Graph {
   TensorRank tensor_rank_;
   bool training_;
   DType compute_;
+  int64_t unit_ = 0;
   std::vector<Value> values_;
   std::map<std::pair<Storage, std::string>, ValueId> named_;  // those from add_once
   std::vector<Node> nodes_;

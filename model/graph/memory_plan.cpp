@@ -128,7 +128,7 @@ class MemoryPlanner {
   void hold_for_exchanges() {
     for (int64_t node = 0; node < node_count(); ++node) {
       const Wait* wait = std::get_if<Wait>(&graph_.nodes()[node]);
-      if (wait == nullptr) continue;
+      if (wait == nullptr || value(graph_.root(wait->in)).storage != Storage::activation) continue;
       Range& lifetime = buffers_[buffers_[buffer_of(wait->in, node)].holder].lifetime;
       lifetime.end = std::max(lifetime.end, node + 1);
     }

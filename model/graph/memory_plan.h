@@ -12,12 +12,17 @@ namespace kerf {
 // Every buffer starts at a multiple of this many bytes.
 inline constexpr int64_t kAlignment = 256;
 
-// Indices into a graph's nodes, one range after the other. The last two may be empty.
+// Indices into a graph's nodes, one range after the other. All but the first may be empty.
 struct Passes {
   Range forward;
   Range backward;
   Range weights;
+  // Once a step: see model/state/step_collectives.h.
+  Range reduce;
+  Range gather;
+  Range settle;
 
+  // Those of a micro-batch.
   Range all() const { return {0, weights.end}; }
 };
 

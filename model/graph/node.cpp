@@ -10,6 +10,13 @@ Operands operands_of(const Node& node) {
   return operands;
 }
 
+std::optional<Peers> peers_of(const Node& node) {
+  return visit_op(node, [](const auto& op) -> std::optional<Peers> {
+    if constexpr (requires { op.peers; }) return op.peers;
+    return std::nullopt;
+  });
+}
+
 Cost cost_of(const Node& node, const Graph& graph) {
   return visit_op(node, [&](const auto& op) {
     if constexpr (requires { op.cost(graph); }) {
@@ -23,11 +30,6 @@ Cost cost_of(const Node& node, const Graph& graph) {
 KernelKind kind_of(const Kernel& kernel) {
   if (is_one_of<Linear, LinearInputGrad, LinearWeightGrad>(kernel)) return KernelKind::matmul;
   return is_one_of<Attention, AttentionGrad>(kernel) ? KernelKind::attention : KernelKind::elementwise;
-}
-
-int64_t update_bytes_per_element(DType compute) {
-  // The norm reads the gradient. AdamW reads and writes it, the weight and both moments, and writes any copy.
-  return 9 * size_of(DType::float32) + (compute == DType::float32 ? 0 : size_of(compute));
 }
 
 }  // namespace kerf

@@ -39,13 +39,12 @@ bool is_one_of(const Node& node) {
 
 // Those that are present.
 Operands operands_of(const Node& node);
+// None unless it starts a collective.
+std::optional<Peers> peers_of(const Node& node);
 Cost cost_of(const Node& node, const Graph& graph);
 
-// Kernels of one kind run at one rate, which is all that the probe measures and the planner knows.
+// Kernels of one kind have one throughput, which is all that the probe measures and the planner knows.
 enum class KernelKind : uint8_t { matmul, attention, elementwise };
 KernelKind kind_of(const Kernel& kernel);
-
-// What the gradient's norm and AdamW read and write for each element that they update.
-int64_t update_bytes_per_element(DType compute);
 
 }  // namespace kerf

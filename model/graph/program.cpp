@@ -38,6 +38,22 @@ std::string describe_result(const Program& program, ValueId id, int64_t node) {
   return text;
 }
 
+std::string describe_node(const Program& program, int64_t index) {
+  const Node& node = program.graph.nodes()[index];
+  std::vector<std::string> arguments;
+  std::vector<std::string> results;
+  if (const std::optional<Peers> peers = peers_of(node)) arguments.emplace_back(name_of(peers->axis));
+  for (const Operand& operand : operands_of(node)) {
+    if (operand.access == Access::read || operand.access == Access::hold) {
+      arguments.push_back(fmt::format("{}%{}", program.graph[operand.id].name, operand.id));
+    } else {
+      results.push_back(describe_result(program, operand.id, index));
+    }
+  }
+  return fmt::format("  {}({}) -> {}\n", visit_op(node, [](const auto& op) { return op.kName; }),
+                     fmt::join(arguments, ", "), fmt::join(results, "; "));
+}
+
 }  // namespace
 
 Cost Program::cost(Range nodes) const {
@@ -47,7 +63,7 @@ Cost Program::cost(Range nodes) const {
 }
 
 Program compile(Graph graph, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
-                const BackwardOptions& options) {
+                const BackwardOptions& options, const std::function<void(Graph&, Passes&)>& extend) {
   Ports ports{.inputs = std::move(inputs), .outputs = std::move(outputs)};
   const Range forward{0, std::ssize(graph.nodes())};
   if (graph.training()) derive_backward(graph, ports);
@@ -58,28 +74,22 @@ Program compile(Graph graph, std::vector<ValueId> inputs, std::vector<ValueId> o
   graph.replace_nodes_from(forward.end, later);
 
   const int64_t end = std::ssize(graph.nodes());
-  const Passes passes{forward, {forward.end, end - deferred}, {end - deferred, end}};
+  Passes passes{forward, {forward.end, end - deferred}, {end - deferred, end}};
+  if (extend) extend(graph, passes);
   MemoryPlan memory = plan_memory(graph, passes, ports);
   return {passes, std::move(graph), std::move(ports), std::move(memory)};
 }
 
 std::string to_string(const Program& program) {
-  std::string text = "forward:\n";
-  for (int64_t index = 0; index < program.all().end; ++index) {
-    if (index == program.backward.begin) text += "backward:\n";
-    if (index == program.weights.begin) text += "weights:\n";
-    const Node& node = program.graph.nodes()[index];
-    std::vector<std::string> arguments;
-    std::vector<std::string> results;
-    for (const Operand& operand : operands_of(node)) {
-      if (operand.access == Access::read || operand.access == Access::hold) {
-        arguments.push_back(fmt::format("{}%{}", program.graph[operand.id].name, operand.id));
-      } else {
-        results.push_back(describe_result(program, operand.id, index));
-      }
-    }
-    text += fmt::format("  {}({}) -> {}\n", visit_op(node, [](const auto& op) { return op.kName; }),
-                        fmt::join(arguments, ", "), fmt::join(results, "; "));
+  std::string text;
+  for (const auto& [name, pass] : {std::pair{"forward", program.forward},
+                                   {"backward", program.backward},
+                                   {"weights", program.weights},
+                                   {"reduce", program.reduce},
+                                   {"gather", program.gather},
+                                   {"settle", program.settle}}) {
+    if (!pass.empty()) text += fmt::format("{}:\n", name);
+    for (int64_t index = pass.begin; index < pass.end; ++index) text += describe_node(program, index);
   }
   return text;
 }

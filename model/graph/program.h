@@ -21,12 +21,12 @@ struct Program : Passes {
 struct BackwardOptions {
   Recomputation recomputation = Recomputation::none;
   bool defers_weights = false;  // to a pass of their own
-  bool overlaps = true;         // exchanges with matmuls
+  bool overlaps = true;         // collectives with matmuls
 };
 
-// Derives the backward pass of a graph that trains, and plans the memory.
+// Derives the backward pass of a graph that trains, and plans the memory. In between, `extend` may add nodes.
 Program compile(Graph graph, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
-                const BackwardOptions& options = {});
+                const BackwardOptions& options = {}, const std::function<void(Graph&, Passes&)>& extend = {});
 
 // A line a node, with each result's shape, placement and memory.
 std::string to_string(const Program& program);

@@ -18,14 +18,16 @@ inline constexpr ValueId kNoValue = -1;
 
 // Who provides a value's memory.
 enum class Storage : uint8_t {
-  activation,  // the memory plan
-  view,        // its parent
-  weight,      // the parameter store
-  gradient,    // the parameter store; it accumulates over a step
-  constant,    // made once, when the program is loaded
-  cache,       // likewise, as zeros; generation keeps its keys and values there
-  batch,       // the step's tokens
-  loss_total,  // a float64 that accumulates over a step
+  activation,       // the memory plan
+  view,             // its parent
+  weight,           // the parameter store
+  gradient,         // the parameter store; it accumulates over a step
+  weight_bucket,    // likewise: some parameters together, for a collective
+  gradient_bucket,  // likewise
+  constant,         // made once, when the program is loaded
+  cache,            // likewise, as zeros; generation keeps its keys and values there
+  batch,            // the step's tokens
+  loss_total,       // a float64 that accumulates over a step
 };
 
 // The int32 columns of the batch, which has a row for each token.
@@ -37,7 +39,9 @@ struct BatchColumns {
   static constexpr Range kVisibleKeys{3, 5};
   // Random bits for dropout, from the seed and the token's number among all that the run has trained on.
   static constexpr Range kNoise{5, 6};
-  static constexpr int64_t kCount = 6;
+  // The bits of a float32: what its loss counts for in the gradient. A token with 0 is no target.
+  static constexpr Range kLossWeight{6, 7};
+  static constexpr int64_t kCount = 7;
 };
 
 struct Value {
@@ -49,10 +53,12 @@ struct Value {
   Range rows;
   int64_t cols = 0;
   bool per_token = true;
-  // A view's parent, or the index of a parameter.
+  // A view's parent, or the index of a parameter or a bucket.
   int32_t source = kNoValue;
-  int64_t first_column = 0;  // in a view's parent
-  int64_t padding = 0;       // unused elements after each row of an activation
+  int64_t first_column = 0;    // in a view's parent
+  int64_t padding = 0;         // unused elements after each row of an activation
+  int64_t unit = 0;            // of the model, in whose forward pass it was added
+  bool requires_grad = false;  // it depends on a trained parameter, or on the graph's input
 
   int64_t size() const { return rows.size() * cols; }
   int64_t stride() const { return cols + padding; }
@@ -74,7 +80,7 @@ using Operands = std::vector<Operand>;
 struct Cost {
   double flops = 0;    // in matmuls
   double bytes = 0;    // read and written
-  double traffic = 0;  // bytes summed across ranks
+  double traffic = 0;  // bytes of an all-reduce that moves as much
 
   Cost& operator+=(const Cost& other) {
     flops += other.flops;

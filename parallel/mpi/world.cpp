@@ -126,6 +126,16 @@ std::vector<std::string> World::gather(const std::string& bytes) const {
   return parts;
 }
 
+std::vector<double> World::gather_numbers(std::span<const double> numbers) const {
+  if (size_ == 1) return {numbers.begin(), numbers.end()};
+  const Pulse::Wait wait(pulse_, "a gather of reports");
+  std::vector<double> all(rank_ == 0 ? size_ * numbers.size() : 0);
+  const auto count = static_cast<int>(numbers.size());
+  call_patiently(MPI_Igather, numbers.data(), count, MPI_DOUBLE, all.data(), count, MPI_DOUBLE, 0,
+                 channels_->control);
+  return all;
+}
+
 void World::all_reduce_max(std::span<double> numbers) const {
   if (size_ == 1) return;
   const Pulse::Wait wait(pulse_, "a barrier");

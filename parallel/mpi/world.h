@@ -53,7 +53,7 @@ class World {
   // On rank 0, from any thread: whether each rank has given a sign of life within the last second or so.
   bool hears_all_ranks() const;
 
-  // Every rank calls the next six at the same point.
+  // Every rank calls the next seven at the same point.
 
   // From here to the end of the process, a Watchdog ends the job if it hangs. Rank 0's timeout counts.
   void watch_for_hangs(double timeout_seconds) const;
@@ -61,6 +61,8 @@ class World {
   std::string broadcast(std::string bytes) const { return broadcast_from(0, std::move(bytes)); }
   // All ranks' bytes on rank 0, and nothing elsewhere.
   std::vector<std::string> gather(const std::string& bytes) const;
+  // The same for as many numbers from each, one rank's after another's.
+  std::vector<double> gather_numbers(std::span<const double> numbers) const;
   // Each number becomes the greatest that any rank has in its place.
   void all_reduce_max(std::span<double> numbers) const;
   double least(double number) const;

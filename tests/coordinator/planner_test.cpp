@@ -150,7 +150,7 @@ TEST(Planner, NamesASlowHostAndGivesItFewerLayers) {
   proto::Job job;
   *job.mutable_config() = config_of("train { batch: 64 threads: 1 } parallel { pipeline: 3 chunks: 1 }");
   *job.mutable_model() = model_of(kDeep);
-  plan_job(job, cluster, Purpose::train);
+  *job.mutable_plan() = make_plan(job.config(), job.model(), cluster);
   EXPECT_LE(job.plan().stages(1).units(), 3);
   EXPECT_THAT(hardware_notes(job, cluster), testing::ElementsAre(HasSubstr("h1 is slow")));
   EXPECT_THAT(hardware_notes(job, hosts_of(3)), testing::IsEmpty());
@@ -311,6 +311,27 @@ TEST(Planner, CountsWhatEachSettingSaves) {
     const int64_t bytes = first_rank(keys).activation_bytes();
     EXPECT_LT(bytes, std::exchange(before, bytes)) << keys;
   }
+}
+
+// On a slow network that takes no time from the ranks, and with one micro-batch, so that all else is equal.
+TEST(Planner, ChargesForCopiedKvHeadsAndHidesTheAllGather) {
+  proto::Cluster cluster = with_network(hosts_of(2), 3e8);
+  cluster.mutable_between_hosts()->set_busy_share(0);
+  const auto waiting = [&](const std::string& kv_heads, const std::string& keys) {
+    return plan_on("layers: 8 width: 512 heads: 4 vocab: 256 kv_heads: " + kv_heads,
+                   "train { batch: 128 } parallel { pipeline: 1 sequence: false recompute: RECOMPUTE_NONE " +
+                       keys + " }",
+                   cluster)
+        .seconds()
+        .communication();
+  };
+  const std::string sliced = "tensor: 2 micro_batch: 128 overlap: false";
+  const double copied_bytes = 8 * 2 * 128 * 512 * 4;  // layers, k and v, a head's weights
+  const double latency = cluster.between_hosts().latency_seconds();
+  EXPECT_NEAR(waiting("1", sliced) - waiting("2", sliced), copied_bytes / 3e8 + 8 * 2 * 2 * latency, 1e-6);
+
+  const std::string sharded = "data: 2 micro_batch: 64 shard_optimizer: true";
+  EXPECT_LT(waiting("4", sharded), 0.2 * waiting("4", sharded + " overlap: false"));
 }
 
 TEST(Planner, KeepsTensorGroupsOnOneHost) {

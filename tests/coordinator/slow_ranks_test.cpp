@@ -29,7 +29,7 @@ SlowRanks judge_of(const Mesh& mesh, const std::string& sizes, int batch) {
                   "parallel {{ tensor: {} pipeline: {} data: {} micro_batch: 1 }}",
                   batch, mesh.tensor, mesh.pipeline, mesh.data));
   proto::fill_defaults(*job.mutable_config());
-  plan_job(job, cluster, Purpose::train);
+  *job.mutable_plan() = make_plan(job.config(), job.model(), cluster);
   return {job, cluster};
 }
 

@@ -88,6 +88,9 @@ TEST(OwnKernelsOfTheOptimizer, AdamW) {
 TEST(OwnKernelsThatAreRepeatedOrPutOff, ChangeNoBit) {
   check_rewritten_backward_passes(gpu(), DType::bfloat16);
 }
+TEST(OwnKernelsOfFrozenParameters, ChangeNoOtherGradient) {
+  check_frozen_parameters(gpu(), DType::bfloat16);
+}
 TEST(OwnKernelsGivenNotANumber, PassItOn) {
   check_not_a_number_reaches_results(gpu());
 }

@@ -36,13 +36,13 @@ TEST(Graph, DerivesTheSumsOfASlicedBranch) {
   EXPECT_EQ(dump, R"(forward:
   linear(x%2, a%1) -> inner%3 [4, 8] split_columns saved+0
   linear(inner%3, b%4) -> y%5 [4, 8] partial scratch+0
-  start_all_reduce(y%5) -> y%6 [4, 8] same saved+256
+  start_all_reduce(tensor, y%5) -> y%6 [4, 8] same saved+256
   wait(y%5) -> y%6 [4, 8] same saved+256
 backward:
   linear_input_grad(d_y%8, b%4) -> d_inner%9 [4, 8] split_columns scratch+0
   linear_weight_grad(d_y%8, inner%3) -> d_b%10 [8, 8] split_columns
   linear_input_grad(d_inner%9, a%1) -> d_x%11 [4, 8] partial scratch+256
-  start_all_reduce(d_x%11) -> d_x%13 [4, 8] same boundary+256
+  start_all_reduce(tensor, d_x%11) -> d_x%13 [4, 8] same boundary+256
   linear_weight_grad(d_inner%9, x%2) -> d_a%12 [8, 8] split_rows
   wait(d_x%11) -> d_x%13 [4, 8] same boundary+256
 )");
@@ -85,7 +85,7 @@ TEST(Rope, AnglesAreExactFarOut) {
                                  {std::cos(1e5), std::cos(1e3), std::sin(1e5), std::sin(1e3)}));
 }
 
-TEST(Stage, ALayerHasFourProductsAndTwoSumsEachWay) {
+TEST(Stage, ALayerHasFourMatmulsAndTwoAllReducesEachWay) {
   const ModelSpec model = model_of("layers: 3 width: 64 heads: 4 vocab: 100");
   const Program program = compile_stage(model, {.units = {2, 3}, .tensor_rank = {1, 2}, .seq_len = 16});
   EXPECT_EQ(count_of<Linear>(program, program.forward), 4);
@@ -95,7 +95,7 @@ TEST(Stage, ALayerHasFourProductsAndTwoSumsEachWay) {
   EXPECT_EQ(program.cost(program.forward).traffic, 2 * 16 * 64 * 4);
 }
 
-TEST(Stage, AParallelBlockWithASharedNormHasOneInputProductAndOneSumEachWay) {
+TEST(Stage, AParallelBlockWithASharedNormHasOneInputMatmulAndOneAllReduceEachWay) {
   for (const char* preset : {"GPTJ", "FALCON", "PALM", "COHERE2"}) {
     const ModelSpec model =
         model_of(fmt::format("preset: PRESET_{} layers: 3 width: 64 heads: 4 vocab: 100", preset));
@@ -137,7 +137,7 @@ TEST(Stage, SequenceParallelismMovesAsMuchAndSavesLess) {
   EXPECT_LT(split.memory.bytes(Region::saved), whole.memory.bytes(Region::saved) * 0.8);
 }
 
-TEST(Stage, RecomputationSavesLessAndOnlyFullRepeatsProducts) {
+TEST(Stage, RecomputationSavesLessAndOnlyFullRepeatsMatmuls) {
   for (const char* switches : {"", "preset: PRESET_GEMMA3", "preset: PRESET_VANILLA",
                                "preset: PRESET_DEEPSEEK", "preset: PRESET_GPTJ"}) {
     const Program none = middle_stage(switches, true, {});
@@ -164,6 +164,24 @@ TEST(Stage, CostsSixFlopsAWeightAndAToken) {
   const int weights = 2 * (4 * 64 * 64 + 3 * 64 * 100) + 50 * 64;
   const int attention = 2 * 7 * 64 * 17;  // layers, matmuls, width, and twice the mean number of keys
   EXPECT_EQ(program.cost(program.all()).flops, 3 * 16 * (6 * weights + attention));
+}
+
+TEST(Stage, SpendsNothingOnGradientsThatNoTrainedParameterNeeds) {
+  const ModelSpec model = model_of("layers: 3 width: 64 heads: 4 vocab: 50");
+  const auto trained_in = [&](Range units) {
+    return compile_stage(
+        model, {.units = all_units(model), .seq_len = 16, .is_frozen = [&](const Parameter& each) {
+                  return !each.name.starts_with("layers.") || !units.contains(std::stoi(each.name.substr(7)));
+                }});
+  };
+  const Program first = trained_in({0, 1});
+  EXPECT_EQ(count_of<LinearWeightGrad>(first, first.all()), 4);
+  EXPECT_EQ(count_of<AttentionGrad>(first, first.all()), 3);
+  EXPECT_EQ(count_of<EmbedGrad>(first, first.all()), 0);
+  const Program last = trained_in({2, 3});
+  EXPECT_EQ(count_of<AttentionGrad>(last, last.all()), 1);
+  EXPECT_LT(last.memory.bytes(Region::saved), first.memory.bytes(Region::saved) / 2);
+  EXPECT_TRUE(trained_in({}).backward.empty());
 }
 
 TEST(Stage, MemoryIsLinearInTheSequenceAndHoldsFewLogits) {

@@ -2,7 +2,6 @@
 #include <map>
 #include <set>
 
-#include "model/ownership.h"
 #include "model/slices.h"
 #include "model/stage.h"
 #include "tests/support/configs.h"
@@ -124,44 +123,6 @@ TEST(InitialWeights, HaveTheirSpreadAndDependOnlyOnTheGlobalIndex) {
   EXPECT_NEAR(spread("layers.1.down.weight"), 0.005, 0.0001);
   EXPECT_NE(drawn.at("layers.1.q.weight"), drawn.at("layers.1.k.weight"));
   EXPECT_THAT(drawn.at("final_norm.weight"), testing::Each(1));
-}
-
-TEST(Ownership, GivesEachElementOneOwnerAndEachGroupOneOrder) {
-  EXPECT_TRUE(holds(
-      [] {
-        const int kv_heads = pick(1, 3);
-        const int heads = kv_heads * pick(1, 4);
-        const ModelSpec model =
-            model_of(fmt::format("layers: 2 width: 4 heads: {} kv_heads: {} head_dim: 2 ffn_width: 13 vocab: "
-                                 "17 tie_embeddings: {}",
-                                 heads, kv_heads, pick(0, 1) == 1));
-        const Mesh mesh{pick(1, std::min(heads, 5)), pick(1, 3), pick(1, 3)};
-        Partition partition{
-            mesh, std::vector<Range>(size_t{mesh.pipeline == 2 && pick(0, 1) == 1 ? 2U : 1U} * mesh.pipeline),
-            pick(0, 1) == 1, pick(0, 1) == 1};
-        const int64_t stages = std::ssize(partition.stages);
-        for (int stage = 0; stage < stages; ++stage) partition.stages[stage] = share(4, stages, stage);
-
-        std::map<std::string, std::vector<Slice>> owned;
-        std::map<std::vector<int>, std::vector<std::string>> views;  // of a group, by each of its members
-        for (const int rank : mesh.all_ranks()) {
-          const Ownership ownership = find_ownership(model, partition, rank);
-          std::set<std::string> names;
-          for (const Holding& holding : ownership.owned)
-            RC_ASSERT(names.insert(holding.piece.tensor.name).second);
-          for (const Holding& holding : ownership.owned)
-            owned[holding.piece.tensor.name].push_back(holding.piece.slice);
-          for (const SharedHoldings& group : ownership.shared) {
-            std::string& view = views[group.ranks].emplace_back();
-            for (const Holding& holding : group.holdings)
-              view += holding.piece.tensor.name + to_string(holding.piece.slice);
-          }
-        }
-        for (const LogicalTensor& tensor : logical_tensors(model))
-          RC_ASSERT(covers_once(tensor.whole(), owned[tensor.name]));
-        for (const auto& [ranks, seen] : views) RC_ASSERT(seen == std::vector(ranks.size(), seen.front()));
-      },
-      60));
 }
 
 }  // namespace

@@ -224,9 +224,9 @@ TEST(Simulator, FindsTheDeadlockOfTwoRanksThatBothSendFirst) {
 TEST(Mesh, KeepsTensorRanksAdjacent) {
   const Mesh mesh{.tensor = 2, .pipeline = 3, .data = 2};
   for (const int rank : mesh.all_ranks()) EXPECT_EQ(mesh.rank_of(mesh.coordinate_of(rank)), rank);
-  EXPECT_EQ(mesh.tensor_group(mesh.coordinate_of(7)), (std::vector{6, 7}));
-  EXPECT_EQ(mesh.data_group(mesh.coordinate_of(7)), (std::vector{5, 7}));
-  EXPECT_EQ(mesh.pipeline_group(mesh.coordinate_of(7)), (std::vector{3, 7, 11}));
+  EXPECT_EQ(mesh.group(Axis::tensor, mesh.coordinate_of(7)), (std::vector{6, 7}));
+  EXPECT_EQ(mesh.group(Axis::data, mesh.coordinate_of(7)), (std::vector{5, 7}));
+  EXPECT_EQ(mesh.group(Axis::pipeline, mesh.coordinate_of(7)), (std::vector{3, 7, 11}));
 }
 
 }  // namespace

@@ -30,9 +30,9 @@ std::vector<double> logits_of_one_pass(const ModelSpec& model, const std::vector
   const auto transport = make_mpi_transport();
   const Program program =
       compile_stage(model, {.units = all_units(model), .seq_len = kTokens, .training = false});
-  const ParameterStore store(*device, program.graph.parameters(), DType::float32);
+  const ParameterStore store(*device, StateLayout(program.graph.parameters()), DType::float32);
   draw_weights(*device, store);
-  LoadedProgram loaded(program, {*device, *transport, transport->join({0}), store, {}});
+  LoadedProgram loaded(program, {*device, *transport, Groups(*transport), store, {}});
   Batch batch(*device, kTokens);
   const DeviceMemory arena = device->allocate(program.memory.all_bytes());
   const MicroBatch micro = MicroBatch::alone(batch.load(ids, 0), program.memory, arena.get());

@@ -119,6 +119,40 @@ void check_rewritten_backward_passes(Device& device, DType compute) {
   }
 }
 
+void check_frozen_parameters(Device& device, DType compute) {
+  using Rule = std::function<bool(const Parameter&)>;
+  const std::vector<Rule> rules{
+      [](const Parameter& each) { return each.is_matrix(); },
+      [](const Parameter& each) { return !each.name.ends_with(".bias") || each.unit < 2; },
+      [](const Parameter& each) { return !each.is_matrix() || each.unit != 2; },
+      [](const Parameter& each) { return each.name.find("norm") != std::string::npos; }};
+  for (const char* switches : {"preset: PRESET_VANILLA dropout: 0.1",
+                               "preset: PRESET_PALM bias: true head_bias: true position: POSITION_SHAW",
+                               "preset: PRESET_DEEPSEEK q_rank: 9 bias: true"}) {
+    // By name, as the values' numbers differ.
+    const auto gradients = [&](const Rule& is_frozen) {
+      Problem problem(model_case({.name = "model"}, switches, {0, 4}, {}, is_frozen), compute);
+      const Graph& graph = problem.program.graph;
+      std::erase_if(problem.given,
+                    [&](const auto& entry) { return graph[entry.first].storage == Storage::gradient; });
+      Tensors named;
+      for (const auto& [label, values] : run_on(device, problem))
+        named[label.substr(0, label.find('%'))] = values;
+      return std::pair(named, graph.parameters());
+    };
+    const auto [all, parameters] = gradients({});
+    for (const Rule& is_frozen : rules) {
+      Tensors wanted = all;
+      for (const Parameter& parameter : parameters) {
+        if (is_frozen(parameter)) wanted.erase("d_" + parameter.name);
+      }
+      EXPECT_LT(wanted.size(), all.size());
+      EXPECT_GT(wanted.size(), 1);
+      EXPECT_TRUE(are_close(gradients(is_frozen).first, wanted, 0)) << switches;
+    }
+  }
+}
+
 void check_not_a_number_reaches_results(Device& device) {
   for (const char* name :
        {"attention_short", "attention_capped", "swiglu", "loss", "loss_capped_with_bias"}) {

@@ -10,6 +10,8 @@ std::vector<double> check_add_squares(Device& device);
 void check_adamw(Device& device, bool with_compute_copy);
 // With every dead buffer poisoned, so that a deferred or repeated node that reads one shows.
 void check_rewritten_backward_passes(Device& device, DType compute);
+// Freezing some parameters drops their gradients, and changes no bit of the others'.
+void check_frozen_parameters(Device& device, DType compute);
 // A NaN that vanished in an exponential or a maximum would leave a wrong gradient that looks fine.
 void check_not_a_number_reaches_results(Device& device);
 

@@ -235,11 +235,10 @@ OpCase cached_case(OpCase base, int64_t head_dim, Range heads, int64_t group, co
 OpCase loss_case(OpCase base, int64_t rows, const LossOptions& options, bool has_bias = false,
                  int64_t width = 12) {
   base.build = program(30, [=](Builder& b) -> Outputs {
-    const ValueId targets = b.graph.batch_input("targets", BatchColumns::kTarget);
     LossOptions all = options;
     if (has_bias) all.bias = b.vector("bias", rows, Placement::split_rows);
     output_loss(b.graph, b.input(width, Placement::shared), b.matrix(rows, width, Placement::split_rows),
-                targets, all);
+                all);
     return {};
   });
   return base;
@@ -247,7 +246,8 @@ OpCase loss_case(OpCase base, int64_t rows, const LossOptions& options, bool has
 
 }  // namespace
 
-OpCase model_case(OpCase base, const std::string& switches, Range units, const BackwardOptions& backward) {
+OpCase model_case(OpCase base, const std::string& switches, Range units, const BackwardOptions& backward,
+                  const std::function<bool(const Parameter&)>& is_frozen) {
   base.seq_len = 11;
   base.vocab = 19;
   base.build = [=](DType compute) {
@@ -256,10 +256,10 @@ OpCase model_case(OpCase base, const std::string& switches, Range units, const B
         {.units = units,
          .micro_batch = 3,
          .seq_len = 11,
-         .batch = 3,
          .z_loss = 0.02,
          .compute = compute,
-         .backward = backward});
+         .backward = backward,
+         .is_frozen = is_frozen});
   };
   return base;
 }
@@ -414,7 +414,7 @@ std::vector<OpCase> op_cases() {
                    .last_distance = 30}),
       loss_case({.name = "loss_capped_with_bias", .vocab = 45, .input_scale = 3}, 45,
                 {.chunk_tokens = 16, .z_loss = 0.05F, .cap = 2}, true),
-      loss_case({.name = "loss", .vocab = 37}, 37, {.chunk_tokens = 30, .token_weight = 0.1F}),
+      loss_case({.name = "loss", .vocab = 37}, 37, {.chunk_tokens = 30}),
       loss_case({.name = "loss_odd_vocabulary_alone", .vocab = 19}, 19, {.chunk_tokens = 30}, true, 16),
       loss_case({.name = "loss_chunks_z", .vocab = 1100}, 1100, {.chunk_tokens = 8, .z_loss = 0.05F}),
       loss_case({.name = "loss_large_vocabulary", .vocab = 4201}, 4201, {.chunk_tokens = 30}),

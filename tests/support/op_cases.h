@@ -28,7 +28,8 @@ std::vector<OpCase> op_cases();
 // A small model with these switches, in protobuf's text form. The reference runs only those that recompute
 // nothing.
 OpCase model_case(OpCase base, const std::string& switches, Range units = {0, 4},
-                  const BackwardOptions& backward = {});
+                  const BackwardOptions& backward = {},
+                  const std::function<bool(const Parameter&)>& is_frozen = {});
 OpCase op_case_named(const std::string& name);
 
 }  // namespace kerf::test

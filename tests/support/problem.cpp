@@ -1,6 +1,7 @@
 #include "tests/support/problem.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "core/error.h"
@@ -26,9 +27,11 @@ std::vector<int32_t> make_batch(const OpCase& op_case, int64_t tokens) {
       document_start = place;
       document_end = place + 1 + draw(2, std::max<int64_t>(1, op_case.document));
     }
-    batch.insert(batch.end(), {draw(0, op_case.vocab), draw(1, op_case.vocab),
-                               op_case.first_position + place - document_start, document_start, place + 1,
-                               static_cast<int32_t>(random.bits(~token))});
+    const float loss_weight = 0.25F * static_cast<float>((token + 1) % 5);  // every fifth token is no target
+    batch.insert(batch.end(),
+                 {draw(0, op_case.vocab), draw(1, op_case.vocab),
+                  op_case.first_position + place - document_start, document_start, place + 1,
+                  static_cast<int32_t>(random.bits(~token)), std::bit_cast<int32_t>(loss_weight)});
   }
   return batch;
 }
@@ -122,9 +125,9 @@ Tensors run_on(Device& device, const Problem& problem) {
   const Program& program = problem.program;
   const MemoryPlan& memory = program.memory;
   const auto transport = make_mpi_transport();
-  const ParameterStore store(device, program.graph.parameters(), program.graph.compute());
+  const ParameterStore store(device, StateLayout(program.graph.parameters()), program.graph.compute());
   const DeviceMemory total = device.allocate(sizeof(double));
-  LoadedProgram loaded(program, {device, *transport, transport->join({0}), store,
+  LoadedProgram loaded(program, {device, *transport, Groups(*transport), store,
                                  Tensor::dense(total.get(), DType::float64, 1, 1)});
 
   const DeviceMemory batch = device.allocate(std::ssize(problem.batch) * 4);

@@ -1,5 +1,6 @@
 #include "tests/support/reference.h"
 
+#include <bit>
 #include <numbers>
 #include <numeric>
 
@@ -289,12 +290,13 @@ class Reference {
                  losses = at(op.losses);
     for (int64_t t = 0; t < logits.rows; ++t) {
       const double log_z = log_sum_exp(stats.cols - 1, [&](int64_t i) { return stats(t, i); });
-      losses(t) = log_z - stats(t, stats.cols - 1);
-      weighted_loss_ += op.weight * (losses(t) + op.z_loss * log_z * log_z);
+      const double weight = std::bit_cast<float>(static_cast<int32_t>(at(op.weights)(t)));
+      losses(t) = weight == 0 ? 0 : log_z - stats(t, stats.cols - 1);
+      weighted_loss_ += weight * (losses(t) + op.z_loss * log_z * log_z);
       for (int64_t i = 0; op.d_logits != kNoValue && i < logits.cols; ++i) {
         const double p = std::exp(capped(logits(t, i), op.cap) - log_z);
         at(op.d_logits)(t, i) =
-            cap_slope(logits(t, i), op.cap) * op.weight *
+            cap_slope(logits(t, i), op.cap) * weight *
             (p - (op.first_id + i == targets.whole(t) ? 1 : 0) + 2 * op.z_loss * log_z * p);
       }
     }

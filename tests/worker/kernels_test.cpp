@@ -118,6 +118,27 @@ TEST(CpuKernels, RecomputingAndDeferringChangeNoBit) {
   check_rewritten_backward_passes(*make_cpu_device(1), DType::float32);
 }
 
+TEST(CpuKernels, FreezingParametersChangesNoOtherGradient) {
+  check_frozen_parameters(*make_cpu_device(1), DType::float32);
+}
+
+// With more threads than KV heads, several add up the gradients of a head's keys and values, in another
+// order.
+TEST(CpuKernels, AttentionVariesWithThreadsOnlyByTheRoundingOfKeysAndValues) {
+  for (const char* name : {"attention_tiles", "attention_multi_query", "attention_documents",
+                           "attention_strided", "attention_everything"}) {
+    const Problem problem(op_case_named(name));
+    const Tensors alone = run_on(*make_cpu_device(1), problem);
+    for (const int threads : {2, 3, 5, 16}) {
+      const Tensors shared = run_on(*make_cpu_device(threads), problem);
+      EXPECT_TRUE(are_close(shared, alone, 2e-6)) << name << " on " << threads;
+      const std::string output = problem.label(problem.program.ports.outputs.front());
+      EXPECT_EQ(shared.at(output), alone.at(output)) << name << " on " << threads;
+      EXPECT_EQ(run_on(*make_cpu_device(threads), problem), shared) << name << " on " << threads;
+    }
+  }
+}
+
 TEST(CpuKernels, NotANumberReachesTheResults) {
   check_not_a_number_reaches_results(*make_cpu_device(1));
 }

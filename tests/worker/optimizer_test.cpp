@@ -1,3 +1,5 @@
+#include "worker/optim/optimizer.h"
+
 #include <gmock/gmock.h>
 
 #include "model/learning_rate.h"
@@ -42,6 +44,32 @@ TEST(LearningRate, FollowsEachOtherScheduleAfterTheSameWarmUp) {
   EXPECT_THAT(rates(proto::RATE_SCHEDULE_STEP), testing::ElementsAre(4, 8, 8, 3, 3, 3, 2, 2));
   config.set_decay_steps(100);
   EXPECT_EQ(rates(proto::RATE_SCHEDULE_WSD), rates(proto::RATE_SCHEDULE_LINEAR));
+}
+
+TEST(Optimizer, KeepsNothingForAFrozenParameterAndLeavesItAlone) {
+  const LogicalTensor frozen{.name = "frozen", .shape = {8, 16}, .update = UpdateRule::frozen};
+  const LogicalTensor trained{"trained", {16, 16}};
+  const StateLayout layout({Parameter::of(frozen, frozen.whole(), Placement::split_rows),
+                            Parameter::of(trained, trained.whole(), Placement::split_rows)});
+  const auto device = make_cpu_device(1);
+  const ParameterStore store(*device, layout, DType::float32);
+  EXPECT_EQ(store.all_gradients().size(), 256);
+  EXPECT_EQ(store.all(State::second_moment).size(), 256);
+  EXPECT_EQ(layout.bytes(kEveryUnit, DType::float32, true).total(), 16 * 256 + 4 * 128);
+  const std::vector<Holding> owned = holdings_of(layout.parameters());
+  EXPECT_EQ(snapshot_bytes(owned), 12 * 256 + 4 * 128);
+
+  for (const Tensor& ones : {store.all(State::weight), store.all_gradients()})
+    std::fill_n(ones.row(0), ones.size(), 1.0F);
+  const proto::OptimizerConfig config;
+  const Optimizer optimizer(config, *device, store, owned);
+  double squares = 0;
+  const Tensor total = Tensor::dense(&squares, DType::float64, 1, 1);
+  optimizer.add_squares(total);
+  EXPECT_EQ(squares, 256);
+  optimizer.update({1, 0.5, total});
+  EXPECT_THAT(std::span(store.state(State::weight, owned[0]).row(0), 128), testing::Each(1));
+  EXPECT_THAT(std::span(store.state(State::weight, owned[1]).row(0), 256), testing::Each(testing::Lt(0.6)));
 }
 
 TEST(CpuKernels, AddSquaresInFloat64WithOneOrderForAnyThreads) {

@@ -147,6 +147,21 @@ TEST(TimedWork, SeesThroughABurstAndEndsOnTime) {
   }
 }
 
+TEST(TimedWork, SeesThroughABurstAfterAStall) {
+  double free_units = 100;
+  double taken = 0;
+  const TimedWork timed{.work =
+                            [&](int64_t units) {
+                              taken = 1e-3 * std::max(0.0, static_cast<double>(units) - free_units);
+                              free_units = std::max(0.0, free_units - static_cast<double>(units));
+                            },
+                        .agree =
+                            [&](std::span<double> times) {
+                              std::ranges::copy(std::array{taken, taken, /*spent=*/5.0}, times.begin());
+                            }};
+  EXPECT_DOUBLE_EQ(seconds_per_unit(timed), 1e-3);
+}
+
 TEST(PeakMemory, CountsWhatWasTouchedUntilItIsForgotten) {
   constexpr int64_t kBytes = 64 << 20;
   const std::unique_ptr<Device> device = make_cpu_device(1);

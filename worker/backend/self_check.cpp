@@ -55,7 +55,7 @@ std::vector<int32_t> checked_batch() {
   for (int32_t place = 0; place < kCheckedTokens; ++place) {
     const std::span<int32_t> row = std::span(rows).subspan(place * BatchColumns::kCount);
     describe_token(row, id_at(place), place, place % kSecondDocument);
-    row[BatchColumns::kTarget.begin] = id_at(place + 1);
+    describe_target(row, id_at(place + 1), 1.0F / kCheckedTokens);
     row[BatchColumns::kNoise.begin] = static_cast<int32_t>(random.bits(~place));
   }
   return rows;
@@ -77,12 +77,12 @@ void draw_checked_weights(Device& device, const ParameterStore& store) {
 
 Results take_checked_step(Device& device, const char* switches, DType compute) {
   const Program program = compile_checked(switches, compute);
-  const ParameterStore store(device, program.graph.parameters(), compute);
+  const ParameterStore store(device, StateLayout(program.graph.parameters()), compute);
   draw_checked_weights(device, store);
   const DeviceMemory totals_memory = device.allocate(2 * size_of(DType::float64));
   const Tensor totals = Tensor::dense(totals_memory.get(), DType::float64, 1, 2);
   const std::unique_ptr<Transport> alone = make_mpi_transport();
-  LoadedProgram loaded(program, {device, *alone, alone->join({0}), store, totals.col_slice({0, 1})});
+  LoadedProgram loaded(program, {device, *alone, Groups(*alone), store, totals.col_slice({0, 1})});
   const DeviceMemory arena = device.allocate(program.memory.all_bytes());
   Batch batch(device, kCheckedTokens);
   loaded.run(program.all(), MicroBatch::alone(batch.load_rows(checked_batch()), program.memory, arena.get()));

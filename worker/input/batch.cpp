@@ -1,5 +1,7 @@
 #include "worker/input/batch.h"
 
+#include <bit>
+
 #include "core/error.h"
 
 namespace kerf {
@@ -9,6 +11,11 @@ void describe_token(std::span<int32_t> row, int64_t id, int32_t place, int32_t p
   row[BatchColumns::kPosition.begin] = position;
   row[BatchColumns::kVisibleKeys.begin] = place - position;
   row[BatchColumns::kVisibleKeys.begin + 1] = place + 1;
+}
+
+void describe_target(std::span<int32_t> row, int64_t id, float loss_weight) {
+  row[BatchColumns::kTarget.begin] = static_cast<int32_t>(id);
+  row[BatchColumns::kLossWeight.begin] = std::bit_cast<int32_t>(loss_weight);
 }
 
 Batch::Batch(Device& device, int64_t most_tokens)

@@ -10,6 +10,7 @@ namespace kerf {
 // Fills the columns of a token's row that say what it is and what it sees. It is at `place` in its sequence,
 // and `position` tokens into its document.
 void describe_token(std::span<int32_t> row, int64_t id, int32_t place, int32_t position);
+void describe_target(std::span<int32_t> row, int64_t id, float loss_weight);
 
 // A replica's samples for one step, on the device, with a row of BatchColumns for each token.
 class Batch {

@@ -10,7 +10,7 @@ Dataset open_on_this_rank(const proto::Job& job) {
   std::unique_ptr<Tokenizer> tokenizer;
   const OpenText encode_here = [&](const RawText& text) {
     if (!tokenizer) tokenizer = open_tokenizer(job.tokenizer_path(), job.tokenizer());
-    return text_in_memory(encoding_of(job, *tokenizer))(text);
+    return text_in_memory(encoding_of(cursor_of(job), *tokenizer))(text);
   };
   return open_dataset(data, job.prepared().empty() ? encode_here : text_prepared_as(job.prepared()),
                       job.tokenizer().start());
@@ -29,7 +29,7 @@ JobData open_data(const proto::Job& job) {
   if (job.has_train_fingerprint() && identify(dataset.training).fingerprint != job.train_fingerprint())
     throw InputError(
         "the training data has other tokens here than on rank 0; all ranks must see the same files");
-  return {Samples(std::move(dataset.training), training_rules(job)),
+  return {Samples(std::move(dataset.training), training_rules(cursor_of(job), job.model().vocab())),
           Samples(std::move(dataset.validation), validation_rules(job))};
 }
 

@@ -39,7 +39,7 @@ void ReadAhead::fill() {
     for (int32_t place = 0; place < seq_len; ++place) {
       const std::span<int32_t> row = rows.subspan(place * BatchColumns::kCount);
       describe_token(row, sample_.ids[place], place, sample_.positions[place]);
-      row[BatchColumns::kTarget.begin] = static_cast<int32_t>(sample_.ids[place + 1]);
+      describe_target(row, sample_.ids[place + 1], order_.loss_weight);
       row[BatchColumns::kNoise.begin] = static_cast<int32_t>(noise_.bits(number * seq_len + place));
     }
   }
@@ -54,6 +54,11 @@ void ReadAhead::start(const BatchOrder& order) {
 
 void ReadAhead::await(std::unique_lock<std::mutex>& lock) {
   changed_.wait(lock, [&] { return !is_reading_; });
+}
+
+bool ReadAhead::has_read(const BatchOrder& order) {
+  const std::lock_guard lock(mutex_);
+  return !is_reading_ && order_ == order && !failure_;
 }
 
 std::span<const int32_t> ReadAhead::take(const BatchOrder& now, const BatchOrder& next) {

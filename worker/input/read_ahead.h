@@ -15,6 +15,7 @@ namespace kerf {
 struct BatchOrder {
   const Samples* samples = nullptr;
   Range numbers;
+  float loss_weight = 1;  // of each target
 
   bool operator==(const BatchOrder&) const = default;
 };
@@ -27,6 +28,8 @@ class ReadAhead {
   // A row of BatchColumns for each token of `now`, valid until the next call. It starts on `next`, whose
   // faults are thrown only if that is then taken.
   std::span<const int32_t> take(const BatchOrder& now, const BatchOrder& next);
+  // Whether taking that now would neither wait nor throw.
+  bool has_read(const BatchOrder& order);
 
  private:
   void serve(const std::stop_token& stop, Pulse& pulse);

@@ -22,11 +22,11 @@ Decoder::Decoder(Program program, Device& device, int64_t positions, double logi
       positions_(positions),
       logit_cap_(static_cast<float>(logit_cap)),
       transport_(make_mpi_transport()),
-      store_(device, program.graph.parameters(), program.graph.compute(),
+      store_(device, StateLayout(program.graph.parameters()), program.graph.compute(),
              ParameterStore::Contents::weights_only),
       batch_(device, program.graph.tokens()),
       arena_(device.allocate(program.memory.all_bytes())),
-      loaded_(std::move(program), {device, *transport_, transport_->join({0}), store_, {}}) {}
+      loaded_(std::move(program), {device, *transport_, Groups(*transport_), store_, {}}) {}
 
 MicroBatch Decoder::run(std::span<const int32_t> ids) {
   const Program& program = loaded_.program();

@@ -58,22 +58,53 @@ class TrainingLoop {
     try {
       while (!end.has_step()) end = advance();
     } catch (const JobError&) {
+      trainer_.finish();
       finish_save();  // one from before the failure is still good
       throw;
     }
+    trainer_.finish();
     send([&](proto::Report& report) { *report.mutable_end() = end; });
     return end.has_stopped_by() ? Ending::stopped_early : Ending::done;
   }
 
  private:
-  void send(const std::function<void(proto::Report&)>& fill) const {
+  // Gives the coordinator a report, and waits for no other rank.
+  void deliver(const proto::Report& report) try {
+    if (world_.rank() != 0 || sink_failure_) return;
+    const Pulse::Task task(world_.pulse(), "writing the log");
+    sink_(report);
+  } catch (const std::exception&) {
+    sink_failure_ = std::current_exception();
+  }
+
+  void agree_on_delivery() {
     world_.together([&] {
-      if (world_.rank() != 0) return;
-      const Pulse::Task task(world_.pulse(), "writing the log");
-      proto::Report report;
-      fill(report);
-      sink_(report);
+      if (sink_failure_) std::rethrow_exception(std::exchange(sink_failure_, nullptr));
     });
+  }
+
+  // Only rank 0 calls `fill`.
+  void send(const std::function<void(proto::Report&)>& fill) {
+    proto::Report report;
+    if (world_.rank() == 0) fill(report);
+    deliver(report);
+    agree_on_delivery();
+  }
+
+  void gather_accounts(proto::Report& report) const {
+    const proto::Account own = backend_.transport().take_account();
+    const std::array figures{own.compute(), own.communication(), own.bubble(), own.data(),
+                             static_cast<double>(backend_.device().peak_bytes())};
+    const std::vector<double> all = world_.gather_numbers(figures);
+    for (auto rest = std::span(all); !rest.empty(); rest = rest.subspan(figures.size())) {
+      proto::Account& account = *report.add_accounts();
+      account.set_compute(rest[0]);
+      account.set_communication(rest[1]);
+      account.set_bubble(rest[2]);
+      account.set_data(rest[3]);
+      account.set_peak_bytes(static_cast<int64_t>(rest[4]));
+      report.mutable_step()->set_peak_bytes(std::max(report.step().peak_bytes(), account.peak_bytes()));
+    }
   }
 
   // Whether a background save is as close as it may take to prepare for one.
@@ -84,7 +115,7 @@ class TrainingLoop {
     return is_save_due_in(config_.checkpoint(), {step + 1, std::min(step + ahead + 1, job_.last_step())});
   }
 
-  void send_trace(int step, const proto::RankTrace& own) const {
+  void send_trace(int step, const proto::RankTrace& own) {
     const std::vector<std::string> ranks = world_.gather(own.SerializeAsString());
     send([&](proto::Report& report) {
       report.mutable_trace()->set_step(step);
@@ -121,15 +152,10 @@ class TrainingLoop {
     const bool is_traced = std::ranges::count(config_.log().trace_steps(), step) > 0;
     if (is_traced) backend_.tracer()->begin();
     proto::Report step_report;
-    proto::StepReport& row = *step_report.mutable_step() = trainer_.step();
+    const proto::StepReport& row = *step_report.mutable_step() = trainer_.step();
     const proto::RankTrace trace = is_traced ? backend_.tracer()->finish() : proto::RankTrace();
     step_seconds_ = row.step_seconds();
-    proto::Account own = backend_.transport().take_account();
-    own.set_peak_bytes(backend_.device().peak_bytes());
-    for (const std::string& account : world_.gather(own.SerializeAsString())) {
-      ensure(step_report.add_accounts()->ParseFromString(account), "a rank's account is unreadable");
-      row.set_peak_bytes(std::max(row.peak_bytes(), step_report.accounts().rbegin()->peak_bytes()));
-    }
+    gather_accounts(step_report);
     std::exception_ptr bad_validation;
     bool was_given_up = false;
     if (job_.validation_tokens() > 0 && evaluations_in(config_.train(), {step, step + 1}) > 0) {
@@ -139,7 +165,7 @@ class TrainingLoop {
         bad_validation = std::current_exception();
       }
     }
-    send([&](proto::Report& report) { report = step_report; });
+    deliver(step_report);
     if (is_traced) send_trace(step, trace);
     if (was_given_up) {
       send([&](proto::Report& report) {
@@ -162,9 +188,14 @@ class TrainingLoop {
   proto::EndReport advance() {
     const std::exception_ptr bad_validation = take_step();
     const int step = trainer_.progress().step();
-    std::array agreed{stop_requests_.poll(saver_.seconds_to_save()), saver_.is_writing() ? 1.0 : 0.0};
+    // With the accounts' gather, these are all the hosts' collectives in an ordinary step.
+    const auto flag = [](bool is_so) { return is_so ? 1.0 : 0.0; };
+    std::array agreed{stop_requests_.poll(saver_.seconds_to_save()), flag(saver_.is_writing()),
+                      flag(sink_failure_ != nullptr), flag(!trainer_.has_read_next_batch())};
     world_.all_reduce_max(agreed);
-    const auto [stop_request, any_is_writing] = agreed;
+    const auto [stop_request, any_is_writing, has_sink_failed, any_lacks_batch] = agreed;
+    if (has_sink_failed > 0) agree_on_delivery();
+    trainer_.trust_next_batch(any_lacks_batch == 0);
 
     proto::EndReport end;
     if (step == job_.last_step() || stop_request > 0 || bad_validation) end.set_step(step);
@@ -233,14 +264,16 @@ class TrainingLoop {
   Saver& saver_;
   const ReportSink& sink_;
   StopRequests stop_requests_;
-  double step_seconds_ = 1;  // of the latest
-  proto::Progress saved_;    // by the latest save that was started
+  std::exception_ptr sink_failure_;  // on rank 0, until the others are told
+  double step_seconds_ = 1;          // of the latest
+  proto::Progress saved_;            // by the latest save that was started
 };
 
 // A failure to load is returned, not thrown: another checkpoint may be tried next, and neither a device nor a
 // transport frees anything while an exception is in flight.
 std::variant<Ending, std::exception_ptr> train_on(const Backend& backend, const proto::Job& job,
-                                                  const World& world, const ReportSink& sink) {
+                                                  proto::Manifest resumed, const World& world,
+                                                  const ReportSink& sink) {
   const Role role(job, world.rank(), backend.transport());
   std::unique_ptr<Trainer> trainer;
   std::unique_ptr<Saver> saver;
@@ -251,7 +284,7 @@ std::variant<Ending, std::exception_ptr> train_on(const Backend& backend, const 
   });
   try {
     const Pulse::Task task(world.pulse(), "loading its weights");
-    world.together([&] { load_state(job, backend.device(), trainer->store()); });
+    world.together([&] { load_state(job, backend.device(), trainer->store(), std::move(resumed)); });
   } catch (const JobError&) {
     return std::current_exception();
   }
@@ -260,10 +293,12 @@ std::variant<Ending, std::exception_ptr> train_on(const Backend& backend, const 
 
 }  // namespace
 
-Ending train(const proto::Job& job, const World& world, const ReportSink& sink) {
+Ending train(const proto::Job& job, proto::Manifest resumed, const World& world, const ReportSink& sink) {
   std::variant<Ending, std::exception_ptr> ending = Ending::done;
   if (job.start().step() < job.last_step())
-    with_backend(job, world, [&](const Backend& backend) { ending = train_on(backend, job, world, sink); });
+    with_backend(job, world, [&](const Backend& backend) {
+      ending = train_on(backend, job, std::move(resumed), world, sink);
+    });
   if (const auto* failure = std::get_if<std::exception_ptr>(&ending)) std::rethrow_exception(*failure);
   return std::get<Ending>(ending);
 }

@@ -14,7 +14,7 @@ using ReportSink = std::function<void(const proto::Report&)>;
 enum class Ending : uint8_t { done, stopped_early };
 
 // Every rank runs this, from the job's start to its last step or a request to stop. Either way the last step
-// that it takes is saved.
-Ending train(const proto::Job& job, const World& world, const ReportSink& sink);
+// that it takes is saved. `resumed` is the manifest of job.resume_from.
+Ending train(const proto::Job& job, proto::Manifest resumed, const World& world, const ReportSink& sink);
 
 }  // namespace kerf

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/stopwatch.h"
-#include "data/next_samples.h"
+#include "data/cursor.h"
 #include "model/learning_rate.h"
 
 namespace kerf {
@@ -19,6 +19,7 @@ Range samples_of_last_update(const proto::Progress& progress, int64_t batch) {
 Trainer::Trainer(const proto::Job& job, const World& world, const Backend& backend, const Role& role)
     : config_(job.config()),
       eval_samples_(eval_samples_of(job)),
+      samples_a_round_(int64_t{role.layout.micro_batch} * role.mesh.data),
       accountant_(backend.transport()),
       progress_(job.start()),
       sound_samples_(samples_of_last_update(progress_, config_.train().batch())),
@@ -27,24 +28,25 @@ Trainer::Trainer(const proto::Job& job, const World& world, const Backend& backe
                        ? std::make_unique<Diagnostics>(job, world, backend.device(), role)
                        : nullptr),
       model_(job, world, backend, role, ParameterStore::Contents::training_state, diagnostics_.get()),
-      optimizer_(config_.optimizer(), model_.runtime(), role.ownership, role.groups) {}
+      optimizer_(config_.optimizer(), backend.device(), store(), role.ownership.owned) {}
 
-void Trainer::issue_step(Range samples, const AdamW& rule, bool is_diagnosed) {
+void Trainer::issue_step(Range samples, const UpdateStep& update, bool is_diagnosed) {
   Tracer* tracer = model_.runtime().tracer;
   const Tracer::Span whole(tracer, Tracer::Category::step, "step");
   if (is_diagnosed) diagnostics_->begin();
   model_.find_gradients(data_.training, samples, next_samples(progress_, config_.train().batch()));
   {
     const Tracer::Span span(tracer, Tracer::Category::phase, "find the norm");
-    optimizer_.add_squares(rule.gradient_squares);
+    optimizer_.add_squares(update.gradient_squares);
     model_.all_reduce_totals();
   }
   if (is_diagnosed) {
     const Tracer::Span span(tracer, Tracer::Category::phase, "measure each layer");
-    diagnostics_->measure_norms(store(), rule);
+    diagnostics_->measure_norms(store(), optimizer_, update);
   }
   const Tracer::Span span(tracer, Tracer::Category::phase, "update");
-  optimizer_.update(rule);
+  optimizer_.update(update);
+  model_.start_all_gathers();
 }
 
 proto::StepReport Trainer::step() {
@@ -56,8 +58,7 @@ proto::StepReport Trainer::step() {
   const bool is_diagnosed = diagnostics_ && step % config_.log().diagnostics_every() == 0;
 
   accountant_.begin_step();
-  issue_step(samples, optimizer_.rule_for(step - progress_.skipped_steps(), lr, model_.gradient_squares()),
-             is_diagnosed);
+  issue_step(samples, {step - progress_.skipped_steps(), lr, model_.gradient_squares()}, is_diagnosed);
   accountant_.end_step();
   const RankModel::Totals totals = model_.read_totals();
   const auto tokens = static_cast<double>(samples.size() * config_.data().seq_len());
@@ -88,8 +89,7 @@ std::optional<double> Trainer::validation_loss(const RankModel::GivesUp& gives_u
 }
 
 bool Trainer::has_ruined_weights() {
-  const Range few{0, int64_t{config_.parallel().micro_batch()} * config_.parallel().data()};
-  const Range samples = intersect(sound_samples_, few.shifted(sound_samples_.begin));
+  const Range samples = intersect(sound_samples_, Range{0, samples_a_round_}.shifted(sound_samples_.begin));
   return !samples.empty() && !std::isfinite(model_.mean_loss(data_.training, samples));
 }
 

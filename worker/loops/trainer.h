@@ -21,12 +21,18 @@ class Trainer {
   std::optional<double> validation_loss(const RankModel::GivesUp& gives_up);
   // Whether a few of the samples of the latest update no longer give a finite loss.
   bool has_ruined_weights();
+  // See RankModel.
+  bool has_read_next_batch() { return model_.has_read_next_batch(); }
+  void trust_next_batch(bool is_read_everywhere) { model_.trust_next_batch(is_read_everywhere); }
+  // After the last step, so that no collective is left under way.
+  void finish() { model_.wait_for_all_gathers(); }
 
  private:
-  void issue_step(Range samples, const AdamW& rule, bool is_diagnosed);
+  void issue_step(Range samples, const UpdateStep& update, bool is_diagnosed);
 
   const proto::Config& config_;
   int64_t eval_samples_;
+  int64_t samples_a_round_;  // a micro-batch on each replica
   Accountant& accountant_;
   proto::Progress progress_;
   Range sound_samples_;  // of the latest update

@@ -14,9 +14,8 @@ namespace {
 
 std::map<std::string, int64_t> first_units_of_tensors(const ModelSpec& model) {
   std::map<std::string, int64_t> units;
-  for (int64_t unit = 0; unit < all_units(model).end; ++unit) {
-    for (const Holding& holding : holdings_of(stage_parameters(model, {unit, unit + 1}, {})))
-      units.try_emplace(holding.piece.tensor.name, unit);
+  for (const Parameter& parameter : stage_parameters(model, all_units(model), {})) {
+    for (const Piece& piece : parameter.pieces) units[piece.tensor.name] = parameter.unit;
   }
   return units;
 }
@@ -24,7 +23,8 @@ std::map<std::string, int64_t> first_units_of_tensors(const ModelSpec& model) {
 // The update is tried on whole rows, about a MiB of them at a time.
 int64_t elements_of_a_piece(const Ownership& ownership) {
   int64_t elements = 1 << 18;
-  for (const Parameter& parameter : ownership.parameters) elements = std::max(elements, parameter.cols());
+  for (const Parameter& parameter : ownership.layout.parameters())
+    elements = std::max(elements, parameter.cols());
   return round_up(elements, kAlignment);
 }
 
@@ -49,7 +49,7 @@ Diagnostics::Diagnostics(const proto::Job& job, const World& world, Device& devi
       piece_elements_(elements_of_a_piece(role.ownership)),
       largest_logit_(device, job.model().heads()),
       totals_(device.allocate(2 * units_ * size_of(DType::float64))),
-      copies_(device.allocate(4 * piece_elements_ * size_of(DType::float32))) {}
+      copies_(device.allocate((1 + std::ssize(kAllStates)) * piece_elements_ * size_of(DType::float32))) {}
 
 Tensor Diagnostics::totals() const {
   return Tensor::dense(totals_.get(), DType::float64, units_, 2);
@@ -60,18 +60,13 @@ void Diagnostics::begin() {
   device_.zero(totals());
 }
 
-void Diagnostics::enter(const Action& pass) {
-  is_in_forward_ = !terms_.empty() && pass.pass == Pass::forward;
-  next_unit_ = std::max<int64_t>(1, role_.partition.stages[pass.stage].begin);
-}
-
-void Diagnostics::look_before(const Kernel& kernel, const Frame& frame) {
-  if (!is_in_forward_) return;
+void Diagnostics::look_before(const Kernel& kernel, const Frame& frame, const Graph& graph) {
+  if (terms_.empty()) return;
   if (const auto* op = std::get_if<Attention>(&kernel)) {
-    double& largest = terms_.at(next_unit_++).largest_logit;
+    double& largest = terms_.at(graph.values()[op->y].unit).largest_logit;
     largest = std::max(largest, largest_logit_.find(*op, frame));
   }
-  // Every slice has the same statistics.
+  // Every tensor rank has the same statistics.
   if (const auto* op = std::get_if<CrossEntropy>(&kernel); op != nullptr && role_.at.tensor_rank == 0)
     add_log_z(frame[op->stats]);
 }
@@ -89,8 +84,8 @@ void Diagnostics::add_log_z(const Tensor& stats) {
 }
 
 // The update leaves no trace of the old weights, so it is first made on copies.
-void Diagnostics::add_update_squares(const ParameterStore& store, AdamW rule, const Holding& part,
-                                     const Tensor& sum) {
+void Diagnostics::add_update_squares(const ParameterStore& store, const Optimizer& optimizer,
+                                     const UpdateStep& step, const Holding& part, const Tensor& sum) {
   auto* room = reinterpret_cast<float*>(copies_.get());
   const auto copy_of = [&](const Tensor& original) {
     const Tensor copy = Tensor::dense(room, DType::float32, original.rows, original.cols);
@@ -98,26 +93,28 @@ void Diagnostics::add_update_squares(const ParameterStore& store, AdamW rule, co
     add_on(device_, {}, 1, original, copy);
     return copy;
   };
-  const Tensor before = store.state(State::weight, part);
-  rule.weight = copy_of(before);
-  rule.gradient = copy_of(store.part(store.all_gradients(), part));
-  rule.first_moment = copy_of(store.state(State::first_moment, part));
-  rule.second_moment = copy_of(store.state(State::second_moment, part));
-  if (part.piece.tensor.is_vector()) rule.weight_decay = 0;
-  device_.update(rule);
-  add_on(device_, before, -1, rule.weight, rule.weight);
-  device_.add_squares(rule.weight, sum);
+  const Bucket& bucket = store.layout().buckets()[store.layout().bucket_of(part)];
+  UpdateTensors copies{.gradient = copy_of(store.part(store.all_gradients(), part))};
+  for (const State state : states_of(bucket.update))
+    copies.states.at(static_cast<size_t>(state)) = copy_of(store.state(state, part));
+  optimizer.apply(step, bucket, copies);
+  const Tensor& weights = copies.states.front();
+  add_on(device_, store.state(State::weight, part), -1, weights, weights);
+  device_.add_squares(weights, sum);
 }
 
-void Diagnostics::measure_norms(const ParameterStore& store, const AdamW& rule) {
+void Diagnostics::measure_norms(const ParameterStore& store, const Optimizer& optimizer,
+                                const UpdateStep& step) {
   for (const Holding& holding : role_.ownership.owned) {
+    if (holding.piece.tensor.update == UpdateRule::frozen) continue;
     const int64_t unit = unit_of_.at(holding.piece.tensor.name);
     const Tensor sums = totals().row_slice({unit, unit + 1});
     device_.add_squares(store.part(store.all_gradients(), holding), sums.col_slice({0, 1}));
     const auto& [rows, cols] = holding.piece.slice;
     const int64_t at_a_time = piece_elements_ / std::max<int64_t>(1, cols.size());
     for (int64_t first = rows.begin; first < rows.end; first += at_a_time)
-      add_update_squares(store, rule, holding.within({first, first + at_a_time}), sums.col_slice({1, 2}));
+      add_update_squares(store, optimizer, step, holding.within({first, first + at_a_time}),
+                         sums.col_slice({1, 2}));
   }
 }
 
@@ -129,7 +126,6 @@ void Diagnostics::finish(proto::StepReport& row) {
     terms_[unit].update_squares = squares[2 * unit + 1];
   }
   std::vector<UnitTerms> all = std::exchange(terms_, {});
-  is_in_forward_ = false;
   const std::vector<std::string> ranks =
       world_.gather({reinterpret_cast<const char*>(all.data()), all.size() * sizeof(UnitTerms)});
   if (ranks.empty()) return;

@@ -7,8 +7,8 @@
 #include "parallel/mpi/world.h"
 #include "proto/plan.pb.h"
 #include "worker/observe/largest_logit.h"
+#include "worker/optim/optimizer.h"
 #include "worker/runtime/role.h"
-#include "worker/state/parameter_store.h"
 
 namespace kerf {
 
@@ -18,13 +18,12 @@ class Diagnostics {
  public:
   Diagnostics(const proto::Job& job, const World& world, Device& device, const Role& role);
 
-  // Until `finish`. At other times the next two do nothing.
+  // Until `finish`. At other times the next does nothing.
   void begin();
-  void enter(const Action& pass);
-  void look_before(const Kernel& kernel, const Frame& frame);
+  void look_before(const Kernel& kernel, const Frame& frame, const Graph& graph);
 
-  // Comes before the update that `rule` describes.
-  void measure_norms(const ParameterStore& store, const AdamW& rule);
+  // Comes before that update.
+  void measure_norms(const ParameterStore& store, const Optimizer& optimizer, const UpdateStep& step);
   // All ranks call this together, and rank 0's row gets the results.
   void finish(proto::StepReport& row);
 
@@ -38,7 +37,8 @@ class Diagnostics {
   };
 
   Tensor totals() const;
-  void add_update_squares(const ParameterStore& store, AdamW rule, const Holding& part, const Tensor& sum);
+  void add_update_squares(const ParameterStore& store, const Optimizer& optimizer, const UpdateStep& step,
+                          const Holding& part, const Tensor& sum);
   void add_log_z(const Tensor& stats);
 
   const proto::Job& job_;
@@ -50,10 +50,8 @@ class Diagnostics {
   int64_t piece_elements_;
   LargestLogit largest_logit_;
   DeviceMemory totals_;           // float64 [units, 2]: the squares of the gradient and of the update
-  DeviceMemory copies_;           // of a piece's weights, gradient and moments
+  DeviceMemory copies_;           // of a piece's gradient and states
   std::vector<UnitTerms> terms_;  // by unit; none outside a step
-  bool is_in_forward_ = false;
-  int64_t next_unit_ = 0;  // whose attention that pass will come to
 };
 
 }  // namespace kerf

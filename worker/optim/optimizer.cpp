@@ -1,74 +1,62 @@
 #include "worker/optim/optimizer.h"
 
-#include "worker/runtime/gradient_sums.h"
-
 namespace kerf {
 
-Optimizer::Optimizer(const proto::OptimizerConfig& config, const Runtime& runtime, const Ownership& ownership,
-                     const Groups& groups)
-    : config_(config),
-      runtime_(runtime),
-      ownership_(ownership),
-      groups_(groups),
-      cut_pieces_(holdings_of(ownership.parameters)) {
-  std::erase_if(cut_pieces_, [&](const Holding& piece) { return !ownership.sharding.cuts(piece.parameter); });
+Optimizer::Optimizer(const proto::OptimizerConfig& config, Device& device, const ParameterStore& store,
+                     std::span<const Holding> owned)
+    : config_(config), device_(device), store_(store), owned_(owned) {
+  const Bucket* before = nullptr;
+  for (const Bucket& bucket : store.layout().buckets()) {
+    if (bucket.update == UpdateRule::frozen) continue;
+    const bool is_alike = before != nullptr && before->update == bucket.update &&
+                          before->has_weight_decay == bucket.has_weight_decay &&
+                          before->is_sharded == bucket.is_sharded;
+    if (!is_alike || bucket.is_sharded) sweeps_.push_back({&bucket, bucket.own_elements()});
+    sweeps_.back().elements.end = bucket.own_elements().end;
+    if (bucket.is_sharded)
+      (is_alike ? sharded_.back() : sharded_.emplace_back(bucket.elements())).end = bucket.elements().end;
+    before = &bucket;
+  }
+  std::erase_if(sweeps_, [](const Sweep& sweep) { return sweep.elements.empty(); });
 }
 
 void Optimizer::add_squares(const Tensor& total) const {
-  const ParameterStore& store = runtime_.store;
-  for (const Holding& holding : ownership_.owned) {
-    runtime_.device.add_squares(store.part(store.all_gradients(), holding), total);
+  for (const Holding& holding : owned_) {
+    if (holding.piece.tensor.update != UpdateRule::frozen)
+      device_.add_squares(store_.part(store_.all_gradients(), holding), total);
   }
 }
 
-Ticket Optimizer::update_own_rows(AdamW step, const Holding& piece) const {
-  const ParameterStore& store = runtime_.store;
-  const Holding own = store.sharding().part_of(piece);
-  const Tensor read = store.compute_weights(piece.parameter);
-  if (!own.rows.empty()) {
-    step.weight = store.state(State::weight, own);
-    step.gradient = store.part(store.all_gradients(), own);
-    step.first_moment = store.state(State::first_moment, own);
-    step.second_moment = store.state(State::second_moment, own);
-    step.compute_copy = store.compute_copy() ? read.row_slice(own.rows) : Tensor{};
-    runtime_.device.update(step);
+void Optimizer::apply(const UpdateStep& step, const Bucket& bucket, const UpdateTensors& tensors) const {
+  const auto& [weight, first_moment, second_moment] = tensors.states;
+  switch (bucket.update) {
+    case UpdateRule::adamw:
+      return device_.update({.weight = weight,
+                             .gradient = tensors.gradient,
+                             .first_moment = first_moment,
+                             .second_moment = second_moment,
+                             .gradient_squares = step.gradient_squares,
+                             .clip = config_.clip(),
+                             .lr = step.learning_rate,
+                             .beta1 = config_.beta1(),
+                             .beta2 = config_.beta2(),
+                             .eps = config_.eps(),
+                             .weight_decay = bucket.has_weight_decay ? config_.weight_decay() : 0,
+                             .step = step.number,
+                             .compute_copy = tensors.compute_copy});
+    case UpdateRule::frozen: return;
   }
-  return runtime_.transport.start_all_gather(groups_.data, read.row_slice(own.rows),
-                                             read.row_slice(piece.rows),
-                                             replica_cuts(piece, store.sharding().replicas));
 }
 
-AdamW Optimizer::rule_for(int step, double lr, const Tensor& squares) const {
-  return {.gradient_squares = squares,
-          .clip = config_.clip(),
-          .lr = lr,
-          .beta1 = config_.beta1(),
-          .beta2 = config_.beta2(),
-          .eps = config_.eps(),
-          .weight_decay = config_.weight_decay(),
-          .step = step};
-}
-
-void Optimizer::update(AdamW adamw) {
-  const ParameterStore& store = runtime_.store;
-  tickets_.clear();
-  for (const Holding& piece : cut_pieces_) tickets_.push_back(update_own_rows(adamw, piece));
-  // The other replicas' rows still hold this rank's terms.
-  if (!cut_pieces_.empty()) runtime_.device.zero(store.all_gradients().col_slice(store.cut_matrices()));
-
-  const auto sweep = [&](Range elements) {
-    if (elements.empty()) return;
-    adamw.weight = store.all(State::weight).col_slice(elements);
-    adamw.gradient = store.all_gradients().col_slice(elements);
-    adamw.first_moment = store.all(State::first_moment).col_slice(elements);
-    adamw.second_moment = store.all(State::second_moment).col_slice(elements);
-    adamw.compute_copy = store.compute_copy() ? store.compute_copy().col_slice(elements) : Tensor{};
-    runtime_.device.update(adamw);
-  };
-  sweep(store.whole_matrices());
-  adamw.weight_decay = 0;
-  sweep(store.vectors());
-  for (const Ticket ticket : tickets_) runtime_.transport.wait(ticket);
+void Optimizer::update(const UpdateStep& step) const {
+  for (const auto& [first, elements] : sweeps_) {
+    UpdateTensors tensors{.gradient = store_.all_gradients().col_slice(elements)};
+    for (const State state : states_of(first->update))
+      tensors.states.at(static_cast<size_t>(state)) = store_.state(state, *first, elements);
+    if (store_.compute_copy()) tensors.compute_copy = store_.compute_copy().col_slice(elements);
+    apply(step, *first, tensors);
+  }
+  for (const Range elements : sharded_) device_.zero(store_.all_gradients().col_slice(elements));
 }
 
 }  // namespace kerf

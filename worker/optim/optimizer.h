@@ -1,33 +1,51 @@
 #pragma once
 
+#include "model/state/ownership.h"
 #include "proto/config.pb.h"
-#include "worker/runtime/groups.h"
-#include "worker/runtime/loaded_program.h"
+#include "worker/state/parameter_store.h"
 
 namespace kerf {
 
-// Updates a rank's weights from their whole gradients, and clears those. Under a sharded optimizer each
-// replica updates its own rows, and then gathers the others'.
+// What one step's update is the same in for all parameters.
+struct UpdateStep {
+  int number = 1;  // among the steps that were not skipped
+  double learning_rate = 0;
+  Tensor gradient_squares;  // a float64: the square of the global norm
+};
+
+// Contiguous elements of one size, that one kernel updates.
+struct UpdateTensors {
+  Tensor gradient;
+  std::array<Tensor, kAllStates.size()> states;  // null where the rule has none
+  Tensor compute_copy;
+};
+
+// Updates a rank's weights from their whole gradients, and clears those. Under a sharded optimizer (ZeRO-1)
+// it updates only this replica's rows.
 class Optimizer {
  public:
-  Optimizer(const proto::OptimizerConfig& config, const Runtime& runtime, const Ownership& ownership,
-            const Groups& groups);
+  Optimizer(const proto::OptimizerConfig& config, Device& device, const ParameterStore& store,
+            std::span<const Holding> owned);
 
   // Adds this rank's term of the squared global norm to a float64.
   void add_squares(const Tensor& total) const;
-  // A step's update, with no weights yet. `squares` is that term's sum over all ranks.
-  AdamW rule_for(int step, double lr, const Tensor& squares) const;
-  void update(AdamW adamw);
+  void update(const UpdateStep& step) const;
+  // What `update` does to that bucket's elements, on any tensors.
+  void apply(const UpdateStep& step, const Bucket& bucket, const UpdateTensors& tensors) const;
 
  private:
-  // Returns the gather's ticket.
-  Ticket update_own_rows(AdamW step, const Holding& piece) const;
+  // Consecutive buckets that are updated alike, from this one on.
+  struct Sweep {
+    const Bucket* first;
+    Range elements;
+  };
+
   const proto::OptimizerConfig& config_;
-  Runtime runtime_;
-  const Ownership& ownership_;
-  const Groups& groups_;
-  std::vector<Holding> cut_pieces_;
-  std::vector<Ticket> tickets_;
+  Device& device_;
+  const ParameterStore& store_;
+  std::span<const Holding> owned_;
+  std::vector<Sweep> sweeps_;
+  std::vector<Range> sharded_;  // runs of gradients in which other replicas' rows keep this rank's terms
 };
 
 }  // namespace kerf

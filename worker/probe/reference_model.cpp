@@ -15,11 +15,12 @@ namespace {
 // Chips draw less power on zeros, and so run faster.
 void fill_weights(Device& device, const ParameterStore& store) {
   const Tensor weights = store.all(State::weight);
-  upload_floats(device, std::vector<float>(store.vectors().size(), 1), weights.col_slice(store.vectors()));
+  const int64_t vectors = std::ranges::find(store.layout().buckets(), false, &Bucket::holds_vectors)->offset;
+  upload_floats(device, std::vector<float>(vectors, 1), weights.col_slice({0, vectors}));
 
   constexpr int64_t kDrawn = 4099;  // a prime, so that rows differ
   const Random random(0, "probe weights");
-  const Tensor matrices = weights.col_slice(store.whole_matrices());
+  const Tensor matrices = weights.col_slice({vectors, weights.cols});
   std::vector<float> tile(std::min(matrices.cols, 64 * kDrawn));
   for (int64_t i = 0; i < std::ssize(tile); ++i)
     tile[i] = i < kDrawn ? 0.02F * random.normal(i) : tile[i - kDrawn];
@@ -41,7 +42,7 @@ std::vector<int32_t> random_batch(const ReferenceShape& shape) {
     if (place == 0 || (shape.document > 0 && random.bits(~token) % shape.document == 0)) position = 0;
     const std::span<int32_t> row = std::span(rows).subspan(token * BatchColumns::kCount);
     describe_token(row, id_at(token), place, position);
-    row[BatchColumns::kTarget.begin] = id_at(token + 1);
+    describe_target(row, id_at(token + 1), 1 / static_cast<float>(tokens));
   }
   return rows;
 }
@@ -58,16 +59,14 @@ Program compile_reference(const ReferenceShape& shape, DType compute) {
   return compile_stage(model, {.units = all_units(model),
                                .micro_batch = shape.sequences,
                                .seq_len = shape.seq_len,
-                               .batch = shape.sequences,
                                .compute = compute,
                                .head_tokens = int64_t{shape.sequences} * shape.seq_len});
 }
 
 int64_t reference_bytes(const Program& program) {
-  constexpr int64_t kStateBytes = 18;  // a parameter, with a bf16 copy
-  int64_t bytes = program.memory.all_bytes();
-  for (const Parameter& parameter : program.graph.parameters()) bytes += kStateBytes * parameter.size();
-  return bytes;
+  const Graph& graph = program.graph;
+  return program.memory.all_bytes() +
+         StateLayout(graph.parameters()).bytes(kEveryUnit, graph.compute(), true).total();
 }
 
 ReferenceModel::ReferenceModel(Device& device, const ReferenceShape& shape, DType compute)
@@ -76,11 +75,11 @@ ReferenceModel::ReferenceModel(Device& device, const ReferenceShape& shape, DTyp
 ReferenceModel::ReferenceModel(Device& device, const ReferenceShape& shape, Program program)
     : device_(device),
       transport_(make_mpi_transport()),
-      store_(device, program.graph.parameters(), program.graph.compute()),
+      store_(device, StateLayout(program.graph.parameters()), program.graph.compute()),
       totals_memory_(device.allocate(2 * size_of(DType::float64))),
       totals_(Tensor::dense(totals_memory_.get(), DType::float64, 1, 2)),
       program_(std::move(program),
-               {device, *transport_, transport_->join({0}), store_, totals_.col_slice({0, 1})}),
+               {device, *transport_, Groups(*transport_), store_, totals_.col_slice({0, 1})}),
       rows_(random_batch(shape)),
       arena_(device.allocate(program_.program().memory.all_bytes())) {
   tokens_ = device.allocate(std::ssize(rows_) * size_of(DType::int32));
@@ -94,7 +93,7 @@ ReferenceModel::ReferenceModel(Device& device, const ReferenceShape& shape, Prog
 }
 
 int64_t ReferenceModel::update_bytes() const {
-  return store_.all_gradients().size() * update_bytes_per_element(program().graph.compute());
+  return store_.layout().bytes(kEveryUnit, program().graph.compute(), true).update;
 }
 
 void ReferenceModel::run_passes(DeviceClock& clock) {

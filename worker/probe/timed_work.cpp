@@ -10,6 +10,7 @@
 namespace kerf {
 
 double seconds_per_unit(const TimedWork& timed) {
+  constexpr int64_t kMostUnits = 1 << 24;
   timed.work(1);  // connections open on first use
   std::array<double, 3> times{};
   timed.agree(times);  // so that all start together
@@ -22,7 +23,8 @@ double seconds_per_unit(const TimedWork& timed) {
     timed.agree(times);
     const auto [taken, weighted, spent] = times;
     samples.push_back(weighted);
-    if (taken < timed.least_sample_seconds && spent < 3 * timed.seconds) {
+    // However late it is: after a stall, short samples would time a rate limiter's burst.
+    if (taken < timed.least_sample_seconds && units < kMostUnits) {
       units *= 2;
       samples.clear();
     }

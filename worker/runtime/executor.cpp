@@ -1,10 +1,10 @@
 #include "worker/runtime/executor.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "core/error.h"
-#include "worker/observe/diagnostics.h"
 #include "worker/observe/tracer.h"
 
 namespace kerf {
@@ -22,17 +22,20 @@ Executor::Executor(std::vector<Program> programs, const Runtime& runtime, const 
 }
 
 // A smaller batch leaves out the last micro-batches' actions, on every rank alike.
-void Executor::run(const Tensor& batch, std::span<const int32_t> host_batch, std::byte* arena,
-                   const Progress& progress) {
+void Executor::run(const Tensor& batch, std::span<const int32_t> host_batch, std::byte* arena) {
   const int64_t full = chunks_.front().program().graph.tokens();
   const int64_t micro_batches = ceil_div(batch.rows, full);
   ensure(micro_batches <= place_.schedule.micro_batches, "a batch outgrows its schedule");
+  if (micro_batches == 0) {  // the other replicas still need this one's zeros
+    for (LoadedProgram& chunk : std::views::reverse(chunks_)) chunk.run(chunk.program().all(), {});
+  }
   for (const Action& action : actions_) {
     if (action.micro >= micro_batches) continue;
     const Range tokens = block(batch.rows, full, action.micro);
     const RegionBytes& offsets = buffers_.offsets.at({action.stage, action.micro});
     MicroBatch micro{tokens.size(), batch.row_slice(tokens)};
     micro.host_batch = host_batch.subspan(tokens.begin * batch.cols, micro.batch.size());
+    micro.is_last = action.micro + 1 == micro_batches;
     std::ranges::transform(offsets.values, micro.regions.begin(),
                            [&](int64_t offset) { return arena + offset; });
     switch (action.kind) {
@@ -41,40 +44,46 @@ void Executor::run(const Tensor& batch, std::span<const int32_t> host_batch, std
       case Action::Kind::finish: runtime_.transport.wait(tickets_[action.as(Action::Kind::send)]); break;
       case Action::Kind::compute:
         runtime_.transport.wait(tickets_[action.as(Action::Kind::receive)]);
-        compute(action, micro, action.micro + 1 == micro_batches ? progress : Progress{});
+        compute(action, micro);
         break;
     }
   }
 }
 
-void Executor::compute(const Action& action, const MicroBatch& micro, const Progress& progress) {
+// In the order of their backward passes.
+void Executor::reduce_gradients() {
+  for (LoadedProgram& chunk : std::views::reverse(chunks_)) chunk.run(chunk.program().reduce, {});
+}
+
+void Executor::start_all_gathers() {
+  for (LoadedProgram& chunk : chunks_) chunk.run(chunk.program().gather, {});
+}
+
+void Executor::wait_for_all_gathers() {
+  for (LoadedProgram& chunk : chunks_) chunk.run(chunk.program().settle, {});
+}
+
+void Executor::compute(const Action& action, const MicroBatch& micro) {
   const Tracer::Span span(runtime_.tracer, action);
-  if (runtime_.diagnostics != nullptr) runtime_.diagnostics->enter(action);
-  const int chunk = action.stage / place_.schedule.ranks;
-  LoadedProgram& loaded = chunks_[chunk];
+  LoadedProgram& loaded = chunks_[action.stage / place_.schedule.ranks];
   const Program& program = loaded.program();
-  const Range nodes =
-      std::array{program.forward, program.backward, program.weights}.at(static_cast<size_t>(action.pass));
-  const bool defers = place_.schedule.kind == proto::PIPELINE_SCHEDULE_ZERO_BUBBLE;
-  if (!progress || action.pass != (defers ? Pass::weights : Pass::backward)) return loaded.run(nodes, micro);
-  progress(chunk, nodes.begin - 1);
-  for (int64_t node = nodes.begin; node < nodes.end; ++node) {
-    loaded.run({node, node + 1}, micro);
-    progress(chunk, node);
-  }
+  loaded.run(
+      std::array{program.forward, program.backward, program.weights}.at(static_cast<size_t>(action.pass)),
+      micro);
 }
 
 Ticket Executor::start_transfer(const Action& action, const MicroBatch& micro) {
   const LoadedProgram& loaded = chunks_[action.stage / place_.schedule.ranks];
   const Ports& ports = loaded.program().ports;
   const bool forward = action.pass == Pass::forward;
+  const Group group = runtime_.groups.along(Axis::pipeline);
   const int peer = action.peer() % place_.schedule.ranks;
   if (action.kind == Action::Kind::send) {
     return runtime_.transport.start_send(
-        place_.group, peer, loaded.locate((forward ? ports.outputs : ports.input_gradients).front(), micro));
+        group, peer, loaded.locate((forward ? ports.outputs : ports.input_gradients).front(), micro));
   }
   return runtime_.transport.start_receive(
-      place_.group, peer, loaded.locate((forward ? ports.inputs : ports.output_gradients).front(), micro));
+      group, peer, loaded.locate((forward ? ports.inputs : ports.output_gradients).front(), micro));
 }
 
 }  // namespace kerf

@@ -12,7 +12,6 @@ namespace kerf {
 
 // A rank's place in its pipeline.
 struct PipelinePlace {
-  Group group;
   int rank = 0;
   ScheduleShape schedule;  // for the most micro-batches that it will be given
   Overlap overlap = Overlap::both;
@@ -22,22 +21,24 @@ struct PipelinePlace {
 // to the gradients; either kind adds to the loss total.
 class Executor {
  public:
-  // Called during the last pass that adds to a chunk's gradients, after each node. Later chunks come first.
-  using Progress = std::function<void(int chunk, int64_t node)>;
-
   // With a program for each chunk.
   Executor(std::vector<Program> programs, const Runtime& runtime, const PipelinePlace& place);
 
-  const std::vector<LoadedProgram>& chunks() const { return chunks_; }
   int64_t arena_bytes() const { return buffers_.peak_bytes; }
 
   // `batch` has a row a token, and the same number of them on all ranks of the replica. The arena keeps
   // nothing between calls, so executors may share one.
-  void run(const Tensor& batch, std::span<const int32_t> host_batch, std::byte* arena,
-           const Progress& progress = {});
+  void run(const Tensor& batch, std::span<const int32_t> host_batch, std::byte* arena);
+
+  // The passes that a step takes once. After `run`, the first completes the gradients. After the update, the
+  // second starts the sharded weights on their way; the next `run` waits for each as it comes to it, and the
+  // third for all.
+  void reduce_gradients();
+  void start_all_gathers();
+  void wait_for_all_gathers();
 
  private:
-  void compute(const Action& action, const MicroBatch& micro, const Progress& progress);
+  void compute(const Action& action, const MicroBatch& micro);
   Ticket start_transfer(const Action& action, const MicroBatch& micro);
 
   std::vector<LoadedProgram> chunks_;

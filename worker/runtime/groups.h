@@ -1,28 +1,35 @@
 #pragma once
 
-#include <vector>
-
-#include "model/ownership.h"
-#include "parallel/mesh.h"
+#include "model/graph/ops/collectives.h"
+#include "model/state/ownership.h"
 #include "parallel/transport.h"
 
 namespace kerf {
 
 // The groups that a rank talks in. All ranks construct this together.
-struct Groups {
-  Group tensor;
-  Group pipeline;
-  Group data;
-  Group everyone;
-  std::vector<Group> shared;  // matching Ownership::shared
-
-  Groups(Transport& transport, const Mesh& mesh, Coordinate at, const Ownership& ownership)
-      : tensor(transport.join(mesh.tensor_group(at))),
-        pipeline(transport.join(mesh.pipeline_group(at), Traffic::transfers)),
-        data(transport.join(mesh.data_group(at))),
-        everyone(transport.join(mesh.all_ranks(), Traffic::scalars)) {
-    for (const SharedHoldings& holdings : ownership.shared) shared.push_back(transport.join(holdings.ranks));
+class Groups {
+ public:
+  // By default, those of a rank that is alone.
+  explicit Groups(Transport& transport, const Mesh& mesh = {}, Coordinate at = {},
+                  std::span<const SharedHoldings> shared = {}) {
+    for (const Axis axis : kAxes) {
+      axes_.push_back(transport.join(mesh.group(axis, at),
+                                     axis == Axis::pipeline ? Traffic::transfers : Traffic::collectives));
+    }
+    everyone_ = transport.join(mesh.all_ranks(), Traffic::scalars);
+    for (const SharedHoldings& holdings : shared) holders_.push_back(transport.join(holdings.ranks));
   }
+
+  Group along(Axis axis) const { return axes_[static_cast<size_t>(axis)]; }
+  Group of(const Peers& peers) const {
+    return peers.holders < 0 ? along(peers.axis) : holders_.at(peers.holders);
+  }
+  Group everyone() const { return everyone_; }
+
+ private:
+  std::vector<Group> axes_;
+  Group everyone_{};
+  std::vector<Group> holders_;
 };
 
 }  // namespace kerf

@@ -24,7 +24,7 @@ LoadedProgram::LoadedProgram(Program program, const Runtime& runtime)
       exchanges_(program_.graph.values().size()) {
   const Graph& graph = program_.graph;
   for (const Parameter& parameter : graph.parameters())
-    parameters_.push_back(runtime.store.index_of(parameter.name));
+    parameters_.push_back(runtime.store.layout().index_of(parameter.name));
   for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
     const Value& value = graph.values()[id];
     if (value.storage == Storage::constant || value.storage == Storage::cache)
@@ -44,6 +44,11 @@ LoadedProgram::LoadedProgram(Program program, const Runtime& runtime)
       const Value& value = graph.values()[operand.id];
       if (value.per_token && (!is_exchange || value.placement != Placement::split_tokens))
         needs.first_token = std::max(needs.first_token, value.rows.begin);
+      // So does a replica with no samples, in its buckets' collectives.
+      if (value.storage == Storage::weight_bucket ||
+          graph[graph.root(operand.id)].storage == Storage::gradient_bucket)
+        needs.first_token = -1;
+      if (value.storage == Storage::gradient_bucket) needs.needs_last = true;
     }
   }
   runtime.device.prepare(graph);
@@ -62,12 +67,17 @@ Tensor LoadedProgram::locate(ValueId id, const MicroBatch& micro, int64_t node) 
     case Storage::view: {
       if (rows.empty()) return {nullptr, value.dtype, 0, value.cols, value.cols};
       const int64_t parent_begin = program_.graph.values()[value.source].rows.begin;
-      return locate(value.source, micro, node)
-          .row_slice(rows.shifted(-parent_begin))
-          .col_slice(Range{0, value.cols}.shifted(value.first_column));
+      Tensor view = locate(value.source, micro, node)
+                        .row_slice(rows.shifted(-parent_begin))
+                        .col_slice(Range{0, value.cols}.shifted(value.first_column));
+      view.dtype = value.dtype;  // the batch has columns of floats
+      return view;
     }
     case Storage::weight: return store.compute_weights(parameters_[value.source]);
     case Storage::gradient: return store.part(store.all_gradients(), parameters_[value.source]);
+    case Storage::weight_bucket: return store.compute_weights(store.layout().buckets()[value.source]);
+    case Storage::gradient_bucket:
+      return ParameterStore::part(store.all_gradients(), store.layout().buckets()[value.source]);
     case Storage::constant:
     case Storage::cache: return Tensor::dense(own_memory_.at(id).get(), value.dtype, rows.size(), value.cols);
     case Storage::batch: return micro.batch;
@@ -76,39 +86,42 @@ Tensor LoadedProgram::locate(ValueId id, const MicroBatch& micro, int64_t node) 
   throw Error("internal error: {} has no storage", value.name);
 }
 
-std::span<const int64_t> LoadedProgram::token_cuts(const MicroBatch& micro) {
-  const int ranks = program_.graph.tensor_rank().count;
+// A short micro-batch ends within some peer's share of a full one.
+std::span<const int64_t> LoadedProgram::cuts_of(ValueId whole, const Peers& peers) {
+  const int64_t rows = program_.graph.values()[whole].rows.size();
   cuts_.assign(1, 0);
-  for (int rank = 0; rank < ranks; ++rank)
-    cuts_.push_back(std::min(micro.tokens, share(program_.graph.tokens(), ranks, rank).end));
+  for (int peer = 0; peer < peers.size; ++peer)
+    cuts_.push_back(std::min(frame_[whole].rows, share(rows, peers.size, peer).end));
   return cuts_;
 }
 
 void LoadedProgram::run(Range nodes, const MicroBatch& micro) {
   Transport& transport = runtime_.transport;
-  const Group group = runtime_.tensor_group;
+  const Groups& groups = runtime_.groups;
   frame_.bind_host_batch(micro.host_batch);
   const Overloaded run_node{
       [&](const Kernel& kernel) {
-        if (runtime_.diagnostics != nullptr) runtime_.diagnostics->look_before(kernel, frame_);
+        if (runtime_.diagnostics != nullptr)
+          runtime_.diagnostics->look_before(kernel, frame_, program_.graph);
         const Tracer::Span span(runtime_.tracer, kernel);
         runtime_.device.run(kernel, frame_);
       },
       [&](const StartAllReduce& op) {
-        exchanges_[op.out] = transport.start_all_reduce(group, frame_[op.in], frame_[op.out]);
+        exchanges_[op.out] = transport.start_all_reduce(groups.of(op.peers), frame_[op.in], frame_[op.out]);
       },
       [&](const StartReduceScatter& op) {
-        exchanges_[op.out] =
-            transport.start_reduce_scatter(group, frame_[op.in], frame_[op.out], token_cuts(micro));
+        exchanges_[op.out] = transport.start_reduce_scatter(groups.of(op.peers), frame_[op.in],
+                                                            frame_[op.out], cuts_of(op.in, op.peers));
       },
       [&](const StartAllGather& op) {
-        exchanges_[op.out] =
-            transport.start_all_gather(group, frame_[op.in], frame_[op.out], token_cuts(micro));
+        exchanges_[op.out] = transport.start_all_gather(groups.of(op.peers), frame_[op.in], frame_[op.out],
+                                                        cuts_of(op.out, op.peers));
       },
-      [&](const Wait& op) { transport.wait(exchanges_[op.out]); }};
+      [&](const Wait& op) { transport.wait(std::exchange(exchanges_[op.out], Ticket::none)); }};
   for (int64_t node = nodes.begin; node < nodes.end; ++node) {
-    if (needs_[node].first_token >= micro.tokens) continue;
-    for (const ValueId id : needs_[node].operands) frame_.bind(id, locate(id, micro, node));
+    const Needs& needs = needs_[node];
+    if (needs.first_token >= micro.tokens || (needs.needs_last && !micro.is_last)) continue;
+    for (const ValueId id : needs.operands) frame_.bind(id, locate(id, micro, node));
     std::visit(run_node, program_.graph.nodes()[node]);
     transport.poll();
   }

@@ -7,6 +7,7 @@
 #include "model/graph/program.h"
 #include "parallel/transport.h"
 #include "worker/backend/device.h"
+#include "worker/runtime/groups.h"
 #include "worker/state/parameter_store.h"
 
 namespace kerf {
@@ -18,7 +19,7 @@ class Tracer;
 struct Runtime {
   Device& device;
   Transport& transport;
-  Group tensor_group;
+  Groups groups;
   const ParameterStore& store;
   Tensor loss_total;
   // Null unless the job asks for them.
@@ -32,6 +33,7 @@ struct MicroBatch {
   Tensor batch;  // [tokens, BatchColumns::kCount]
   std::array<std::byte*, kRegions.size()> regions{};
   std::span<const int32_t> host_batch;  // the same rows; needed only if documents are masked
+  bool is_last = true;                  // of its step: only then are gradients reduced over the replicas
 
   // One that has an arena of memory.all_bytes() to itself.
   static MicroBatch alone(const Tensor& batch, const MemoryPlan& memory, std::byte* arena);
@@ -53,9 +55,11 @@ class LoadedProgram {
   struct Needs {
     std::vector<ValueId> operands;
     int64_t first_token = 0;  // it has nothing to do on a micro-batch that ends there
+    bool needs_last = false;
   };
 
-  std::span<const int64_t> token_cuts(const MicroBatch& micro);
+  // Where each peer's rows of a value start, and where the last ends.
+  std::span<const int64_t> cuts_of(ValueId whole, const Peers& peers);
 
   Program program_;
   Runtime runtime_;

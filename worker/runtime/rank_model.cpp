@@ -25,11 +25,10 @@ RankModel::RankModel(const proto::Job& job, const World& world, const Backend& b
       role_(role),
       device_(backend.device()),
       accountant_(backend.transport()),
-      store_(device_, role.ownership.parameters, compute_type(job.config()), contents,
-             role.ownership.sharding),
+      store_(device_, role.ownership.layout, compute_type(job.config()), contents),
       totals_memory_(device_.allocate(sizeof(Totals))),
       totals_(Tensor::dense(totals_memory_.get(), DType::float64, 1, 2)),
-      runtime_{device_,          backend.transport(), role.groups.tensor, store_, totals_.col_slice({0, 1}),
+      runtime_{device_,          backend.transport(), role.groups, store_, totals_.col_slice({0, 1}),
                backend.tracer(), diagnostics},
       batch_(device_,
              role.share_of({0, job.config().train().batch()}).size() * job.config().data().seq_len()),
@@ -38,40 +37,49 @@ RankModel::RankModel(const proto::Job& job, const World& world, const Backend& b
                                                                      : std::nullopt),
       evaluation_(make_executor(false)),
       arena_(
-          device_.allocate(std::max(training_ ? training_->arena_bytes() : 0, evaluation_.arena_bytes()))) {
-  if (training_) sums_.emplace(runtime_, *training_, role.ownership, role.groups);
+          device_.allocate(std::max(training_ ? training_->arena_bytes() : 0, evaluation_.arena_bytes()))) {}
+
+Executor& RankModel::training() {
+  if (!training_) throw Error("internal error: a model that holds weights alone does not train");
+  return *training_;
+}
+
+BatchOrder RankModel::share_of(BatchOrder order) const {
+  order.numbers = role_.share_of(order.numbers);
+  return order;
 }
 
 Executor RankModel::make_executor(bool training) const {
   const proto::Config& config = job_.config();
   std::vector<Program> programs;
   for (const Range units : role_.partition.chunks_of(role_.at.stage)) {
-    StageOptions options = training_options(config, units, role_.tensor_rank());
+    StageOptions options = training_options(config, role_.layout, units, role_.tensor_rank());
     options.training = training;
+    options.ownership = &role_.ownership;
     programs.push_back(compile_stage(job_.model(), options));
   }
   return {std::move(programs),
           runtime_,
-          {role_.groups.pipeline, role_.at.stage, ScheduleShape::of(config, training),
-           overlap_of(config.parallel())}};
+          {role_.at.stage, ScheduleShape::of(config, role_.layout, training), overlap_of(config.parallel())}};
 }
 
-void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next, const Executor::Progress& progress) {
-  for (BatchOrder* order : {&now, &next}) order->numbers = role_.share_of(order->numbers);
+void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next) {
+  const bool is_trusted = std::exchange(is_next_batch_trusted_, false) && now == next_step_;
   std::span<const int32_t> rows;
   Tensor batch;
   accountant_.switch_to(Activity::data);
   {
     const Tracer::Span span(runtime_.tracer, Tracer::Category::phase, "read the batch");
-    world_.together([&] {
+    const auto read = [&] {
       const Pulse::Task task(world_.pulse(), "reading its batch");
-      rows = reader_.take(now, next);
+      rows = reader_.take(share_of(now), share_of(next));
       batch = batch_.load_rows(rows);
-    });
+    };
+    is_trusted ? read() : world_.together(read);
   }
   accountant_.switch_to(Activity::compute);
   device_.zero(totals_);
-  executor.run(batch, rows, arena_.get(), progress);
+  executor.run(batch, rows, arena_.get());
 }
 
 double RankModel::mean_loss(const Samples& samples, Range numbers) {
@@ -81,6 +89,7 @@ double RankModel::mean_loss(const Samples& samples, Range numbers) {
 std::optional<double> RankModel::mean_loss_unless(const GivesUp& gives_up, const Samples& samples,
                                                   Range numbers) {
   const Pulse::Task task(world_.pulse(), "evaluating");
+  wait_for_all_gathers();
   const int64_t count = numbers.size();
   const int64_t batch = job_.config().train().batch();
   double loss = 0;
@@ -99,18 +108,26 @@ std::optional<double> RankModel::mean_loss_unless(const GivesUp& gives_up, const
 }
 
 void RankModel::find_gradients(const Samples& samples, Range numbers, Range next) {
-  if (!training_ || !sums_) throw Error("internal error: a model that holds weights alone has no gradients");
-  GradientSums& sums = *sums_;
-  const Executor::Progress start_ready = [&](int chunk, int64_t node) { sums.start_ready(chunk, node); };
-  const bool overlaps = job_.config().parallel().overlap() && role_.mesh.data > 1;
-  next_step_ = {&samples, next};
-  run(*training_, {&samples, numbers}, next_step_, overlaps ? start_ready : Executor::Progress{});
-  const Tracer::Span span(runtime_.tracer, Tracer::Category::phase, "sum the gradients");
-  sums.finish();
+  const auto order_of = [&](Range some) {
+    const auto targets = static_cast<double>(some.size() * job_.config().data().seq_len());
+    return BatchOrder{&samples, some, static_cast<float>(1 / targets)};
+  };
+  run(training(), order_of(numbers), order_of(next));
+  next_step_ = order_of(next);
+  const Tracer::Span span(runtime_.tracer, Tracer::Category::phase, "reduce the gradients");
+  training().reduce_gradients();
+}
+
+void RankModel::start_all_gathers() {
+  training().start_all_gathers();
+}
+
+void RankModel::wait_for_all_gathers() {
+  if (training_) training_->wait_for_all_gathers();
 }
 
 void RankModel::all_reduce_totals() const {
-  runtime_.transport.wait(runtime_.transport.start_all_reduce(role_.groups.everyone, totals_, totals_));
+  runtime_.transport.wait(runtime_.transport.start_all_reduce(role_.groups.everyone(), totals_, totals_));
 }
 
 RankModel::Totals RankModel::read_totals() const {

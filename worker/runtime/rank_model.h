@@ -6,7 +6,7 @@
 #include "worker/backend/backend.h"
 #include "worker/input/batch.h"
 #include "worker/input/read_ahead.h"
-#include "worker/runtime/gradient_sums.h"
+#include "worker/runtime/executor.h"
 #include "worker/runtime/role.h"
 
 // What training and evaluation share.
@@ -16,7 +16,7 @@ namespace kerf {
 // no other rank; all ranks call its methods together. Samples that it is given must outlive it.
 class RankModel {
  public:
-  // The two numbers that a step sums over all ranks.
+  // The two numbers that a step all-reduces over all ranks.
   struct Totals {
     double loss = 0;
     double gradient_squares = 0;
@@ -37,6 +37,13 @@ class RankModel {
   // gradients. Not for weights alone. The samples of the `next` call are read meanwhile.
   void find_gradients(const Samples& samples, Range numbers, Range next);
 
+  // Whether those are read, and sound. If all ranks agree that theirs are, they say so in the second call,
+  // and the next step need not agree on it again.
+  bool has_read_next_batch() { return reader_.has_read(share_of(next_step_)); }
+  void trust_next_batch(bool is_read_everywhere) { is_next_batch_trusted_ = is_read_everywhere; }
+  // After an update. The weights are whole again as the next pass comes to each, or after the second call.
+  void start_all_gathers();
+  void wait_for_all_gathers();
   // Where that total is on the device.
   Tensor gradient_squares() const { return totals_.col_slice({1, 2}); }
   void all_reduce_totals() const;
@@ -44,7 +51,9 @@ class RankModel {
 
  private:
   Executor make_executor(bool training) const;
-  void run(Executor& executor, BatchOrder now, BatchOrder next, const Executor::Progress& progress = {});
+  Executor& training();
+  void run(Executor& executor, BatchOrder now, BatchOrder next);
+  BatchOrder share_of(BatchOrder order) const;
 
   const proto::Job& job_;
   const World& world_;
@@ -58,9 +67,9 @@ class RankModel {
   Batch batch_;
   ReadAhead reader_;
   BatchOrder next_step_;
+  bool is_next_batch_trusted_ = false;
   std::optional<Executor> training_;
   Executor evaluation_;
-  std::optional<GradientSums> sums_;
   DeviceMemory arena_;
 };
 

@@ -9,6 +9,7 @@ namespace kerf {
 
 // What a rank is within the job. Making one joins the groups, so all ranks do it together.
 struct Role {
+  Layout layout;
   Partition partition;
   Mesh mesh;
   Coordinate at;
@@ -16,12 +17,13 @@ struct Role {
   Groups groups;
 
   Role(const proto::Job& job, int rank, Accountant& transport)
-      : partition(Partition::of(job.plan())),
+      : layout(Layout::of(job.plan())),
+        partition(Partition::of(job.plan())),
         mesh(partition.mesh),
         at(mesh.coordinate_of(rank)),
         ownership(find_ownership(job.model(), partition, rank)),
-        groups(transport, mesh, at, ownership) {
-    transport.count_as_bubble(groups.everyone);
+        groups(transport, mesh, at, ownership.shared) {
+    transport.count_as_bubble(groups.everyone());
   }
 
   TensorRank tensor_rank() const { return {at.tensor_rank, mesh.tensor}; }

@@ -1,78 +1,60 @@
 #pragma once
 
 #include <array>
-#include <vector>
 
-#include "checkpoint/stored_model.h"
-#include "model/ownership.h"
+#include "model/state/state_layout.h"
 #include "worker/backend/device.h"
 
 namespace kerf {
 
-// A rank's weights, gradients and moments, each in one flat buffer, so that the optimizer and the sums over
-// replicas take them in sweeps. Gaps between parameters stay zero.
-//
-//   the full layout      | vectors | whole matrices | matrices that a sharded optimizer cuts ............ |
-//   the compact layout   | vectors | whole matrices | this replica's rows of those |
-//
-// Moments have the compact layout. So have the float32 weights under bf16 compute: the kernels then read a
-// bf16 copy of the matrices, which has the full layout, as the gradients do.
+// A rank's weights, gradients and moments, each in one flat buffer as a StateLayout says. Under bf16 compute,
+// kernels read a bf16 copy of the matrices.
 class ParameterStore {
  public:
   // With weights alone, the gradients and moments are null tensors.
   enum class Contents : uint8_t { training_state, weights_only };
 
-  ParameterStore(Device& device, std::vector<Parameter> parameters, DType compute,
-                 Contents contents = Contents::training_state, Sharding sharding = {});
+  ParameterStore(Device& device, StateLayout layout, DType compute,
+                 Contents contents = Contents::training_state);
 
-  const std::vector<Parameter>& parameters() const { return parameters_; }
-  const Sharding& sharding() const { return sharding_; }
-  size_t index_of(const std::string& name) const;
+  const StateLayout& layout() const { return layout_; }
+  const std::vector<Parameter>& parameters() const { return layout_.parameters(); }
 
   // Each of these is one row.
   Tensor all(State state) const;
-  Tensor all_gradients() const { return Tensor::dense(gradients_.get(), DType::float32, 1, full_size_); }
-  // Null for float32 compute.
-  Tensor compute_copy() const { return Tensor::dense(copy_.get(), DType::bfloat16, 1, full_size_); }
-  // Columns of those rows. The last are in the full layout only.
-  Range vectors() const { return {0, vectors_end_}; }
-  Range whole_matrices() const { return {vectors_end_, whole_end_}; }
-  Range cut_matrices() const { return {whole_end_, full_size_}; }
-  Range columns_of(size_t parameter) const {
-    return Range{0, parameters_[parameter].size()}.shifted(offsets_[parameter]);
+  Tensor all_gradients() const {
+    return Tensor::dense(gradients_.get(), DType::float32, 1, layout_.gradient_size());
   }
+  // Null for float32 compute.
+  Tensor compute_copy() const { return Tensor::dense(copy_.get(), DType::bfloat16, 1, layout_.full_size()); }
 
-  // A parameter or a holding, within a row that has the full layout.
+  // A parameter, a holding or a bucket, within a row that has the full layout.
   Tensor part(const Tensor& all, size_t parameter) const;
   Tensor part(const Tensor& all, const Holding& holding) const {
     return part(all, holding.parameter).row_slice(holding.rows);
   }
-  // What kernels read of a parameter.
-  Tensor compute_weights(size_t parameter) const;
-
-  // The rows of a whole piece of which the store keeps that state; and where it keeps some of those.
-  Holding kept_part(State state, const Holding& piece) const {
-    return is_compact(state) ? sharding_.part_of(piece) : piece;
+  static Tensor part(const Tensor& all, const Bucket& bucket) {
+    return Tensor::dense(all.col_slice(bucket.elements()).data, all.dtype, bucket.rows, bucket.cols);
   }
+  // What kernels read of a parameter, and of a sharded bucket.
+  Tensor compute_weights(size_t parameter) const;
+  Tensor compute_weights(const Bucket& bucket) const {
+    return part(copy_ ? compute_copy() : all(State::weight), bucket);
+  }
+
+  // The rows of a whole piece of which the store keeps that state.
+  Holding kept_part(State state, const Holding& piece) const {
+    return is_compact(state) ? layout_.updated_part(piece) : piece;
+  }
+  // Where it keeps some of those. Elements are numbered as in the full layout, and start in that bucket.
   Tensor state(State state, const Holding& holding) const;
+  Tensor state(State state, const Bucket& bucket, Range elements) const;
 
  private:
-  struct Shard {
-    Range rows;  // of its parameter
-    int64_t offset;
-  };
-
   bool is_compact(State state) const { return state != State::weight || compute_ != DType::float32; }
 
-  std::vector<Parameter> parameters_;
+  StateLayout layout_;
   DType compute_;
-  Sharding sharding_;
-  std::vector<int64_t> offsets_;
-  std::vector<std::vector<Shard>> shards_;  // by parameter
-  int64_t vectors_end_ = 0;
-  int64_t whole_end_ = 0;
-  int64_t full_size_ = 0;
-  int64_t compact_size_ = 0;
   std::array<DeviceMemory, kAllStates.size()> states_;
   DeviceMemory gradients_;
   DeviceMemory copy_;

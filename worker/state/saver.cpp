@@ -52,6 +52,7 @@ Saver::Source Saver::copy_to_snapshot() {
   float* next = begin;
   for (const State state : kAllStates) {
     for (const Holding& holding : owned_) {
+      if (!has_state(holding.piece.tensor.update, state)) continue;
       device_.download(store_.state(state, holding), next);
       next += holding.piece.slice.size();
     }
@@ -69,6 +70,7 @@ proto::SaveReport Saver::write(const fs::path& checkpoint, const Source& source)
     ShardWriter writer(checkpoint, world_.rank());
     for (const State state : kAllStates) {
       for (const Holding& holding : owned_) {
+        if (!has_state(holding.piece.tensor.update, state)) continue;
         const std::span<const float> values = source(state, holding);
         if (!is_sound(state, values)) {
           throw PoisonedState("{} is not finite, or nearly so, and {} was not saved; lower optimizer.lr",

@@ -3,7 +3,9 @@
 #include <future>
 #include <span>
 
+#include "core/file.h"
 #include "core/stopwatch.h"
+#include "model/state/ownership.h"
 #include "parallel/mpi/world.h"
 #include "proto/report.pb.h"
 #include "worker/state/parameter_store.h"

@@ -18,8 +18,10 @@ void fill(State state, Device& device, const ParameterStore& store, Filling fill
   std::vector<float> values;
   const bool has_copy = state == State::weight && store.compute_copy();
   for (const Holding& piece : holdings_of(store.parameters())) {
+    if (!has_state(piece.piece.tensor.update, state)) continue;
     const Holding kept = store.kept_part(state, piece);
     const Holding& wanted = has_copy ? piece : kept;
+    if (wanted.rows.empty()) continue;
     for (const Range rows : row_blocks_of(wanted.piece.slice)) {
       const Holding read = wanted.within(rows);
       const int64_t count = read.piece.slice.size();
@@ -50,10 +52,10 @@ void load_weights(StoredModel& source, Device& device, const ParameterStore& sto
   fill_from(source, State::weight, device, store, Filling::staged);
 }
 
-void load_state(const proto::Job& job, Device& device, const ParameterStore& store) {
+void load_state(const proto::Job& job, Device& device, const ParameterStore& store, proto::Manifest resumed) {
   const Filling filling = is_on_gpus(job.config()) ? Filling::staged : Filling::in_place;
   if (job.has_resume_from()) {
-    const std::unique_ptr<StoredModel> checkpoint = open_checkpoint(job.resume_from());
+    const std::unique_ptr<StoredModel> checkpoint = open_checkpoint(job.resume_from(), std::move(resumed));
     for (const State state : kAllStates) fill_from(*checkpoint, state, device, store, filling);
   } else if (job.has_weights_from()) {
     fill_from(*grow_vocabulary(reopen_model(job.weights_from()), job.model().vocab()), State::weight, device,

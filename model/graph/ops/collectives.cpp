@@ -10,7 +10,7 @@ template <class Start>
 ValueId exchange(Graph& graph, ValueId in, Range rows, Placement to) {
   const Value from = graph[in];
   const ValueId out = graph.activation_of(rows, from.name, from.cols, to, from.dtype);
-  graph.emit(Start{in, out});
+  graph.emit(Start{{Axis::tensor, graph.tensor_rank().count}, in, out});
   graph.emit(Wait{in, out});
   return out;
 }

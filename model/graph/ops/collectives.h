@@ -3,31 +3,41 @@
 #include <string_view>
 
 #include "model/graph/value.h"
+#include "parallel/mesh.h"
 
 namespace kerf {
 
-// These three start an exchange over the tensor group. Until the Wait, `in` may only be read, and `out` not
-// even that.
+// The ranks of a collective.
+struct Peers {
+  Axis axis = Axis::tensor;
+  int size = 1;
+  int holders = -1;  // if not all ranks along the axis, the index of those in Ownership::shared
+};
+
+// These three start a collective. Until the Wait, `in` may only be read, and `out` not even that.
 struct StartAllReduce {
   static constexpr std::string_view kName = "start_all_reduce";
+  Peers peers;
   ValueId in, out;
 
   Operands operands() const { return {{in}, {out, Access::write, in}}; }
   Cost cost(const Graph& graph) const;
 };
 
-// A sum of which each rank gets its own tokens.
+// Each rank gets its share of the sum's rows.
 struct StartReduceScatter {
   static constexpr std::string_view kName = "start_reduce_scatter";
+  Peers peers;
   ValueId in, out;
 
   Operands operands() const { return {{in}, {out, Access::write}}; }
   Cost cost(const Graph& graph) const;
 };
 
-// From each rank's own tokens to all.
+// From each rank's share of the rows to all.
 struct StartAllGather {
   static constexpr std::string_view kName = "start_all_gather";
+  Peers peers;
   ValueId in, out;
 
   Operands operands() const { return {{in}, {out, Access::write}}; }

@@ -24,7 +24,6 @@ ValueId embed(Graph& graph, ValueId ids, ValueId table, int64_t first_id) {
       graph.activation_beside(ids, "embedded", rows.cols, is_split ? Placement::partial : tokens);
   graph.emit(Embed{ids, table, y, first_id});
   graph.on_backward(y, [=](Gradients& gradients, ValueId dy) {
-    if (rows.storage == Storage::constant) return;
     Graph& backward = gradients.graph();
     backward.emit(EmbedGrad{ids, dy, backward.gradient_of_parameter(table), first_id});
   });

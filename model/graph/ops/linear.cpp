@@ -39,6 +39,11 @@ Cost LinearWeightGrad::cost(const Graph& graph) const {
   return matmul_cost(graph, dy, d_weight, operands());
 }
 
+void emit_linear_grads(Graph& graph, ValueId x, ValueId weight, ValueId dy, ValueId dx) {
+  if (graph.requires_grad(x)) graph.emit(LinearInputGrad{dy, weight, dx});
+  if (graph.requires_grad(weight)) graph.emit(LinearWeightGrad{dy, x, graph.gradient_of_parameter(weight)});
+}
+
 ValueId linear(Graph& graph, ValueId x, ValueId weight, std::string name) {
   const Value matrix = graph[weight];
   ensure(graph[x].cols == matrix.cols, "the widths of {} and {} differ", graph[x].name, matrix.name);
@@ -46,10 +51,8 @@ ValueId linear(Graph& graph, ValueId x, ValueId weight, std::string name) {
       graph.activation_beside(x, std::move(name), matrix.rows.size(), matmul_placement(graph[x], matrix));
   graph.emit(Linear{x, weight, y});
   graph.on_backward(y, [=](Gradients& gradients, ValueId dy) {
-    Graph& backward = gradients.graph();
     const ValueId dx = gradients.buffer_for(x);
-    backward.emit(LinearInputGrad{dy, weight, dx});
-    backward.emit(LinearWeightGrad{dy, x, backward.gradient_of_parameter(weight)});
+    emit_linear_grads(gradients.graph(), x, weight, dy, dx);
     gradients.add(x, dx);
   });
   return y;
@@ -71,9 +74,8 @@ ValueId linear_by_head(Graph& graph, ValueId x, ValueId weight, std::string name
     const ValueId dx = gradients.buffer_for(x);
     for (int64_t head = 0; head < heads; ++head) {
       const ValueId d_head = head_view(backward, dy, heads, head);
-      backward.emit(LinearInputGrad{d_head, weight, head_view(backward, dx, heads, head)});
-      backward.emit(LinearWeightGrad{d_head, head_view(backward, x, heads, head),
-                                     backward.gradient_of_parameter(weight)});
+      const ValueId dx_head = head_view(backward, dx, heads, head);
+      emit_linear_grads(backward, head_view(backward, x, heads, head), weight, d_head, dx_head);
     }
     gradients.add(x, dx);
   });

@@ -39,6 +39,8 @@ struct LinearWeightGrad {
 // else would drop a sum across ranks, and is refused.
 ValueId linear(Graph& graph, ValueId x, ValueId weight, std::string name);
 
+// Those of its two gradients that are required.
+void emit_linear_grads(Graph& graph, ValueId x, ValueId weight, ValueId dy, ValueId dx);
 // Applies one shared weight to each head of x.
 ValueId linear_by_head(Graph& graph, ValueId x, ValueId weight, std::string name);
 ValueId head_view(Graph& graph, ValueId x, int64_t heads, int64_t head);

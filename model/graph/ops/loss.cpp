@@ -4,8 +4,10 @@
 
 namespace kerf {
 
-void output_loss(Graph& graph, ValueId x, ValueId head, ValueId targets, const LossOptions& options) {
+void output_loss(Graph& graph, ValueId x, ValueId head, const LossOptions& options) {
   const TensorRank tensor_rank = graph.tensor_rank();
+  const ValueId targets = graph.batch_input("targets", BatchColumns::kTarget);
+  const ValueId weights = graph.batch_input("loss_weights", BatchColumns::kLossWeight, DType::float32);
   const ValueId dx = graph.training() ? Gradients(graph).buffer_for(x) : kNoValue;
 
   for (int64_t chunk = 0; chunk < ceil_div(graph.tokens(), options.chunk_tokens); ++chunk) {
@@ -23,13 +25,12 @@ void output_loss(Graph& graph, ValueId x, ValueId head, ValueId targets, const L
 
     const ValueId losses = graph.activation_beside(logits, "losses", 1, Placement::same, DType::float32);
     const ValueId d_logits = graph.training() ? graph.activation_like(logits, "d_logits") : kNoValue;
-    graph.emit(CrossEntropy{logits, wanted, stats, losses, d_logits, options.first_id, options.token_weight,
-                            options.z_loss, options.cap});
+    graph.emit(CrossEntropy{logits, wanted, stats, graph.row_view(weights, tokens), losses, d_logits,
+                            options.first_id, options.z_loss, options.cap});
     if (tensor_rank.index == 0) graph.emit(AddUp{losses, graph.loss_total()});
     if (!graph.training()) continue;
     add_bias_gradient(graph, options.bias, d_logits);
-    graph.emit(LinearInputGrad{d_logits, head, graph.row_view(dx, tokens)});
-    graph.emit(LinearWeightGrad{d_logits, hidden, graph.gradient_of_parameter(head)});
+    emit_linear_grads(graph, hidden, head, d_logits, graph.row_view(dx, tokens));
   }
   graph.on_backward([=](Gradients& gradients) { gradients.add(x, dx); });
 }

@@ -6,9 +6,9 @@
 
 namespace kerf {
 
-// What the other ranks need to know of this rank's logits. Column `slice` of a row gets their log-sum-exp,
-// the last column the target's logit if that is here, and all else zero: so one sum across ranks gathers it
-// all.
+// What the other ranks need to know of this rank's logits. Column `tensor_rank` of a row gets their
+// log-sum-exp, the last column the target's logit if that is here, and all else zero: so one all-reduce
+// gathers it all.
 struct LogitStats {
   static constexpr std::string_view kName = "logit_stats";
   ValueId logits, targets, stats;  // [tokens, local vocabulary], [tokens, 1], [tokens, tensor degree + 1]
@@ -19,19 +19,20 @@ struct LogitStats {
   Operands operands() const { return {{logits}, {targets}, {stats, Access::write}}; }
 };
 
-// losses = log Z - the target's logit. d_logits, if wanted, is the gradient of
+// losses = log Z - the target's logit, or 0 for a token of no weight. d_logits, if wanted, is the gradient of
 // weight * (loss + z_loss log^2 Z).
 struct CrossEntropy {
   static constexpr std::string_view kName = "cross_entropy";
   ValueId logits, targets, stats;
+  ValueId weights;           // [tokens, 1], float32
   ValueId losses, d_logits;  // [tokens, 1]; as logits, or kNoValue
   int64_t first_id;
-  float weight;
   float z_loss;
   float cap;
 
   Operands operands() const {
-    return {{logits}, {targets}, {stats}, {losses, Access::write}, {d_logits, Access::write, logits}};
+    return {
+        {logits}, {targets}, {stats}, {weights}, {losses, Access::write}, {d_logits, Access::write, logits}};
   }
 };
 
@@ -46,7 +47,6 @@ struct AddUp {
 struct LossOptions {
   int64_t first_id = 0;      // of the rank's share of the vocabulary
   int64_t chunk_tokens = 0;  // the same on every rank
-  float token_weight = 1;    // one over the step's tokens, on all ranks together
   float z_loss = 0;
   float cap = 0;
   ValueId bias = kNoValue;  // added to the logits, before the cap
@@ -54,7 +54,7 @@ struct LossOptions {
 
 // The output head and its loss, a chunk of tokens at a time so that only a chunk's logits ever exist. Each
 // chunk's gradients are therefore taken at once, in the forward pass, and the backward pass starts from x's.
-// Slice 0 adds the tokens' losses to the graph's loss_total.
-void output_loss(Graph& graph, ValueId x, ValueId head, ValueId targets, const LossOptions& options);
+// Tensor rank 0 adds the tokens' losses to the graph's loss_total.
+void output_loss(Graph& graph, ValueId x, ValueId head, const LossOptions& options);
 
 }  // namespace kerf

@@ -6,10 +6,6 @@
 namespace kerf {
 namespace {
 
-ValueId gradient_or_none(Graph& graph, ValueId parameter) {
-  return parameter == kNoValue ? kNoValue : graph.gradient_of_parameter(parameter);
-}
-
 ValueId dots_across_ranks(Graph& graph, ValueId a, ValueId b, ValueId gain, Range columns) {
   const ValueId dots = graph.activation_beside(a, "row_dots", 1, Placement::partial, DType::float32);
   graph.emit(RowDots{a, b, gain, dots, columns});
@@ -28,8 +24,8 @@ ValueId emit_norm(Graph& graph, Norm op) {
                                 : dots_across_ranks(backward, dy, op.s, op.kind.gain, {0, backward[dy].cols});
     const ValueId ds = gradients.buffer_for(op.s);
     backward.emit(NormGrad{op.s, op.stats, dy, gradients.take(op.s), ds,
-                           gradient_or_none(backward, op.kind.gain), gradient_or_none(backward, op.kind.bias),
-                           op.kind, overlap, op.split});
+                           backward.gradient_of_parameter(op.kind.gain),
+                           backward.gradient_of_parameter(op.kind.bias), op.kind, overlap, op.split});
     gradients.add(op.s, ds);
   });
   return op.y;

@@ -37,7 +37,7 @@ struct Norm {
 };
 
 // With g = dy gain: ds = (g - u mean(g u) - mean(g) if centred) / that square root, plus d_residual if given.
-// It also adds to d_gain and d_bias, where the kind has those.
+// It also adds to d_gain and d_bias, where those are given.
 struct NormGrad {
   static constexpr std::string_view kName = "norm_grad";
   ValueId s, stats, dy, d_residual;

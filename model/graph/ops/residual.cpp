@@ -23,7 +23,7 @@ void check_columnwise(const Graph& graph, ValueId parameter, ValueId x) {
 }
 
 void add_bias_gradient(Graph& graph, ValueId bias, ValueId gradient) {
-  if (bias != kNoValue) graph.emit(SumRows{gradient, graph.gradient_of_parameter(bias)});
+  if (graph.requires_grad(bias)) graph.emit(SumRows{gradient, graph.gradient_of_parameter(bias)});
 }
 
 ValueId declare_sum(Graph& graph, const Terms& terms) {
@@ -42,6 +42,8 @@ ValueId declare_sum(Graph& graph, const Terms& terms) {
   const ValueId sum = graph.activation_like(terms.branch, terms.x == kNoValue ? added.name : "stream");
   graph.on_backward(sum, [=](Gradients& gradients, ValueId d_sum) {
     if (terms.x != kNoValue) gradients.add(terms.x, d_sum);
+    const Graph& backward = gradients.graph();
+    if (!backward.requires_grad(terms.branch) && !backward.requires_grad(terms.bias)) return;
     ValueId d_branch = d_sum;
     if (terms.changes_branch()) {
       d_branch = gradients.buffer_for(terms.branch);

@@ -46,7 +46,7 @@ ValueId declare_sum(Graph& graph, const Terms& terms);
 // A float32 parameter's elements in each row, for the tokens that `rows_of` has.
 ValueId broadcast(Graph& graph, ValueId parameter, ValueId rows_of);
 
-// In a backward pass: adds the rows of a gradient to that of a bias, if there is one.
+// In a backward pass: adds the rows of a gradient to that of a bias, if there is one that is trained.
 void add_bias_gradient(Graph& graph, ValueId bias, ValueId gradient);
 // Throws unless the parameter's gradient on each rank would be what its placement promises.
 void check_columnwise(const Graph& graph, ValueId parameter, ValueId x);

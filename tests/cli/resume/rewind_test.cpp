@@ -1,7 +1,7 @@
 #include <sstream>
 
 #include "checkpoint/run_folder.h"
-#include "data/next_samples.h"
+#include "data/cursor.h"
 #include "tests/support/configs.h"
 #include "tests/support/runs.h"
 

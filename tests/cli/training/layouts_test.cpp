@@ -109,6 +109,25 @@ TEST(LayoutCase, RecomputationAndOverlapChangeNoBit) {
   }
 }
 
+// Three replicas, so that the order of additions shows; and buckets of several matrices, large enough for the
+// ring.
+TEST(LayoutCase, SeveralBucketsGiveTheSameBitsWithAndWithoutOverlap) {
+  const Workbench bench;
+  const Words model{"model.width=128",    "model.heads=4",  "model.kv_heads=4",
+                    "model.head_dim=32",  "model.layers=3", "model.tie_embeddings=true",
+                    "model.init_std=0.05"};
+  bench.train("alone", {}, model);
+  for (const std::string shards : {"false", "true"}) {
+    const Words keys = model + Words{"parallel.shard_optimizer=" + shards};
+    bench.train(shards, {1, 1, 3}, keys);
+    bench.train("late", {1, 1, 3}, keys + Words{"parallel.overlap=false"});
+    EXPECT_TRUE(bench.agree(shards, "alone"));
+    EXPECT_EQ(bench.results("late"), bench.results(shards));
+    for (const State state : kAllStates) EXPECT_EQ(bench.state("late", state), bench.state(shards, state));
+    fs::remove_all(bench.scratch() / "late");
+  }
+}
+
 TEST(LayoutCase, AShardedOptimizersCheckpointsRestoreOnAnyOther) {
   const Workbench bench;
   const Words run{"train.steps=4", "model.tie_embeddings=true"};

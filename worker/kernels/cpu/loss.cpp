@@ -59,16 +59,18 @@ void cross_entropy(const CrossEntropy& op, const Call& call) {
   const Tensor logits = call[op.logits];
   const Tensor targets = call[op.targets];
   const Tensor stats = call[op.stats];
+  const Tensor weights = call[op.weights];
   const Tensor losses = call[op.losses];
   const Tensor d_logits = call[op.d_logits];
 #pragma omp parallel for
   for (int64_t token = 0; token < logits.rows; ++token) {
     const float log_z = log_sum_exp(stats.row(token), stats.cols - 1);
-    *losses.row(token) = log_z - stats.row(token)[stats.cols - 1];
+    const float weight = *weights.row(token);
+    *losses.row(token) = weight == 0 ? 0 : log_z - stats.row(token)[stats.cols - 1];
     if (!d_logits) continue;
     const float* in = logits.row(token);
     float* out = d_logits.row(token);
-    const Vec weight = splat(op.weight * (1 + 2 * op.z_loss * log_z));
+    const Vec factor = splat(weight * (1 + 2 * op.z_loss * log_z));
     const float cap = op.cap;
     const auto slope_at = [&](Vec logit) HWY_ATTR {
       const Vec squashed = logit * splat(cap > 0 ? 1 / cap : 0);
@@ -76,12 +78,12 @@ void cross_entropy(const CrossEntropy& op, const Call& call) {
     };
     for_each_part(logits.cols, [&](auto part) HWY_ATTR {
       const Vec logit = capped(part.load(in, kNothing), cap);
-      const Vec term = weight * exp_of_negative(logit - splat(log_z));
+      const Vec term = factor * exp_of_negative(logit - splat(log_z));
       part.store(cap > 0 ? term * slope_at(logit) : term, out);
     });
     const int64_t target = *targets.row<int32_t>(token) - op.first_id;
     if (Range{0, logits.cols}.contains(target))
-      out[target] -= op.weight * hn::GetLane(slope_at(splat(stats.row(token)[stats.cols - 1])));
+      out[target] -= weight * hn::GetLane(slope_at(splat(stats.row(token)[stats.cols - 1])));
   }
 }
 

@@ -271,8 +271,9 @@ class CudaDevice final : public GpuDevice {
     logit_stats(queue_, {f[op.logits], f[op.targets], f[op.stats]}, op.first_id, op.tensor_rank, op.cap);
   }
   void issue(const CrossEntropy& op, const Frame& f) const {
-    cross_entropy(queue_, {f[op.logits], f[op.targets], f[op.stats], f[op.losses], f[op.d_logits]},
-                  op.first_id, op.weight, op.z_loss, op.cap);
+    cross_entropy(queue_,
+                  {f[op.logits], f[op.targets], f[op.stats], f[op.weights], f[op.losses], f[op.d_logits]},
+                  op.first_id, op.z_loss, op.cap);
   }
   void issue(const AddUp& op, const Frame& f) const { add_up(queue_, f[op.x], f[op.total]); }
   void issue(const CachedAttention& op, const Frame& f) const {

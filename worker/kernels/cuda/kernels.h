@@ -103,12 +103,11 @@ int64_t cached_attention_workspace_bytes(const AttentionShape& shape);
 void kv_cache_write(const Queue& queue, const Tensor& x, const Tensor& positions, const Tensor& cache);
 
 struct LossTensors {
-  Tensor logits, targets, stats, losses, d_logits;
+  Tensor logits, targets, stats, weights, losses, d_logits;
 };
 void logit_stats(const Queue& queue, const LossTensors& tensors, int64_t first_id, int64_t tensor_rank,
                  float cap);
-void cross_entropy(const Queue& queue, const LossTensors& tensors, int64_t first_id, float weight,
-                   float z_loss, float cap);
+void cross_entropy(const Queue& queue, const LossTensors& tensors, int64_t first_id, float z_loss, float cap);
 
 inline constexpr int64_t kSquaresWorkspaceBytes = 1024 * sizeof(double);
 void add_up(const Queue& queue, const Tensor& x, const Tensor& total);

@@ -40,18 +40,19 @@ __global__ void logit_stats_kernel(Matrix<T> logits, Matrix<int32_t> targets, in
 
 template <class T>
 __global__ void cross_entropy_kernel(Matrix<T> logits, Matrix<int32_t> targets, Matrix<float> stats,
-                                     int64_t first_id, float weight, float z_loss, SoftCap cap,
+                                     Matrix<float> weights, int64_t first_id, float z_loss, SoftCap cap,
                                      Matrix<float> losses, Matrix<T> d_logits) {
   const int64_t token = blockIdx.x;
-  const int64_t slices = stats.cols - 1;
+  const int64_t ranks = stats.cols - 1;
   float peak = -FLT_MAX;
-  for (int64_t tensor_rank = 0; tensor_rank < slices; ++tensor_rank)
+  for (int64_t tensor_rank = 0; tensor_rank < ranks; ++tensor_rank)
     peak = fmaxf(peak, stats(token, tensor_rank));
   float sum = 0;
-  for (int64_t tensor_rank = 0; tensor_rank < slices; ++tensor_rank)
+  for (int64_t tensor_rank = 0; tensor_rank < ranks; ++tensor_rank)
     sum += exponential(stats(token, tensor_rank) - peak);
   const float log_z = peak + logf(sum);
-  if (threadIdx.x == 0) losses(token) = log_z - stats(token, slices);
+  const float weight = weights(token);
+  if (threadIdx.x == 0) losses(token) = weight == 0 ? 0 : log_z - stats(token, ranks);
   if (!d_logits) return;
 
   const int64_t target = targets(token) - first_id;
@@ -82,13 +83,13 @@ void logit_stats(const Queue& queue, const LossTensors& tensors, int64_t first_i
   });
 }
 
-void cross_entropy(const Queue& queue, const LossTensors& tensors, int64_t first_id, float weight,
-                   float z_loss, float cap) {
+void cross_entropy(const Queue& queue, const LossTensors& tensors, int64_t first_id, float z_loss,
+                   float cap) {
   const Tensor& logits = tensors.logits;
   with_type(logits, [&]<class T>(T) {
     launch("to launch cross_entropy", cross_entropy_kernel<T>, blocks(logits.rows),
-           threads_for(logits.cols, kMostThreads), 0, queue, logits, tensors.targets, tensors.stats, first_id,
-           weight, z_loss, cap, tensors.losses, tensors.d_logits);
+           threads_for(logits.cols, kMostThreads), 0, queue, logits, tensors.targets, tensors.stats,
+           tensors.weights, first_id, z_loss, cap, tensors.losses, tensors.d_logits);
   });
 }
 

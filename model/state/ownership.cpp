@@ -1,4 +1,4 @@
-#include "model/ownership.h"
+#include "model/state/ownership.h"
 
 #include <algorithm>
 #include <map>
@@ -40,6 +40,17 @@ bool overlap_in_part(const std::vector<Holder>& holders) {
   });
 }
 
+Sharding::Cut cut_of(const Parameter& parameter, const Holders& holders) {
+  if (!parameter.has_compute_type() || !parameter.is_trained()) return Sharding::Cut::none;
+  Sharding::Cut cut = Sharding::Cut::by_bucket;
+  for (const Piece& piece : parameter.pieces) {
+    const std::vector<Holder>& all = holders.at(piece.tensor.name);
+    if (overlap_in_part(all)) return Sharding::Cut::none;
+    if (std::ranges::count(all, piece.slice, &Holder::slice) > 1) cut = Sharding::Cut::by_piece;
+  }
+  return cut;
+}
+
 // Cuts a holding wherever another rank's slice starts or ends, so that each part has one set of holders.
 std::vector<Holding> cut_at_edges(const Holding& held, const std::vector<Holder>& holders) {
   const Slice& slice = held.piece.slice;
@@ -71,43 +82,14 @@ void append_joined(std::vector<Holding>& holdings, const Holding& part) {
 
 }  // namespace
 
-Holding Holding::within(Range tensor_rows) const {
-  const Range common = intersect(tensor_rows, piece.slice.rows);
-  return {parameter,
-          common.shifted(rows.begin - piece.slice.rows.begin),
-          {piece.tensor, {common, piece.slice.cols}}};
-}
-
-Holding Sharding::part_of(const Holding& piece) const {
-  const Range rows = piece.piece.slice.rows;
-  return cuts(piece.parameter) ? piece.within(share(rows.size(), replicas, replica).shifted(rows.begin))
-                               : piece;
-}
-
-std::vector<Holding> holdings_of(const std::vector<Parameter>& parameters) {
-  std::vector<Holding> holdings;
-  for (size_t index = 0; index < parameters.size(); ++index) {
-    const Parameter& parameter = parameters[index];
-    for (size_t piece = 0; piece < parameter.pieces.size(); ++piece) {
-      holdings.push_back({index, parameter.rows_of(piece), parameter.pieces[piece]});
-    }
-  }
-  return holdings;
-}
-
-Sharding find_sharding(const ModelSpec& model, const Partition& partition, Coordinate at) {
-  if (!partition.shard_optimizer || partition.mesh.data == 1) return {};
+StateLayout find_state_layout(const ModelSpec& model, const Partition& partition, Coordinate at) {
+  std::vector<Parameter> parameters = rank_parameters(model, partition, at);
+  if (!partition.shard_optimizer || partition.mesh.data == 1) return StateLayout(std::move(parameters));
   // Stages that share a tensor hold the same slices of it, so this stage's ranks tell all.
   const Holders holders = find_holders(model, partition, {at.stage, at.stage + 1}, at.replica);
   Sharding sharding{.replica = at.replica, .replicas = partition.mesh.data};
-  for (const Parameter& parameter : rank_parameters(model, partition, at)) {
-    const auto is_awkward = [&](const Piece& piece) {
-      return overlap_in_part(holders.at(piece.tensor.name));
-    };
-    sharding.parameters.push_back(parameter.has_compute_type() &&
-                                  std::ranges::none_of(parameter.pieces, is_awkward));
-  }
-  return sharding;
+  for (const Parameter& parameter : parameters) sharding.parameters.push_back(cut_of(parameter, holders));
+  return StateLayout(std::move(parameters), sharding);
 }
 
 std::vector<Holding> share_of_replica(const std::vector<Holding>& holdings, int replicas, int replica) {
@@ -122,36 +104,42 @@ std::vector<Holding> share_of_replica(const std::vector<Holding>& holdings, int 
 }
 
 int64_t snapshot_bytes(std::span<const Holding> holdings) {
-  int64_t elements = 0;
-  for (const Holding& holding : holdings) elements += holding.piece.slice.size();
-  return 3 * elements * size_of(DType::float32);
+  int64_t bytes = 0;
+  for (const Holding& holding : holdings)
+    bytes += checkpoint_bytes(holding.piece.tensor.update, holding.piece.slice.size());
+  return bytes;
 }
 
 Ownership find_ownership(const ModelSpec& model, const Partition& partition, int rank) {
   const Mesh& mesh = partition.mesh;
   const Coordinate me = mesh.coordinate_of(rank);
   const Holders holders = find_holders(model, partition, {0, mesh.pipeline}, me.replica);
-  Ownership ownership{rank_parameters(model, partition, me), find_sharding(model, partition, me)};
+  Ownership ownership{find_state_layout(model, partition, me), mesh.data};
+  const StateLayout& layout = ownership.layout;
 
   std::vector<Holding> on_every_replica;  // of which this rank is the first holder
   std::map<std::vector<int>, std::vector<Holding>> groups;
-  for (const Holding& piece : holdings_of(ownership.parameters)) {
-    const Holding updated = ownership.sharding.part_of(piece);
+  for (const Holding& piece : holdings_of(layout.parameters())) {
+    const Holding updated = layout.updated_part(piece);
     if (updated.rows.empty()) continue;
     const std::vector<Holder>& others = holders.at(piece.piece.tensor.name);
+    const Bucket& bucket = layout.buckets()[layout.bucket_of(piece)];
     // Tensor ranks that do the same work already have the same gradient; stages never do.
-    const bool whole_on_each_slice = ownership.parameters[piece.parameter].placement == Placement::same;
+    const bool whole_on_each_slice = layout.parameters()[piece.parameter].placement == Placement::same;
     for (const Holding& part : cut_at_edges(updated, others)) {
       const auto holds = [&](const Holder& holder) { return holder.slice.contains(part.piece.slice); };
       if (std::ranges::find_if(others, holds)->at == me)
-        append_joined(ownership.sharding.cuts(piece.parameter) ? ownership.owned : on_every_replica, part);
+        append_joined(bucket.is_sharded ? ownership.owned : on_every_replica, part);
       std::vector<int> ranks;
       for (const Holder& holder : others) {
         if (holds(holder) && (!whole_on_each_slice || holder.at.tensor_rank == me.tensor_rank)) {
           ranks.push_back(mesh.rank_of(holder.at));
         }
       }
-      if (ranks.size() > 1) groups[ranks].push_back(part);
+      if (ranks.size() == 1 || bucket.update == UpdateRule::frozen) continue;
+      ensure(!bucket.is_sharded || bucket.parameters.size() == 1, "the holders of {} may cut it differently",
+             piece.piece.tensor.name);
+      groups[ranks].push_back(part);
     }
   }
 
@@ -160,7 +148,9 @@ Ownership find_ownership(const ModelSpec& model, const Partition& partition, int
   for (auto& [ranks, holdings] : groups) {
     std::ranges::sort(holdings, {},
                       [](const Holding& h) { return std::tie(h.piece.tensor.name, h.piece.slice); });
-    ownership.shared.push_back({ranks, std::move(holdings)});
+    const bool spans_stages =
+        mesh.coordinate_of(ranks.front()).stage != mesh.coordinate_of(ranks.back()).stage;
+    ownership.shared.push_back({ranks, spans_stages ? Axis::pipeline : Axis::tensor, std::move(holdings)});
   }
   return ownership;
 }

@@ -1,0 +1,87 @@
+#include "coordinator/planner/step_costs.h"
+
+#include "coordinator/planner/pass_timer.h"
+#include "coordinator/planner/unit_costs.h"
+
+namespace kerf {
+namespace {
+
+StepCost cost_of_step(const Program& program, const StateLayout& layout, const Network& network,
+                      const Wire& tensor_wire, const Wiring& wiring) {
+  const Graph& graph = program.graph;
+  std::vector<double> starts;  // by node
+  for (const Range pass : {program.forward, program.backward, program.weights}) {
+    const TimedPass timed = time_pass(program, pass, network.speeds(), tensor_wire);
+    starts.insert(starts.end(), timed.starts.begin(), timed.starts.end());
+  }
+  starts.resize(graph.nodes().size());
+
+  StepCost cost;
+  std::map<ValueId, double> first_waits;
+  for (size_t index = 0; index < graph.nodes().size(); ++index) {
+    const Node& node = graph.nodes()[index];
+    if (const auto* wait = std::get_if<Wait>(&node)) first_waits.try_emplace(wait->out, starts[index]);
+    const std::optional<Peers> peers = peers_of(node);
+    if (!peers) continue;
+    const ValueId root = graph.root(operands_of(node).front().id);
+    if (graph.values()[root].storage == Storage::activation) continue;
+    const Wire wire = peers->axis == Axis::data       ? wiring.data
+                      : peers->axis == Axis::pipeline ? wiring.ends
+                                                      : network.tensor_wire(peers->size);
+    const double seconds = collective_seconds(node, graph, wire);
+    if (is_one_of<StartAllGather>(node)) {
+      cost.all_gathers.push_back({first_waits[root], seconds});
+    } else if (peers->axis == Axis::pipeline) {
+      cost.between_stages += seconds;
+    } else if (layout.buckets()[graph.values()[root].source].holds_vectors) {
+      cost.closing_latency += wire.seconds_for(0, 2);
+      cost.closing_seconds += seconds - wire.seconds_for(0, 2);
+    } else if (peers->axis == Axis::tensor) {
+      cost.closing_seconds += seconds;
+    } else {
+      cost.reductions.push_back({starts[index], seconds});
+    }
+  }
+  return cost;
+}
+
+}  // namespace
+
+UnitOwnerships find_unit_ownerships(const ModelSpec& model, const Layout& layout,
+                                    std::span<const int64_t> first_like) {
+  const int tensor_rank = largest_slice(model, layout.mesh.tensor).index;
+  const int64_t head = std::ssize(first_like) - 1;
+  UnitOwnerships ownerships;
+  for (int64_t unit = 0; unit <= head; ++unit) {
+    if (first_like[unit] != unit) continue;
+    Partition partition{{layout.mesh.tensor, 1, layout.mesh.data},
+                        {{unit, unit + 1}},
+                        layout.sequence,
+                        layout.shard_optimizer};
+    if (unit == 0 || unit == head) {
+      partition.mesh.pipeline = std::min(2, layout.mesh.pipeline);
+      partition.stages = {{0, 1}, {head, head + 1}};
+    }
+    const Coordinate at{.stage = unit == 0 ? 0 : partition.mesh.pipeline - 1, .tensor_rank = tensor_rank};
+    ownerships.emplace(unit, find_ownership(model, partition, partition.mesh.rank_of(at)));
+  }
+  return ownerships;
+}
+
+StepCosts::StepCosts(const proto::Config& config, const Layout& layout, const ModelSpec& model,
+                     std::span<const int64_t> first_like, const UnitOwnerships& ownerships,
+                     const Network& network, const Wiring& wiring)
+    : first_like_(first_like) {
+  StageOptions options = training_options(config, layout, {}, largest_slice(model, layout.mesh.tensor));
+  const Wire tensor_wire = network.tensor_wire(layout.mesh.tensor);
+  for (const auto& [unit, ownership] : ownerships) {
+    options.units = {unit, unit + 1};
+    options.ownership = &ownership;
+    StepCost& cost = kinds_[unit] =
+        cost_of_step(compile_stage(model, options), ownership.layout, network, tensor_wire, wiring);
+    cost.update_bytes =
+        static_cast<double>(ownership.layout.bytes(options.units, options.compute, true).update);
+  }
+}
+
+}  // namespace kerf

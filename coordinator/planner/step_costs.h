@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+
+#include "coordinator/planner/wiring.h"
+#include "model/stage.h"
+#include "model/state/ownership.h"
+
+namespace kerf {
+
+// What a unit takes once a step: the nodes from add_step_collectives, and the update.
+struct StepCost {
+  struct Collective {
+    double at = 0;  // seconds into its pass
+    double seconds = 0;
+  };
+
+  std::vector<Collective> all_gathers;  // where the forward pass waits for each
+  std::vector<Collective> reductions;   // where the last pass starts each
+  // After those: the vectors' all-reduces, and those within the stage of what its tensor ranks share. All of
+  // a rank's vectors travel together, so it pays their latency once.
+  double closing_seconds = 0;
+  double closing_latency = 0;
+  double between_stages = 0;  // for a tied embedding
+  double update_bytes = 0;
+};
+
+// The ownership of each kind of unit, on the busiest tensor rank of replica 0. The embedding and the head are
+// found together, as they may be tied.
+using UnitOwnerships = std::map<int64_t, Ownership>;
+UnitOwnerships find_unit_ownerships(const ModelSpec& model, const Layout& layout,
+                                    std::span<const int64_t> first_like);
+
+// By unit, for a layout that trains.
+class StepCosts {
+ public:
+  StepCosts(const proto::Config& config, const Layout& layout, const ModelSpec& model,
+            std::span<const int64_t> first_like, const UnitOwnerships& ownerships, const Network& network,
+            const Wiring& wiring);
+
+  const StepCost& operator[](int64_t unit) const { return kinds_.at(first_like_[unit]); }
+
+ private:
+  std::span<const int64_t> first_like_;
+  std::map<int64_t, StepCost> kinds_;
+};
+
+}  // namespace kerf

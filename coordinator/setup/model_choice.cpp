@@ -1,0 +1,71 @@
+#include "coordinator/setup/model_choice.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "model/sizing.h"
+#include "model/sizing_notes.h"
+#include "model/switches.h"
+
+namespace kerf {
+namespace {
+
+int choose_seq_len(const proto::DataConfig& data, const proto::ModelConfig& asked, const RunStart& start) {
+  constexpr int kUsualSeqLen = 512;
+  if (!asked.has_max_positions()) return data.has_seq_len() ? data.seq_len() : kUsualSeqLen;
+  if (!data.has_seq_len()) return std::min(kUsualSeqLen, asked.max_positions());
+  if (data.seq_len() <= asked.max_positions()) return data.seq_len();
+  const bool is_fixed = start.loaded && start.loaded->position() == proto::POSITION_LEARNED;
+  throw InputError("data.seq_len={} is more than the model's {} positions{}", data.seq_len(),
+                   asked.max_positions(),
+                   is_fixed ? ", each of which is learned"
+                            : "; to train it on longer sequences, raise model.max_positions");
+}
+
+// For a launch that takes only the weights of model.from. Throws an InputError if they cannot serve.
+std::vector<std::string> compare_with_loaded(const proto::ModelConfig& keys, const ModelSpec& loaded,
+                                             const ModelSpec& model) {
+  if (const auto change = change_to_loaded(loaded, model)) {
+    throw InputError("model.{}={}, but {} has {}; leave the key out", change->key, change->after, keys.from(),
+                     change->before);
+  }
+  std::vector<std::string> notes;
+  if (model.vocab() > loaded.vocab()) {
+    notes.push_back(
+        fmt::format("the vocabulary grows from {} to {}, and new rows start at the mean of the old",
+                    loaded.vocab(), model.vocab()));
+  }
+  if (keys.rope().factor() > loaded.rope().factor() && model.max_positions() == loaded.max_positions()) {
+    notes.push_back(fmt::format(
+        "the context stays at {} positions; for a longer one, raise model.max_positions and data.seq_len",
+        model.max_positions()));
+  }
+  return notes;
+}
+
+}  // namespace
+
+ModelChoice choose_model(const proto::Config& config, const RunStart& start, const TokenizerChoice& tokenizer,
+                         bool reads_data) {
+  const std::optional<proto::Manifest>& resumed = start.resumed;
+  const std::optional<ModelSpec>& loaded = start.loaded;
+  proto::ModelConfig asked = loaded ? over_loaded(*loaded, config.model()) : config.model();
+  const int seq_len = choose_seq_len(config.data(), asked, start);
+  if (!asked.has_max_positions())
+    asked.set_max_positions(std::max(seq_len, resumed ? resumed->model().max_positions() : 0));
+  if (!reads_data && resumed && !asked.has_vocab()) asked.set_vocab(resumed->model().vocab());
+  if (start.loads_weights_alone() && !config.model().has_vocab())
+    asked.set_vocab(tokenizer.grow_vocab(asked.vocab()));
+  asked.set_vocab(tokenizer.fit_vocab(asked));
+
+  ModelChoice choice{asked, size_model(resumed ? with_sizes_of(asked, resumed->config().model()) : asked),
+                     seq_len};
+  if (!loaded)
+    choice.notes = sizing_notes(asked, choice.model);  // otherwise its shape is not the user's to choose
+  if (loaded && !resumed) choice.notes = compare_with_loaded(config.model(), *loaded, choice.model);
+  if (const auto obstacle = tokenizer.export_obstacle(choice.model))
+    choice.notes.insert(choice.notes.begin(), "it cannot be exported: " + *obstacle);
+  return choice;
+}
+
+}  // namespace kerf

@@ -1,0 +1,147 @@
+#include "model/state/state_layout.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "core/error.h"
+#include "model/graph/memory_plan.h"
+
+namespace kerf {
+namespace {
+
+using Cut = Sharding::Cut;
+
+constexpr int64_t kAlignedElements = kAlignment / 2;  // in bf16 too
+// A bucket of this size is past any link's latency, and a larger one would only start later.
+constexpr int64_t kFullBucketElements = 1 << 23;
+
+bool is_split(const Parameter& parameter) {
+  return parameter.placement == Placement::split_rows || parameter.placement == Placement::split_columns;
+}
+
+// A ring's order of additions depends on an element's place in its bucket. So what all tensor ranks have
+// whole never shares a bucket with what they have unequal slices of, or the copies' bits would drift apart.
+bool may_join(const Bucket& bucket, const Parameter& first, const Parameter& next) {
+  if (first.update() != next.update() || first.is_matrix() != next.is_matrix()) return false;
+  if (bucket.holds_vectors) return first.placement == next.placement;
+  const int64_t size = bucket.rows * bucket.cols;
+  return is_split(first) && is_split(next) && first.unit == next.unit && first.cols() == next.cols() &&
+         size < kFullBucketElements && size % kAlignedElements == 0;
+}
+
+// With no offsets yet.
+std::vector<Bucket> group_into_buckets(const std::vector<Parameter>& parameters, std::span<const Cut> cuts) {
+  std::vector<Bucket> buckets;
+  for (size_t index = 0; index < parameters.size(); ++index) {
+    const Parameter& parameter = parameters[index];
+    auto bucket = std::find_if(buckets.rbegin(), buckets.rend(), [&](const Bucket& open) {
+      const size_t first = open.parameters.front();
+      return cuts[first] == cuts[index] && cuts[index] != Cut::by_piece &&
+             may_join(open, parameters[first], parameter);
+    });
+    if (bucket == buckets.rend()) {
+      buckets.push_back({.unit = parameter.unit,
+                         .cols = parameter.cols(),
+                         .update = parameter.update(),
+                         .holds_vectors = !parameter.is_matrix(),
+                         .has_weight_decay = parameter.pieces.front().tensor.has_weight_decay(),
+                         .is_sharded = cuts[index] != Cut::none});
+      bucket = buckets.rbegin();
+    }
+    bucket->parameters.push_back(index);
+    bucket->rows += bucket->holds_vectors ? round_up(parameter.rows(), kAlignedElements) : parameter.rows();
+  }
+  std::ranges::stable_sort(buckets, {}, [](const Bucket& bucket) {
+    return std::tuple(bucket.update, bucket.is_sharded, !bucket.holds_vectors);
+  });
+  return buckets;
+}
+
+// NCCL's reduce-scatter and all-gather need equal parts, and the calls that stand in for them are slower.
+// That is worth a few rows of zeros.
+int64_t padded_rows(int64_t rows, int replicas) {
+  constexpr int64_t kRowsForEachPadded = 32;
+  const int64_t padded = round_up(rows, replicas);
+  return (padded - rows) * kRowsForEachPadded <= rows ? padded : rows;
+}
+
+}  // namespace
+
+StateLayout::StateLayout(std::vector<Parameter> parameters, const Sharding& sharding)
+    : parameters_(std::move(parameters)), offsets_(parameters_.size()), first_buckets_(parameters_.size()) {
+  std::vector<Cut> cuts = sharding.parameters;
+  cuts.resize(parameters_.size(), Cut::none);
+  for (const Bucket& bucket : group_into_buckets(parameters_, cuts))
+    place(bucket, cuts[bucket.parameters.front()] == Cut::by_piece, sharding);
+}
+
+void StateLayout::place(const Bucket& bucket, bool is_cut_by_piece, const Sharding& sharding) {
+  int64_t offset = full_size();
+  int64_t next = offset;
+  for (const size_t index : bucket.parameters) {
+    offsets_[index] = next;
+    first_buckets_[index] = buckets_.size();
+    next += round_up(parameters_[index].size(), kAlignedElements);
+  }
+  std::vector<int64_t> parts{bucket.is_sharded ? padded_rows(bucket.rows, sharding.replicas) : bucket.rows};
+  if (const auto& pieces = parameters_[bucket.parameters.front()].pieces;
+      is_cut_by_piece && pieces.size() > 1) {
+    parts.resize(pieces.size());
+    std::ranges::transform(pieces, parts.begin(), [](const Piece& piece) { return piece.slice.rows.size(); });
+  }
+  for (const int64_t rows : parts) {
+    Bucket placed = bucket;
+    placed.rows = rows;
+    placed.own_rows = bucket.is_sharded ? share(rows, sharding.replicas, sharding.replica) : Range{0, rows};
+    placed.offset = std::exchange(offset, offset + rows * bucket.cols);
+    placed.compact_offset = compact_size(State::weight);
+    buckets_.push_back(std::move(placed));
+  }
+}
+
+size_t StateLayout::index_of(const std::string& parameter) const {
+  const auto found = std::ranges::find(parameters_, parameter, &Parameter::name);
+  ensure(found != parameters_.end(), "a program has {}, which its store lacks", parameter);
+  return found - parameters_.begin();
+}
+
+size_t StateLayout::bucket_of(const Holding& holding) const {
+  size_t index = first_buckets_[holding.parameter];
+  while (!buckets_.at(index).elements().contains(elements_of(holding))) ++index;
+  return index;
+}
+
+Holding StateLayout::updated_part(const Holding& holding) const {
+  const Bucket& bucket = buckets_[bucket_of(holding)];
+  if (!bucket.is_sharded) return holding;
+  const int64_t first_row = (elements_of(holding).begin - bucket.offset) / bucket.cols;
+  const Holding part = holding.within(bucket.own_rows.shifted(holding.piece.slice.rows.begin - first_row));
+  return part.rows.empty() ? holding.within({}) : part;
+}
+
+int64_t StateLayout::full_size() const {
+  return buckets_.empty() ? 0 : round_up(buckets_.back().elements().end, kAlignedElements);
+}
+
+int64_t StateLayout::gradient_size() const {
+  const auto frozen = std::ranges::find(buckets_, UpdateRule::frozen, &Bucket::update);
+  return frozen == buckets_.end() ? full_size() : frozen->offset;
+}
+
+int64_t StateLayout::compact_size(State state) const {
+  const auto last = std::find_if(buckets_.rbegin(), buckets_.rend(),
+                                 [&](const Bucket& bucket) { return has_state(bucket.update, state); });
+  return last == buckets_.rend() ? 0 : round_up(last->compact_elements().end, kAlignedElements);
+}
+
+StateBytes StateLayout::bytes(Range units, DType compute, bool trains) const {
+  StateBytes bytes;
+  for (const Bucket& bucket : buckets_) {
+    if (!units.contains(bucket.unit)) continue;
+    bytes += StateBytes::of(trains ? bucket.update : UpdateRule::frozen, compute, bucket.elements().size(),
+                            bucket.own_elements().size());
+  }
+  return bytes;
+}
+
+}  // namespace kerf

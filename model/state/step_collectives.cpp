@@ -1,0 +1,152 @@
+#include "model/state/step_collectives.h"
+
+#include <algorithm>
+#include <map>
+
+namespace kerf {
+namespace {
+
+struct Exchange {
+  Node start;
+  Wait wait;
+};
+
+// For each bucket, the nodes from the first that uses it in that way to the last.
+std::map<size_t, Range> find_uses(const Graph& graph, const StateLayout& layout, Storage storage) {
+  std::map<std::string, std::vector<size_t>> buckets_of;
+  for (size_t bucket = 0; bucket < layout.buckets().size(); ++bucket) {
+    for (const size_t parameter : layout.buckets()[bucket].parameters)
+      buckets_of[layout.parameters()[parameter].name].push_back(bucket);
+  }
+  std::map<size_t, Range> uses;
+  for (int64_t node = 0; node < std::ssize(graph.nodes()); ++node) {
+    for (const Operand& operand : operands_of(graph.nodes()[node])) {
+      const Value& value = graph.values()[graph.root(operand.id)];
+      if (value.storage != storage) continue;
+      for (const size_t bucket : buckets_of.at(graph.parameters()[value.source].name))
+        uses.try_emplace(bucket, Range{node, node}).first->second.end = node + 1;
+    }
+  }
+  return uses;
+}
+
+ValueId value_of_bucket(Graph& graph, const StateLayout& layout, size_t index, Storage storage) {
+  const Bucket& bucket = layout.buckets()[index];
+  return graph.bucket(storage, static_cast<int32_t>(index), bucket.rows, bucket.cols);
+}
+
+Exchange reduce_over_replicas(Graph& graph, const Ownership& ownership, size_t index) {
+  const Bucket& bucket = ownership.layout.buckets()[index];
+  const Peers replicas{Axis::data, ownership.replicas};
+  const ValueId all = value_of_bucket(graph, ownership.layout, index, Storage::gradient_bucket);
+  if (!bucket.is_sharded) return {StartAllReduce{replicas, all, all}, {all, all}};
+  const ValueId own = graph.row_view(all, bucket.own_rows);
+  return {StartReduceScatter{replicas, all, own}, {all, own}};
+}
+
+Exchange gather_from_replicas(Graph& graph, const Ownership& ownership, size_t index) {
+  const ValueId all = value_of_bucket(graph, ownership.layout, index, Storage::weight_bucket);
+  const ValueId own = graph.row_view(all, ownership.layout.buckets()[index].own_rows);
+  return {StartAllGather{{Axis::data, ownership.replicas}, own, all}, {own, all}};
+}
+
+// A stage's tensor ranks lay out their shared vectors alike, so one all-reduce can take them all.
+bool is_summed_whole(const StateLayout& layout, const Bucket& bucket, const SharedHoldings& group) {
+  const auto is_in_group = [&](size_t parameter) {
+    return layout.parameters()[parameter].placement == Placement::shared &&
+           std::ranges::count(group.holdings, parameter, &Holding::parameter) > 0;
+  };
+  return bucket.holds_vectors && group.axis == Axis::tensor &&
+         std::ranges::all_of(bucket.parameters, is_in_group);
+}
+
+std::vector<Exchange> reduce_over_holders(Graph& graph, const Ownership& ownership) {
+  const StateLayout& layout = ownership.layout;
+  std::vector<Exchange> exchanges;
+  for (int index = 0; index < std::ssize(ownership.shared); ++index) {
+    const SharedHoldings& group = ownership.shared[index];
+    std::map<size_t, bool> is_whole;  // by bucket
+    for (const Holding& holding : group.holdings) {
+      const size_t number = layout.bucket_of(holding);
+      const Bucket& bucket = layout.buckets()[number];
+      const auto [whole, is_new] = is_whole.try_emplace(number);
+      if (is_new) whole->second = is_summed_whole(layout, bucket, group);
+      if (whole->second && !is_new) continue;
+      const Range elements =
+          (whole->second ? bucket.elements() : layout.elements_of(holding)).shifted(-bucket.offset);
+      const ValueId rows = graph.row_view(value_of_bucket(graph, layout, number, Storage::gradient_bucket),
+                                          {elements.begin / bucket.cols, elements.end / bucket.cols});
+      const Peers holders{group.axis, static_cast<int>(group.ranks.size()), index};
+      exchanges.push_back({StartAllReduce{holders, rows, rows}, {rows, rows}});
+    }
+  }
+  return exchanges;
+}
+
+}  // namespace
+
+void add_step_collectives(const Ownership& ownership, Range units, const BackwardOptions& options,
+                          Graph& graph, Passes& passes) {
+  const StateLayout& layout = ownership.layout;
+  const bool overlaps = options.overlaps;
+  const Range& last_pass = options.defers_weights ? passes.weights : passes.backward;
+  // By the node that they go before.
+  std::multimap<int64_t, Exchange> reductions;
+  std::multimap<int64_t, Exchange> gathers;
+  if (ownership.replicas > 1) {
+    const std::map<size_t, Range> reads = find_uses(graph, layout, Storage::weight);
+    for (const auto& [index, updates] : find_uses(graph, layout, Storage::gradient)) {
+      const Bucket& bucket = layout.buckets()[index];
+      if (!units.contains(bucket.unit)) continue;
+      reductions.emplace(std::max(updates.end, last_pass.begin),
+                         reduce_over_replicas(graph, ownership, index));
+      if (bucket.is_sharded)
+        gathers.emplace(reads.at(index).begin, gather_from_replicas(graph, ownership, index));
+    }
+  }
+
+  const std::vector<Node> kernels = graph.nodes();
+  std::vector<Node> nodes;
+  const auto add_pass = [&](const auto& body) {
+    const int64_t begin = std::ssize(nodes);
+    body();
+    return Range{begin, std::ssize(nodes)};
+  };
+  const auto add_those_before = [&](int64_t node, const auto& exchanges, auto part) {
+    if (!overlaps) return;
+    for (auto [each, end] = exchanges.equal_range(node); each != end; ++each)
+      nodes.emplace_back(each->second.*part);
+  };
+  const auto add_all = [&](const auto& exchanges, auto part) {
+    for (const auto& [node, exchange] : exchanges) nodes.emplace_back(exchange.*part);
+  };
+
+  for (Range* pass : {&passes.forward, &passes.backward, &passes.weights}) {
+    const bool is_last = pass == &last_pass;
+    *pass = add_pass([&] {
+      for (int64_t node = pass->begin; node < pass->end; ++node) {
+        add_those_before(node, gathers, &Exchange::wait);
+        if (is_last) add_those_before(node, reductions, &Exchange::start);
+        nodes.push_back(kernels[node]);
+      }
+      if (is_last) add_those_before(pass->end, reductions, &Exchange::start);
+    });
+  }
+  passes.reduce = add_pass([&] {
+    if (!overlaps) add_all(reductions, &Exchange::start);
+    add_all(reductions, &Exchange::wait);
+    if (!units.contains(layout.parameters().front().unit)) return;
+    // The replicas come first: the holders then add the same numbers, and so keep the same bits.
+    const std::vector<Exchange> shared = reduce_over_holders(graph, ownership);
+    for (const Exchange& exchange : shared) nodes.push_back(exchange.start);
+    for (const Exchange& exchange : shared) nodes.emplace_back(exchange.wait);
+  });
+  passes.gather = add_pass([&] {
+    add_all(gathers, &Exchange::start);
+    if (!overlaps) add_all(gathers, &Exchange::wait);
+  });
+  passes.settle = add_pass([&] { add_all(gathers, &Exchange::wait); });
+  graph.replace_nodes_from(0, nodes);
+}
+
+}  // namespace kerf

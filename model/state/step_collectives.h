@@ -1,0 +1,21 @@
+#pragma once
+
+#include "model/graph/program.h"
+#include "model/state/ownership.h"
+
+namespace kerf {
+
+// Adds the collectives that a step takes once to the program of some of a rank's units, for the buckets that
+// those use first:
+//
+//   forward     waits for a sharded bucket's weights, just before their first use
+//   last pass   starts a bucket's all-reduce or reduce-scatter, once nothing more is added to it
+//   reduce      waits for those; the rank's first program then all-reduces what other ranks hold too
+//   gather      starts each sharded bucket's all-gather, after the update
+//   settle      waits for those, for any other reader of the weights
+//
+// Without overlap, every start is in the pass that waits for it.
+void add_step_collectives(const Ownership& ownership, Range units, const BackwardOptions& options,
+                          Graph& graph, Passes& passes);
+
+}  // namespace kerf

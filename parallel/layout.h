@@ -1,0 +1,69 @@
+#pragma once
+
+#include "parallel/mesh.h"
+#include "proto/fields.h"
+#include "proto/plan.pb.h"
+
+namespace kerf {
+
+// A value for each key of `parallel` that the planner may choose. A job has it in its plan alone: its config
+// has only the keys that the user set.
+struct Layout {
+  Mesh mesh;
+  int micro_batch = 1;
+  proto::PipelineSchedule schedule = proto::PIPELINE_SCHEDULE_1F1B;
+  int chunks = 1;
+  bool sequence = false;
+  proto::Recompute recompute = proto::RECOMPUTE_NONE;
+  bool shard_optimizer = false;
+
+  static Layout of(const proto::Plan& plan) {
+    return {{plan.tensor(), plan.pipeline(), plan.data()},
+            plan.micro_batch(),
+            proto::value_of_word<proto::PipelineSchedule>(plan.schedule()),
+            plan.chunks(),
+            plan.sequence(),
+            proto::value_of_word<proto::Recompute>(plan.recompute()),
+            plan.shard_optimizer()};
+  }
+  // From a config that a run stored, which has every key.
+  static Layout of(const proto::ParallelConfig& parallel) {
+    return {{parallel.tensor(), parallel.pipeline(), parallel.data()},
+            parallel.micro_batch(),
+            parallel.schedule(),
+            parallel.chunks(),
+            parallel.sequence(),
+            parallel.recompute(),
+            parallel.shard_optimizer()};
+  }
+
+  // A switch that has no effect on this mesh is written as off.
+  void write_to(proto::Plan& plan) const {
+    write_sizes(plan);
+    plan.set_schedule(proto::word_for(schedule));
+    plan.set_sequence(sequence && mesh.tensor > 1);
+    plan.set_recompute(proto::word_for(recompute));
+    plan.set_shard_optimizer(shard_optimizer && mesh.data > 1);
+  }
+  void write_to(proto::ParallelConfig& parallel) const {
+    write_sizes(parallel);
+    parallel.set_schedule(schedule);
+    parallel.set_sequence(sequence);
+    parallel.set_recompute(recompute);
+    parallel.set_shard_optimizer(shard_optimizer);
+  }
+
+  int stages() const { return mesh.pipeline * chunks; }
+  bool defers_weights() const { return schedule == proto::PIPELINE_SCHEDULE_ZERO_BUBBLE; }
+
+ private:
+  void write_sizes(auto& message) const {
+    message.set_tensor(mesh.tensor);
+    message.set_pipeline(mesh.pipeline);
+    message.set_data(mesh.data);
+    message.set_micro_batch(micro_batch);
+    message.set_chunks(chunks);
+  }
+};
+
+}  // namespace kerf
