@@ -63,12 +63,12 @@ PARTS = {
     ),
     "stability": Part(
         {
-            "rate 0.002": "",
-            "rate 0.002, soft-caps": CAPS,
-            "rate 0.03": HIGH_RATE,
-            "rate 0.03, QK-norm": f"{HIGH_RATE} model.qk_norm=head",
-            "rate 0.03, z-loss 0.001": f"{HIGH_RATE} train.z_loss=0.001",
-            "rate 0.03, soft-caps": f"{HIGH_RATE} {CAPS}",
+            "lr 0.002": "",
+            "lr 0.002, soft-caps": CAPS,
+            "lr 0.03": HIGH_RATE,
+            "lr 0.03, QK-norm": f"{HIGH_RATE} model.qk_norm=head",
+            "lr 0.03, z-loss 0.001": f"{HIGH_RATE} train.z_loss=0.001",
+            "lr 0.03, soft-caps": f"{HIGH_RATE} {CAPS}",
         },
         ("Largest attention logit", "Last log Z"),
     ),

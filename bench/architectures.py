@@ -45,9 +45,9 @@ def time_presets(setup: Setup, pairs: int) -> None:
             continue
         switches = {"preset": preset, "kv_heads": own_kv_heads.get(preset, SMALL.kv_heads), "tie_embeddings": None}
         timings = alternate(pairs, partial(time_kerf, setup, "small", switches), partial(time_kerf, setup, "small"))
-        rates = [(own.flops_per_second, llama.flops_per_second) for own, llama in timings]
-        medians = [f"{statistics.median(side) / 1e9:.0f}" for side in zip(*rates, strict=True)]
-        print_row([preset, *medians, spread([own / llama for own, llama in rates])])
+        throughputs = [(own.flops_per_second, llama.flops_per_second) for own, llama in timings]
+        medians = [f"{statistics.median(side) / 1e9:.0f}" for side in zip(*throughputs, strict=True)]
+        print_row([preset, *medians, spread([own / llama for own, llama in throughputs])])
 
 
 def generate(setup: Setup, run: Path) -> dict[str, float]:
@@ -71,11 +71,11 @@ def time_generation(setup: Setup, rounds: int) -> None:
             runs[name] = folder / "run"
         results = [{name: generate(setup, run) for name, run in runs.items()} for _ in range(rounds)]
     for name in runs:
-        rates = [
+        throughputs = [
             statistics.median(result[name][f"{part}_tokens"] / result[name][f"{part}_seconds"] for result in results)
             for part in ("prompt", "new")
         ]
-        print_row([name, f"{results[0][name]['cache_bytes'] / 1e6:.1f}", *(f"{rate:,.0f}" for rate in rates)])
+        print_row([name, f"{results[0][name]['cache_bytes'] / 1e6:.1f}", *(f"{each:,.0f}" for each in throughputs)])
 
 
 PARTS = {"spans": time_spans, "presets": time_presets, "generation": time_generation}

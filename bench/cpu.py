@@ -1,4 +1,4 @@
-"""kerf on a CPU: its speed and memory beside PyTorch's best, its share of the peak, and where its time goes."""
+"""kerf on a CPU: its speed and memory beside PyTorch's best, its MFU, and where its time goes."""
 
 import argparse
 import os
@@ -84,7 +84,7 @@ def report_speed(setup: Setup, args: argparse.Namespace) -> None:
     print(f"PyTorch {metadata.version('torch')}; tokens a second, as medians of {args.pairs} alternating pairs\n")
     trials = f"PyTorch's trials: {' / '.join(args.modes)}"
     print_header(
-        ["Model", "kerf", "Share of peak", trials, "PyTorch's best", "Ratio (range)", "Peak MB, kerf / PyTorch's least"]
+        ["Model", "kerf", "MFU", trials, "PyTorch's best", "Ratio (range)", "Peak MB, kerf / PyTorch's least"]
     )
     ratios = [compare_model(setup, name, args) for name in args.models]
     print(f"\nThe ratios' geometric mean is {statistics.geometric_mean(ratios):.2f}.")
@@ -113,7 +113,7 @@ def report_ops(setup: Setup, args: argparse.Namespace) -> None:
             }
             | {"the step": f"{1e3 * step:,.0f} ms"}
         )
-    print("Each op's share of the step, and the share of peak that it runs at\n")
+    print("Each op's share of the step, and the MFU that it runs at\n")
     print_header(["Op", *args.models])
     for kind in sorted({kind for column in columns for kind in column}, key=lambda kind: (" " in kind, kind)):
         print_row([kind, *(column.get(kind, "") for column in columns)])
@@ -155,7 +155,7 @@ def report_start(setup: Setup, args: argparse.Namespace) -> None:
 
 
 def report_bfloat16(setup: Setup, args: argparse.Namespace) -> None:
-    print_header(["Model", "With bfloat16 products, tokens/s", "Ratio to float32 (range)"])
+    print_header(["Model", "With bfloat16 matmuls, tokens/s", "Ratio to float32 (range)"])
     for name in args.models:
         print_row([name, *compare_dtypes(setup, name, args.pairs)])
 
@@ -167,8 +167,8 @@ def compare_dtypes(setup: Setup, name: str, count: int) -> Sequence[str]:
         )
     except TrainerError:
         return ["refused", ""]
-    rate = statistics.median(half.tokens_per_second for half, _ in pairs)
-    return [f"{rate:,.0f}", spread([half.tokens_per_second / full.tokens_per_second for half, full in pairs])]
+    throughput = statistics.median(half.tokens_per_second for half, _ in pairs)
+    return [f"{throughput:,.0f}", spread([half.tokens_per_second / full.tokens_per_second for half, full in pairs])]
 
 
 PARTS = {

@@ -83,7 +83,7 @@ TITLES = {
     "interleaved": "pipeline, interleaved",
     "zero_bubble": "pipeline, zero-bubble",
     "data": "data",
-    "sharded": "data, sharded optimizer",
+    "sharded": "data, ZeRO-1",
     "selective": "one rank, selective recomputation",
     "full": "one rank, full recomputation",
 }

@@ -37,18 +37,18 @@ def measure_row(options: Options, name: str) -> list[str]:
 
     free = min(timed(overlap).seconds for overlap in (False, True))
     wanted = free / 2  # a third of the longer step
-    rate = 8e-6 * bytes_sent(model, LAYOUTS[name]) / wanted
+    bandwidth = 8e-6 * bytes_sent(model, LAYOUTS[name]) / wanted
     # The two directions may or may not take turns, and the link lets a burst through, so the bytes are only a start.
     for _ in range(CORRECTIONS):
-        added = timed(False, rate).seconds - free
+        added = timed(False, bandwidth).seconds - free
         if NEAR_A_THIRD[0] <= added / (free + added) <= NEAR_A_THIRD[1]:
             break
-        rate *= min(max(added / wanted, 0.5), 2)
+        bandwidth *= min(max(added / wanted, 0.5), 2)
 
     # The machine's speed drifts, so each pair has a run with no limit of its own, between its two.
     rounds = []
     for pair in range(options.pairs):
-        first, unlimited, last = timed(pair % 2 == 1, rate), timed(True), timed(pair % 2 == 0, rate)
+        first, unlimited, last = timed(pair % 2 == 1, bandwidth), timed(True), timed(pair % 2 == 0, bandwidth)
         rounds.append((unlimited, first, last) if pair % 2 == 0 else (unlimited, last, first))
     sides = list(zip(*rounds, strict=True))
     seconds = [[steps.seconds for steps in runs] for runs in rounds]
@@ -56,7 +56,7 @@ def measure_row(options: Options, name: str) -> list[str]:
     return [
         TITLES[name],
         f"{batch} x {seq_len}, {micro_batch}",
-        f"{rate:,.0f}",
+        f"{bandwidth:,.0f}",
         *(f"{statistics.median(steps.seconds for steps in side):.3f}" for side in sides),
         f"{statistics.median(1 - free / off for free, off, _ in seconds):.0%}",
         percent([(off - on) / (off - free) for free, off, on in seconds]) if slowed else "the limit cost nothing",

@@ -101,8 +101,8 @@ def measure_speed(bench: Bench, tokenizer: Path, pairs: int, megatron: Path | No
         pairs, partial(bench.prepare, bench.corpus, tokenizer), partial(time_library, library, bench.texts)
     )
     megabytes = sum(len(text.encode()) for text in bench.texts) / 1e6
-    rates = [f"{megabytes / statistics.median(side):.1f}" for side in zip(*times, strict=True)]
-    return [tokenizer.name, *rates, spread([theirs / ours for ours, theirs in times]), "2 or more"]
+    throughputs = [f"{megabytes / statistics.median(side):.1f}" for side in zip(*times, strict=True)]
+    return [tokenizer.name, *throughputs, spread([theirs / ours for ours, theirs in times]), "2 or more"]
 
 
 def measure_memory(bench: Bench, tokenizer: Path, as_lines: bool) -> list[str]:

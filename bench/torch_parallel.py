@@ -34,7 +34,7 @@ class Trainer:
     split: list[nn.Parameter]  # each rank has its own part of these
 
 
-def summed(value: Tensor) -> Tensor:
+def all_reduced(value: Tensor) -> Tensor:
     distributed.all_reduce(value)
     return value
 
@@ -58,7 +58,7 @@ def alone(network: Transformer, model: Model, rank: int) -> Trainer:
 def data_parallel(network: Transformer, model: Model, rank: int) -> Trainer:
     replica = nn.parallel.DistributedDataParallel(network, gradient_as_bucket_view=True)
     return Trainer(
-        lambda samples: summed(accumulate(replica, samples.chunk(RANKS)[rank], model)) / RANKS,
+        lambda samples: all_reduced(accumulate(replica, samples.chunk(RANKS)[rank], model)) / RANKS,
         list(network.parameters()),
         [],
     )
@@ -113,10 +113,10 @@ def pipeline_parallel(network: Transformer, model: Model, rank: int) -> Trainer:
     def passes(samples: Tensor) -> Tensor:
         if rank == 0:
             schedule.step(samples[:, :-1].contiguous())
-            return summed(torch.zeros(()))
+            return all_reduced(torch.zeros(()))
         losses: list[Tensor] = []
         schedule.step(target=samples[:, 1:], losses=losses, return_outputs=False)
-        return summed(torch.stack(losses).mean().detach())
+        return all_reduced(torch.stack(losses).mean().detach())
 
     return Trainer(passes, [], list(stage.parameters()))
 
@@ -128,7 +128,7 @@ def clip(trainer: Trainer) -> Tensor:
     whole, split = gradients(trainer.whole), gradients(trainer.split)
     squares = nn.utils.get_total_norm(whole) ** 2
     if split:
-        squares += summed(nn.utils.get_total_norm(split) ** 2)
+        squares += all_reduced(nn.utils.get_total_norm(split) ** 2)
     norm = squares.sqrt()
     scale = (1 / (norm + 1e-6)).clamp(max=1)
     for gradient in whole + split:

@@ -59,13 +59,13 @@ class Block(nn.Module):
         self.down = nn.Linear(model.ffn_width, model.width, bias=False)
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor, mask: BlockMask | Tensor | None = None) -> Tensor:
-        def turn(heads: Tensor) -> Tensor:
+        def apply_rope(heads: Tensor) -> Tensor:
             first, second = heads.chunk(2, dim=-1)
             return torch.cat((first * cos - second * sin, second * cos + first * sin), dim=-1)
 
         qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
         q, k, v = qkv.split((self.heads, self.kv_heads, self.kv_heads), dim=1)
-        attended = attend(turn(q), turn(k), v, mask)
+        attended = attend(apply_rope(q), apply_rope(k), v, mask)
         x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
         gate, up = self.gate_up(self.ffn_norm(x)).chunk(2, dim=-1)
         return x + self.down(functional.silu(gate) * up)
@@ -117,8 +117,8 @@ class Transformer(nn.Module):
         if model.tie_embeddings:
             self.head.out.weight = self.embedding.weight
         pairs = model.width // model.heads // 2
-        rates = 10000 ** (-torch.arange(pairs, dtype=torch.float64) / pairs)
-        angles = torch.outer(torch.arange(model.seq_len, dtype=torch.float64), rates)
+        inv_freq = 10000 ** (-torch.arange(pairs, dtype=torch.float64) / pairs)
+        angles = torch.outer(torch.arange(model.seq_len, dtype=torch.float64), inv_freq)
         self.cos, self.sin = angles.cos().to(dtype), angles.sin().to(dtype)
         self.to(dtype)
         for weight in self.parameters():

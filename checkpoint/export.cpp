@@ -81,9 +81,9 @@ std::vector<float> gather(StoredModel& source, State state, const FileTensor& te
     }
   }
   if (!tensor.transposed) return values;
-  std::vector<float> turned(values.size());
-  huggingface::transpose(values, joined.rows.size(), turned);
-  return turned;
+  std::vector<float> transposed(values.size());
+  huggingface::transpose(values, joined.rows.size(), transposed);
+  return transposed;
 }
 
 // Where only its tokenizer keeps a model from its family, another may hold it with a bias of zeros.

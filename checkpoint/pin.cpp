@@ -11,7 +11,7 @@
 namespace kerf {
 
 std::optional<PinnedCheckpoint> PinnedCheckpoint::at(const fs::path& path) {
-  // A turn fails only if the run has saved and pruned meanwhile.
+  // An attempt fails only if the run has saved and pruned meanwhile.
   while (true) {
     const std::optional<fs::path> folder =
         fs::exists(manifest_path(path)) ? path : RunFolder(path).newest_checkpoint();

@@ -46,7 +46,7 @@ std::vector<fs::path> RunFolder::set_aside_checkpoints() const {
 std::optional<fs::path> RunFolder::newest_checkpoint() const {
   std::vector<fs::path> folders = committed_checkpoints();
   // A live run may have replaced its only one while the folder was being read.
-  for (int turn = 0; turn < 3 && folders.empty(); ++turn) folders = committed_checkpoints();
+  for (int attempt = 0; attempt < 3 && folders.empty(); ++attempt) folders = committed_checkpoints();
   return folders.empty() ? std::nullopt : std::optional(folders.back());
 }
 

@@ -100,7 +100,7 @@ void ShardWriter::write(State state, const Piece& piece, std::span<const float> 
   const std::string dataset = dataset_name(state, tensor.name);
   ensure(shard->checksums_size() == static_cast<int>(state) && slice_of(*shard) == slice &&
              std::ssize(values) == slice.size(),
-         "{} is written out of turn, or with the wrong number of values", dataset);
+         "{} is written out of order, or with the wrong number of values", dataset);
   shard->add_checksums(file_.write(dataset, {shard->shape().begin(), shard->shape().end()}, values));
 }
 

@@ -38,7 +38,7 @@ inline proto::Job probing_job(const proto::Config& asked, const proto::Cluster& 
   return job;
 }
 
-// Adds rates and links to what gather_cluster gave, unless the run is pinned.
+// Adds throughputs and links to what gather_cluster gave, unless the run is pinned.
 inline void measure_unless_pinned(const World& world, const proto::Config& asked, proto::Cluster& cluster) {
   proto::Job job;
   world.together([&] {

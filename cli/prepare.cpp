@@ -143,12 +143,12 @@ class PrepareCommand final : public Command {
     fmt::print("wrote {0}.bin and {0}.idx: {1}, {2}, {3}\n", out_,
                counted(made.record.documents(), "document"), counted(made.record.tokens(), "token"),
                counted(made.record.skipped_lines(), "skipped line"));
-    const auto rate = [&](int64_t amount) {
+    const auto per_second = [&](int64_t amount) {
       return static_cast<int64_t>(static_cast<double>(amount) / seconds);
     };
     fmt::print("read {} from {} in {} on {}: {}/s, {} tokens/s\n", format_bytes(input_bytes),
                counted(std::ssize(files), "file"), format_seconds(seconds), counted(threads, "thread"),
-               format_bytes(rate(input_bytes)), format_count(rate(made.record.tokens())));
+               format_bytes(per_second(input_bytes)), format_count(per_second(made.record.tokens())));
   }
 
   int count_threads() const {

@@ -14,7 +14,7 @@
 namespace kerf {
 namespace {
 
-// Text that a terminal only shows. Lines and tabs stay; other control characters, the marks that turn the
+// Text that a terminal only shows. Lines and tabs stay; other control characters, the marks that set the
 // direction of text, and bytes that are not UTF-8 are written as \xHH.
 std::string harmless(std::string_view text) {
   return with_hex_escapes(text, [](char32_t character) {

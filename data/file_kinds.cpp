@@ -101,9 +101,10 @@ struct Tally {
 };
 
 // What the kinds of a folder's files say of each other.
-class Company {
+class FolderCensus {
  public:
-  Company(const fs::path& folder, const std::vector<DataFile>& files, const std::vector<FileKind>& kinds) {
+  FolderCensus(const fs::path& folder, const std::vector<DataFile>& files,
+               const std::vector<FileKind>& kinds) {
     const bool has_scripts = std::ranges::count(kinds, FileRole::script, &FileKind::role) > 0;
     for (size_t i = 0; i < files.size(); ++i) {
       const FileKind& kind = kinds[i];
@@ -184,9 +185,9 @@ std::vector<DataFile> sort_out_folder(const fs::path& folder, std::vector<DataFi
   std::vector<FileKind> kinds;
   kinds.reserve(files.size());
   for (const DataFile& file : files) kinds.push_back(kind_of(file.path, file.field));
-  const Company company(folder, files, kinds);
+  const FolderCensus census(folder, files, kinds);
   const bool is_declared = declared != proto::DATA_FORMAT_AUTO;
-  const bool holds_data = is_declared || company.is_data_set();
+  const bool holds_data = is_declared || census.is_data_set();
   std::vector<DataFile> kept;
   std::vector<DataFile> left_out;
   for (size_t i = 0; i < files.size(); ++i) {
@@ -194,7 +195,7 @@ std::vector<DataFile> sort_out_folder(const fs::path& folder, std::vector<DataFi
     file.format = is_declared ? declared : (holds_data ? kinds[i].format : plainest_format(file.path));
     file.is_in_data_set = holds_data;
     const bool is_meant = is_declared && kinds[i].role == FileRole::maybe_data && kinds[i].format == declared;
-    const bool accompanies = holds_data && !is_meant && company.only_accompanies(file.path, kinds[i]);
+    const bool accompanies = holds_data && !is_meant && census.only_accompanies(file.path, kinds[i]);
     (accompanies ? left_out : kept).push_back(std::move(file));
   }
   files = std::move(kept);

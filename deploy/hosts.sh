@@ -5,7 +5,7 @@ set -euo pipefail
 usage="Usage: hosts.sh [--hosts N] [--slots N] [--rate RATE] [--shm SIZE] -- MPIRUN_ARGS... PROGRAM ARGS...
   --hosts  how many hosts, up to 250 (2)
   --slots  ranks a host (1); all are used unless mpirun gets -np
-  --rate   the limit on each host's link, each way, such as 100mbit or 1gbit (none)
+  --rate   the bandwidth of each host's link, each way, such as 100mbit or 1gbit (none)
   --shm    the size of each host's own /dev/shm, such as 512k or 1g (64m)
 It runs \$MPIRUN, or mpirun. Its status is mpirun's, 2 for bad arguments, or 77 if this machine cannot make hosts."
 subnet=10.77.0

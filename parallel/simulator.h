@@ -26,7 +26,7 @@ struct StageTime {
   }
 };
 
-// A unit of time for each product: the forward pass has one, and the backward pass two, in one pass or two.
+// A unit of time for each matmul: the forward pass has one, and the backward pass two, in one pass or two.
 std::vector<StageTime> nominal_times(const Schedule& schedule);
 
 struct Timeline {

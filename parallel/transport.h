@@ -16,15 +16,15 @@ enum class Group : int32_t {};
 enum class Traffic : uint8_t {
   collectives,
   transfers,  // between neighbours, the first and the last included
-  scalars,    // sums of a few numbers
+  scalars,    // all-reduces of a few numbers
 };
 
 // Names a started exchange until it is waited for.
 enum class Ticket : uint64_t { none = 0 };
 
 // Moves contiguous tensors between ranks. Every exchange is a start and a wait. In between it advances by
-// itself, so its memory must stay allocated and be left alone. A group's members start their sums, scatters
-// and gathers in one order, and two ranks their transfers: there are no tags. Tensors may have no rows.
+// itself, so its memory must stay allocated and be left alone. A group's members start their collectives
+// in one order, and two ranks their transfers: there are no tags. Tensors may have no rows.
 // Over NCCL, exchanges in different groups must also be started in one order on all ranks.
 class Transport {
  public:
@@ -39,10 +39,10 @@ class Transport {
   // its very place in `whole`, or separate memory. Parts may be uneven or empty. `cuts` is read only during
   // the call.
   //
-  // A reduce-scatter: `own` gets its part of the sum, with the same bits on a rerun. Nothing else changes.
+  // `own` gets its part of the sum, with the same bits on a rerun. Nothing else changes.
   virtual Ticket start_reduce_scatter(Group group, const Tensor& whole, const Tensor& own,
                                       std::span<const int64_t> cuts) = 0;
-  // An all-gather: `whole` gets every member's `own`.
+  // `whole` gets every member's `own`.
   virtual Ticket start_all_gather(Group group, const Tensor& own, const Tensor& whole,
                                   std::span<const int64_t> cuts) = 0;
   // `peer` is a position in the group.
@@ -55,7 +55,7 @@ class Transport {
   virtual void poll() = 0;
 };
 
-// For transports: checks the arguments of a scatter or a gather, and gives the rows of `member`'s part.
+// For transports: checks a reduce-scatter's or an all-gather's arguments, and gives `member`'s rows.
 inline Range checked_part(const Tensor& whole, const Tensor& own, std::span<const int64_t> cuts, int member,
                           int members) {
   ensure(std::ssize(cuts) == members + 1 && cuts.front() == 0 && cuts.back() == whole.rows &&

@@ -9,29 +9,29 @@
 namespace kerf {
 
 void fill_learning_rate_keys(proto::Config& config) {
-  proto::OptimizerConfig& rate = *config.mutable_optimizer();
+  proto::OptimizerConfig& optimizer = *config.mutable_optimizer();
   const auto word = [](proto::RateSchedule schedule) {
     return proto::word_for(proto::RateSchedule_descriptor()->FindValueByNumber(schedule));
   };
   const auto needs_default = [&](const char* key, bool is_set, proto::RateSchedule reader) {
-    if (!is_set || rate.schedule() == reader) return !is_set && rate.schedule() == reader;
+    if (!is_set || optimizer.schedule() == reader) return !is_set && optimizer.schedule() == reader;
     throw InputError(
         "optimizer.{0} is for optimizer.schedule={1}, and the schedule is {2}; remove the key, or "
         "add optimizer.{0}=null",
-        key, word(reader), word(rate.schedule()));
+        key, word(reader), word(optimizer.schedule()));
   };
   const int steps = config.train().steps();
-  if (needs_default("decay_steps", rate.has_decay_steps(), proto::RATE_SCHEDULE_WSD))
-    rate.set_decay_steps(std::max(1, steps / 5));
-  if (needs_default("drop_every", rate.has_drop_every(), proto::RATE_SCHEDULE_STEP))
-    rate.set_drop_every(static_cast<int>(ceil_div(steps, 3)));
-  if (needs_default("drop_factor", rate.has_drop_factor(), proto::RATE_SCHEDULE_STEP))
-    rate.set_drop_factor(0.316);
+  if (needs_default("decay_steps", optimizer.has_decay_steps(), proto::RATE_SCHEDULE_WSD))
+    optimizer.set_decay_steps(std::max(1, steps / 5));
+  if (needs_default("drop_every", optimizer.has_drop_every(), proto::RATE_SCHEDULE_STEP))
+    optimizer.set_drop_every(static_cast<int>(ceil_div(steps, 3)));
+  if (needs_default("drop_factor", optimizer.has_drop_factor(), proto::RATE_SCHEDULE_STEP))
+    optimizer.set_drop_factor(0.316);
 
-  if (rate.schedule() == proto::RATE_SCHEDULE_CONSTANT) return;
-  if (!rate.has_min_lr()) rate.set_min_lr(rate.lr() / 10);
-  if (rate.min_lr() > rate.lr())
-    throw InputError("optimizer.min_lr={} is above optimizer.lr={}", rate.min_lr(), rate.lr());
+  if (optimizer.schedule() == proto::RATE_SCHEDULE_CONSTANT) return;
+  if (!optimizer.has_min_lr()) optimizer.set_min_lr(optimizer.lr() / 10);
+  if (optimizer.min_lr() > optimizer.lr())
+    throw InputError("optimizer.min_lr={} is above optimizer.lr={}", optimizer.min_lr(), optimizer.lr());
 }
 
 }  // namespace kerf

@@ -40,7 +40,7 @@ std::string describe_settings(const proto::Plan& plan) {
   }
   if (plan.sequence()) parts.emplace_back("sequence-parallel");
   if (plan.recompute() != "none") parts.push_back(plan.recompute() + " recomputation");
-  if (plan.shard_optimizer()) parts.emplace_back("sharded optimizer");
+  if (plan.shard_optimizer()) parts.emplace_back("sharded optimizer (ZeRO-1)");
   return fmt::to_string(fmt::join(parts, ", "));
 }
 

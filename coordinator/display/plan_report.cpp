@@ -92,7 +92,7 @@ Row layout_heading() {
 Row layout_cells(const proto::Plan& plan) {
   Row savings;
   if (plan.sequence()) savings.emplace_back("sequence");
-  if (plan.shard_optimizer()) savings.emplace_back("sharded");
+  if (plan.shard_optimizer()) savings.emplace_back("ZeRO-1");
   if (plan.recompute() != "none") savings.push_back(plan.recompute());
   const std::string chunks = plan.chunks() > 1 ? fmt::format(" x {}", plan.chunks()) : "";
   return {fmt::format("{} x {} x {}", plan.tensor(), plan.pipeline(), plan.data()),

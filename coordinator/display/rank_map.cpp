@@ -34,7 +34,7 @@ class RankMap {
       : model_(job.model()), plan_(job.plan()), partition_(Partition::of(plan_)), mesh_(partition_.mesh) {}
 
   // A stage's replicas hold the same, so they share a row.
-  Lines slice_by_slice(const proto::Cluster& cluster) const {
+  Lines rank_by_rank(const proto::Cluster& cluster) const {
     std::vector<Row> rows{{"rank", "host", "holds", "heads", "KV heads", "ffn", "vocabulary", "memory"}};
     for (int stage = 0; stage < mesh_.pipeline; ++stage) {
       for (int tensor_rank = 0; tensor_rank < mesh_.tensor; ++tensor_rank)
@@ -54,7 +54,7 @@ class RankMap {
                       format_bytes(fullest(stages).total_bytes())});
     }
     Lines lines = tabulate("", "<<<<<", rows);
-    if (mesh_.tensor > 1) lines.push_back(describe_slices());
+    if (mesh_.tensor > 1) lines.push_back(describe_tensor_ranks());
     return lines;
   }
 
@@ -125,14 +125,14 @@ class RankMap {
     return fmt::format("layers {}: {}", inclusive(layers_in(model_, units)), each);
   }
 
-  std::string describe_slices() const {
+  std::string describe_tensor_ranks() const {
     const auto each = [&](Range Slices::* part, std::string_view singular) {
       const auto size = [&](int tensor_rank) {
         return (slices_of(model_, {tensor_rank, mesh_.tensor}).*part).size();
       };
       return spread({0, mesh_.tensor}, size, singular);
     };
-    return fmt::format("        rank r has slice r % {}: {}, {}, {} and {}", mesh_.tensor,
+    return fmt::format("        rank r is tensor rank r % {}: {}, {}, {} and {}", mesh_.tensor,
                        each(&Slices::heads, "head"), each(&Slices::kv_heads, "KV head"),
                        each(&Slices::ffn, "ffn column"), each(&Slices::vocab, "vocabulary row"));
   }
@@ -166,7 +166,7 @@ class RankMap {
 
 Lines map_ranks(const proto::Job& job, const proto::Cluster& cluster) {
   const RankMap map(job);
-  return job.plan().tensor() * job.plan().pipeline() <= kMostMapRows ? map.slice_by_slice(cluster)
+  return job.plan().tensor() * job.plan().pipeline() <= kMostMapRows ? map.rank_by_rank(cluster)
                                                                      : map.stage_by_stage(cluster);
 }
 

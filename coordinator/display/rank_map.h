@@ -7,7 +7,7 @@
 // Tables of what a plan gives each rank. Like rows are folded, so they are short on any number of ranks.
 namespace kerf {
 
-// Ranks and hosts against layers and slices.
+// Ranks and hosts against layers and tensor-parallel slices.
 Lines map_ranks(const proto::Job& job, const proto::Cluster& cluster);
 // Each pipeline rank's memory, by kind.
 Lines map_memory(const proto::Job& job);

@@ -20,7 +20,7 @@ std::string parallel_word(const proto::Job& job, const char* key) {
   return proto::text_of(job.config().parallel(), proto::ParallelConfig::descriptor()->FindFieldByName(key));
 }
 
-// The planner takes nominal rates for it.
+// The planner takes nominal throughputs for it.
 proto::Cluster unmeasured_cluster(const proto::Plan& plan) {
   proto::Cluster cluster;
   for (int rank = 0; rank < mesh_of(plan).size(); ++rank) cluster.add_ranks();

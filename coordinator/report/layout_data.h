@@ -6,7 +6,7 @@
 // For a job that has a plan. Ranges are [begin, end).
 namespace kerf {
 
-// The mesh, what each pipeline rank and each tensor slice holds, and each rank's host if that is known.
+// The mesh, what each pipeline rank and each tensor rank holds, and each rank's host if that is known.
 PageJson layout_data(const StoredJob& stored);
 
 // A step's passes on each pipeline rank, as the planner predicts them.

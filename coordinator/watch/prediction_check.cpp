@@ -35,7 +35,7 @@ std::optional<std::string> PredictionCheck::add(const proto::Job& job, const pro
   const double measured = median_of({seconds_.begin() + (has_warmed_up ? 1 : 0), seconds_.end()});
   std::string line =
       fmt::format("check   a step: predicted {}{}, measured {}{} ({})", format_seconds(plan.step_seconds()),
-                  plan.measured() ? "" : " from nominal rates", format_seconds(measured),
+                  plan.measured() ? "" : " from nominal throughput and bandwidth", format_seconds(measured),
                   has_warmed_up ? "" : " while warming up", error_of(plan.step_seconds(), measured));
   if (step.peak_bytes() > 0) {
     int64_t without_snapshot = 0;

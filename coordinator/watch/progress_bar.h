@@ -21,7 +21,7 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  // Cheap enough to call at any rate.
+  // Cheap enough to call however often.
   void update(int64_t done, int64_t total) { update_at(stopwatch_.seconds(), done, total); }
   void update_at(double seconds, int64_t done, int64_t total);
 

@@ -45,7 +45,7 @@ std::string StepLines::step_line() const {
       "step {:>{}}/{}  loss {:7.4f}  lr {:.2e}  grad norm {:7.3f}  {:>5} tokens/s  {}{:>8}  {:>6} left",
       row.step(), steps.size(), steps, row.loss(), row.lr(), row.grad_norm(),
       format_count(std::llround(row.tokens_per_second())),
-      row.has_peak_share() ? fmt::format("{:3.0f}% of peak  ", 100 * row.peak_share()) : "",
+      row.has_peak_share() ? fmt::format("{:3.0f}% MFU  ", 100 * row.peak_share()) : "",
       format_bytes(row.peak_bytes()), time_left());
 }
 
@@ -91,7 +91,7 @@ Lines StepLines::summary() const {
             fmt::format("{} tokens at {} a second", format_count(tokens),
                         format_count(std::llround(static_cast<double>(tokens) / step_seconds_)))};
   if (latest_.has_peak_share())
-    speed.push_back(fmt::format("{:.0f}% of peak", 100 * seconds_at_peak_ / step_seconds_));
+    speed.push_back(fmt::format("{:.0f}% MFU", 100 * seconds_at_peak_ / step_seconds_));
   speed.push_back(fmt::format("at most {} a rank", format_bytes(latest_.peak_bytes())));
 
   if (evaluations_ > 0) {

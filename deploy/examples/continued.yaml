@@ -14,6 +14,6 @@ train:
   eval_every: 200
   eval_samples: 256
 optimizer:
-  lr: 5e-5 # well below the rate that the model was first trained at
+  lr: 5e-5 # well below the learning rate that the model was first trained at
   warmup_steps: 100
   schedule: wsd

@@ -31,7 +31,7 @@ class Outcome:
     weights: Weights
 
 
-def rate(step: int) -> float:
+def learning_rate(step: int) -> float:
     if step <= WARMUP_STEPS:
         return PEAK_RATE * step / WARMUP_STEPS
     progress = (step - WARMUP_STEPS) / (STEPS - WARMUP_STEPS)
@@ -111,14 +111,14 @@ class Problem:
             losses.append(loss.item())
             grad_norms.append(nn.utils.clip_grad_norm_(network.parameters(), CLIP).item())
             for group in adamw.param_groups:
-                group["lr"] = rate(step)
+                group["lr"] = learning_rate(step)
             adamw.step()
             adamw.zero_grad()
         return Outcome(losses, grad_norms, {name: weight.cpu() for name, weight in weights.items()})
 
     def update_errors(self, outcome: Outcome) -> dict[str, float]:
         """Each tensor's error, relative to what the gradients moved it by. Decay would swamp a small gradient."""
-        decayed = math.prod(1 - DECAY * rate(step) for step in range(1, STEPS + 1))
+        decayed = math.prod(1 - DECAY * learning_rate(step) for step in range(1, STEPS + 1))
 
         def error(name: str, exact: Tensor) -> float:
             untrained = self.start[name].double() * (decayed if exact.ndim == 2 else 1)

@@ -15,8 +15,8 @@ void add_as(std::byte* total, const std::byte* left, const std::byte* right, int
 
 }  // namespace
 
-Collective Collective::sum(DType dtype, const std::byte* in, std::byte* out, int64_t count,
-                           Membership place) {
+Collective Collective::all_reduce(DType dtype, const std::byte* in, std::byte* out, int64_t count,
+                                  Membership place) {
   std::vector<int64_t> cuts(place.members + 1);
   for (int i = 0; i < place.members; ++i) cuts[i + 1] = share(count, place.members, i).end * size_of(dtype);
   std::byte* own = out + cuts[place.member];

@@ -18,29 +18,30 @@ struct Membership {
   int after(int steps) const { return ((member + steps) % members + members) % members; }
 };
 
-// One member's view of a scatter-sum, a gather, or a sum, which is the one and then the other. It runs in
-// rounds: round n moves the nth piece of every member's part.
+// One member's view of a reduce-scatter, an all-gather, or an all-reduce, which is the one and then the
+// other. It runs in rounds: round n moves the nth piece of every member's part.
 //
 // The order of additions depends only on the sizes, so every route gives the same bits. The terms of a part
-// are added round the group, from the member after its owner to the owner. A small sum is not parted: every
-// member gets all the terms, and adds them from member 0 on.
+// are added round the group, from the member after its owner to the owner. A small all-reduce is not split:
+// every member gets all the terms, and adds them from member 0 on.
 struct Collective {
   static constexpr int64_t kSmallBytes = 128 << 10;  // of all members' terms together
 
   DType dtype = DType::float32;
-  const std::byte* terms = nullptr;  // the whole tensor to be added; null in a gather
+  const std::byte* terms = nullptr;  // the whole tensor to be added; null in an all-gather
   std::byte* own = nullptr;          // this member's part of the result
-  std::byte* whole = nullptr;        // the whole result, with `own` inside it; null in a scatter-sum
+  std::byte* whole = nullptr;        // the whole result, with `own` inside it; null in a reduce-scatter
   std::vector<int64_t> cuts;         // in bytes
 
-  // The sum of `count` elements, in even parts.
-  static Collective sum(DType dtype, const std::byte* in, std::byte* out, int64_t count, Membership place);
+  // Of `count` elements, in even parts.
+  static Collective all_reduce(DType dtype, const std::byte* in, std::byte* out, int64_t count,
+                               Membership place);
 
-  bool adds() const { return terms != nullptr; }
-  bool spreads() const { return whole != nullptr; }
+  bool reduces() const { return terms != nullptr; }
+  bool gathers() const { return whole != nullptr; }
   int64_t bytes() const { return cuts.back(); }
   bool is_small_all_reduce() const {
-    return adds() && spreads() && bytes() * (std::ssize(cuts) - 1) <= kSmallBytes;
+    return reduces() && gathers() && bytes() * (std::ssize(cuts) - 1) <= kSmallBytes;
   }
 
   int64_t rounds(int64_t piece_bytes) const;

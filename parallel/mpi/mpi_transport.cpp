@@ -28,7 +28,7 @@ void copy_unless_there(const Tensor& from, std::byte* to) {
 }
 
 void require_summable(const Tensor& tensor) {
-  ensure(tensor.dtype == DType::float32 || tensor.dtype == DType::float64, "MPI cannot sum {}",
+  ensure(tensor.dtype == DType::float32 || tensor.dtype == DType::float64, "MPI cannot reduce {}",
          name_of(tensor.dtype));
 }
 
@@ -97,7 +97,8 @@ class MpiTransport final : public Transport {
   }
 
   Ticket start_all_reduce(Group group, const Tensor& in, const Tensor& out) override {
-    ensure(in.contiguous() && out.contiguous() && in.bytes() == out.bytes(), "a sum needs two like tensors");
+    ensure(in.contiguous() && out.contiguous() && in.bytes() == out.bytes(),
+           "an all-reduce needs two like tensors");
     const Channel& channel = channel_of(group);
     if (channel.place.members == 1) {
       copy_unless_there(in, out.data);
@@ -105,7 +106,7 @@ class MpiTransport final : public Transport {
     }
     require_summable(out);
     return start_collective(channel,
-                            Collective::sum(out.dtype, in.data, out.data, out.size(), channel.place));
+                            Collective::all_reduce(out.dtype, in.data, out.data, out.size(), channel.place));
   }
 
   Ticket start_reduce_scatter(Group group, const Tensor& whole, const Tensor& own,

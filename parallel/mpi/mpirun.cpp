@@ -24,7 +24,7 @@ pid_t parent_of(pid_t process) {
 
 }  // namespace
 
-// Wrapper scripts may stand between. A daemon is the launcher's deputy on a host where it is not itself.
+// Wrapper scripts may stand between. On other hosts, a daemon stands in for the launcher.
 pid_t find_mpirun() {
   for (pid_t process = ::getppid(); process > 0; process = parent_of(process)) {
     std::error_code unreadable;

@@ -7,7 +7,7 @@
 namespace kerf {
 namespace {
 
-// A round is a series of turns, each of one send and one receive. Rounds are dealt to channels that run side
+// A round is a series of hops, each of one send and one receive. Rounds are dealt to channels that run side
 // by side, each under its own tag, so that a link has pieces queued while a rank is not looking.
 class Ring final : public Route {
  public:
@@ -44,59 +44,59 @@ class Ring final : public Route {
   struct Channel {
     int tag = 0;
     std::deque<Round> rounds;
-    int turns_begun = 0;      // of the first round
-    Unfinished messages = 0;  // of the latest turn
+    int hops_begun = 0;       // of the first round
+    Unfinished messages = 0;  // of the latest hop
     // Left untouched, so that it takes no memory until it is used.
     std::unique_ptr<Staging> staging = std::make_unique_for_overwrite<Staging>();
 
-    std::byte* half(int turn) const { return staging->data() + turn % 2 * kPieceBytes; }
+    std::byte* half(int hop) const { return staging->data() + hop % 2 * kPieceBytes; }
   };
 
   void step(Channel& channel) {
     const Round& round = channel.rounds.front();
-    const int turn = channel.turns_begun++;
-    if (round.collective->is_small_all_reduce() ? step_small_all_reduce(channel, *round.collective, turn)
-                                                : step_round(channel, round, turn))
+    const int hop = channel.hops_begun++;
+    if (round.collective->is_small_all_reduce() ? step_small_all_reduce(channel, *round.collective, hop)
+                                                : step_round(channel, round, hop))
       return;
     --*round.unfinished;
     channel.rounds.pop_front();
-    channel.turns_begun = 0;
+    channel.hops_begun = 0;
   }
 
-  // The next two end the turn before `turn` and begin that one, or return false if the round has no more.
+  // The next two end the hop before `hop` and begin that one, or return false if the round has no more.
 
-  // Each turn passes on the piece that the turn before brought. In the first members - 1 it is a partial sum
+  // Each hop passes on the piece that the hop before brought. In the first members - 1 it is a partial sum
   // on its way to its owner, and in as many more a finished piece on its way from there.
-  bool step_round(Channel& channel, const Round& round, int turn) {
+  bool step_round(Channel& channel, const Round& round, int hop) {
     const Collective& job = *round.collective;
-    const int adding_turns = place_.members - 1;
-    if (!job.adds()) turn += adding_turns;
-    const Range sent = job.piece(place_.after(-1 - turn), round.index, kPieceBytes);
-    const Range received = job.piece(place_.after(-2 - turn), round.index, kPieceBytes);
-    if (job.adds() && turn > 0 && turn <= adding_turns) {
-      std::byte* brought = channel.half(turn - 1);
-      std::byte* total = turn < adding_turns ? brought : job.own + (sent.begin - job.cuts[place_.member]);
+    const int reducing_hops = place_.members - 1;
+    if (!job.reduces()) hop += reducing_hops;
+    const Range sent = job.piece(place_.after(-1 - hop), round.index, kPieceBytes);
+    const Range received = job.piece(place_.after(-2 - hop), round.index, kPieceBytes);
+    if (job.reduces() && hop > 0 && hop <= reducing_hops) {
+      std::byte* brought = channel.half(hop - 1);
+      std::byte* total = hop < reducing_hops ? brought : job.own + (sent.begin - job.cuts[place_.member]);
       job.add(total, brought, job.terms + sent.begin, sent.size());
     }
-    if (turn == (job.spreads() ? 2 : 1) * adding_turns) return false;
+    if (hop == (job.gathers() ? 2 : 1) * reducing_hops) return false;
 
-    const bool adding = turn < adding_turns;
+    const bool reducing = hop < reducing_hops;
     const std::byte* from =
-        turn == 0 ? job.terms + sent.begin : (adding ? channel.half(turn - 1) : job.whole + sent.begin);
+        hop == 0 ? job.terms + sent.begin : (reducing ? channel.half(hop - 1) : job.whole + sent.begin);
     messages_.receive({group_, place_.after(-1), channel.tag},
-                      adding ? channel.half(turn) : job.whole + received.begin, received.size(),
+                      reducing ? channel.half(hop) : job.whole + received.begin, received.size(),
                       channel.messages);
     messages_.send({group_, place_.after(1), channel.tag}, from, sent.size(), channel.messages);
     return true;
   }
 
   // Bruck's all-gather: the staging holds the terms of this member and those after it, twice as many each
-  // turn.
-  bool step_small_all_reduce(Channel& channel, const Collective& job, int turn) {
+  // hop.
+  bool step_small_all_reduce(Channel& channel, const Collective& job, int hop) {
     const int64_t bytes = job.bytes();
     const auto held = [&](int index) { return channel.staging->data() + index * bytes; };
-    if (turn == 0) std::memcpy(held(0), job.terms, bytes);
-    if (const int count = 1 << turn; count < place_.members) {
+    if (hop == 0) std::memcpy(held(0), job.terms, bytes);
+    if (const int count = 1 << hop; count < place_.members) {
       const int64_t passed = std::min(count, place_.members - count) * bytes;
       messages_.receive({group_, place_.after(count), channel.tag}, held(count), passed, channel.messages);
       messages_.send({group_, place_.after(-count), channel.tag}, held(0), passed, channel.messages);

@@ -18,9 +18,9 @@ namespace {
 using Seconds = std::chrono::duration<double>;
 
 constexpr int kHungStatus = 1;
-constexpr double kHeartbeatsASecond = 250;  // that a judge gets from a large job
+constexpr double kHeartbeatsASecond = 250;  // that a monitor gets from a large job
 
-std::vector<int> choose_judges(const World& world) {
+std::vector<int> choose_monitors(const World& world) {
   if (world.size() == 1) return {0};
   for (int rank = 1; rank < world.size(); ++rank) {
     if (!world.share_a_host(0, rank)) return {0, rank};
@@ -56,13 +56,13 @@ Watchdog::Watchdog(const World& world, MPI_Comm ranks, double timeout_seconds)
       timeout_(timeout_seconds),
       tick_(std::clamp(timeout_seconds / 20, 0.01, 0.2)),
       period_(std::min(timeout_ / 10, std::max(0.3, world.size() / kHeartbeatsASecond))),
-      judges_(choose_judges(world)),
+      monitors_(choose_monitors(world)),
       hosts_(gather_hosts(ranks, world.size())),
-      hotline_(world.size() > 1 && mpi_allows_threads() ? std::make_unique<Hotline>(ranks, judges_)
+      channel_(world.size() > 1 && mpi_allows_threads() ? std::make_unique<HeartbeatChannel>(ranks, monitors_)
                                                         : nullptr),
-      heard_(std::ranges::count(judges_, world.rank()) > 0 ? world.size() : 0),
-      is_connected_(hotline_ != nullptr) {
-  if (hotline_) messenger_ = std::thread([this] { carry_messages(); });
+      heard_(std::ranges::count(monitors_, world.rank()) > 0 ? world.size() : 0),
+      is_connected_(channel_ != nullptr) {
+  if (channel_) messenger_ = std::thread([this] { carry_messages(); });
   watcher_ = std::thread([this] { watch(); });
 }
 
@@ -115,25 +115,25 @@ void Watchdog::carry_messages() {
     const bool announces = has_reported_ && !std::exchange(has_announced, true);
     const bool closes = hangs_up_ && !has_reported_ && !another_has_reported_;
     lock.unlock();
-    if (beats) hotline_->send(own);
-    if (announces) hotline_->announce_report();
-    const Hotline::Mail mail = hotline_->collect();
-    const bool is_closed = closes && hotline_->close();
+    if (beats) channel_->send(own);
+    if (announces) channel_->announce_report();
+    const HeartbeatChannel::Received received = channel_->collect();
+    const bool is_closed = closes && channel_->close();
     lock.lock();
-    take(mail);
+    take(received);
     is_connected_ = !is_closed;
     if (is_connected_) wake_.wait_for(lock, Seconds(hangs_up_ || has_reported_ ? 1e-3 : tick_));
   }
   own_progress_at_ = now_;
 }
 
-void Watchdog::take(const Hotline::Mail& mail) {
-  for (const auto& [rank, heartbeat] : mail.heartbeats) {
+void Watchdog::take(const HeartbeatChannel::Received& received) {
+  for (const auto& [rank, heartbeat] : received.heartbeats) {
     heard_.at(rank) = {heartbeat, now_};
     any_progress_at_ = std::max(any_progress_at_, now_ - heartbeat.idle_seconds);
   }
-  if (mail.was_heard) last_heard_by_judge_ = now_;
-  if (mail.hang_is_reported) another_has_reported_ = true;
+  if (received.was_heard) last_heard_by_monitor_ = now_;
+  if (received.hang_is_reported) another_has_reported_ = true;
 }
 
 void Watchdog::watch() {
@@ -165,10 +165,10 @@ bool Watchdog::is_own_turn() const {
   }
   const double overdue = now_ - own_progress_at_ - timeout_;
   if (is_connected_)
-    return std::min(overdue, now_ - last_heard_by_judge_ - timeout_) >= 1 + 0.5 * std::min(rank - 1, 10);
+    return std::min(overdue, now_ - last_heard_by_monitor_ - timeout_) >= 1 + 0.5 * std::min(rank - 1, 10);
   if (world_.pulse().heartbeat(0).waits != Waits::for_ranks) return overdue >= 0;
-  // Only the launcher can silence the rest now. And with no hotline at all, they may well be at work.
-  return overdue >= 2.5 * std::min(rank, 4) + (hotline_ ? 0 : timeout_);
+  // Only the launcher can silence the rest now. And with no channel at all, they may well be at work.
+  return overdue >= 2.5 * std::min(rank, 4) + (channel_ ? 0 : timeout_);
 }
 
 std::vector<Sighting> Watchdog::sightings() const {
@@ -180,8 +180,8 @@ std::vector<Sighting> Watchdog::sightings() const {
     } else if (is_connected_ && !heard_.empty()) {
       ranks.push_back({rank, hosts_[rank], heard_[rank].last,
                        is_silent(rank) ? std::optional(now_ - heard_[rank].at) : std::nullopt});
-    } else if (is_connected_ && std::ranges::count(judges_, rank) > 0) {
-      ranks.push_back({rank, hosts_[rank], std::nullopt, now_ - last_heard_by_judge_});
+    } else if (is_connected_ && std::ranges::count(monitors_, rank) > 0) {
+      ranks.push_back({rank, hosts_[rank], std::nullopt, now_ - last_heard_by_monitor_});
     }
   }
   return ranks;

@@ -10,16 +10,16 @@
 #include <vector>
 
 #include "parallel/hang_report.h"
-#include "parallel/mpi/hotline.h"
+#include "parallel/mpi/heartbeat_channel.h"
 #include "parallel/mpi/world.h"
 
 namespace kerf {
 
 // Ends the job, with one message, once no rank has made progress for the timeout.
 //
-// Every rank sends heartbeats to two judges: rank 0, and a deputy on another host if there is one. The first
-// judge that is not itself silent speaks. Any other rank speaks only if neither has heard it for that long.
-// One thread carries the messages, and another decides, since a call into MPI may hang too.
+// Every rank sends heartbeats to two monitors: rank 0, and a backup on another host if there is one. The
+// first monitor that is not itself silent speaks. Any other rank speaks only if neither has heard it for that
+// long. One thread carries the messages, and another decides, since a call into MPI may hang too.
 class Watchdog {
  public:
   // All ranks make it together. `ranks` is theirs, or null if there is only one.
@@ -33,7 +33,7 @@ class Watchdog {
   void hang_up();
   // For a rank that is about to abort.
   void fall_silent();
-  // On a judge.
+  // On a monitor.
   bool hears_all_ranks();
 
  private:
@@ -43,7 +43,7 @@ class Watchdog {
   };
 
   void carry_messages();
-  void take(const Hotline::Mail& mail);
+  void take(const HeartbeatChannel::Received& received);
   void watch();
   bool is_silent(int rank) const;
   bool is_own_turn() const;
@@ -54,9 +54,10 @@ class Watchdog {
   const double timeout_;
   const double tick_;
   const double period_;  // between heartbeats
-  std::vector<int> judges_;
-  std::vector<std::string> hosts_;    // by rank
-  std::unique_ptr<Hotline> hotline_;  // none for one rank, or if MPI takes calls from only one thread
+  std::vector<int> monitors_;
+  std::vector<std::string> hosts_;  // by rank
+  // None for one rank, or if MPI takes calls from only one thread.
+  std::unique_ptr<HeartbeatChannel> channel_;
 
   std::mutex mutex_;  // guards all that follows, and is never held in a call into MPI
   std::condition_variable wake_;
@@ -64,8 +65,8 @@ class Watchdog {
   double now_ = 0;
   double own_progress_at_ = 0;
   double any_progress_at_ = 0;
-  double last_heard_by_judge_ = 0;
-  std::vector<Heard> heard_;  // by rank, on a judge
+  double last_heard_by_monitor_ = 0;
+  std::vector<Heard> heard_;  // by rank, on a monitor
   World::HangRecorder recorder_;
   bool is_connected_ = false;
   bool hangs_up_ = false;

@@ -29,7 +29,7 @@ struct alignas(kLineBytes) Count {
 static_assert(std::atomic<int64_t>::is_always_lock_free, "a lock would not be shared between processes");
 
 // A member's part of the window. Only that member writes to it.
-struct Desk {
+struct Segment {
   Count offered;   // its terms of the others' pieces are in the round's slot
   Count added;     // its own piece is finished, and in the slot if the others need it
   Count finished;  // it has read all that it needs from the others' slots
@@ -37,18 +37,18 @@ struct Desk {
 };
 
 // Rounds are numbered through all the group's collectives, and take the slots in turn. Each goes through the
-// three stages of a desk, so a member can be up to kSlots rounds ahead of the slowest.
+// three stages of a segment, so a member can be up to kSlots rounds ahead of the slowest.
 class Window final : public Route {
  public:
-  Window(MPI_Win window, Desk* desks, Membership place)
-      : window_(window), desks_(desks, place.members), place_(place) {}
-  Window(std::shared_ptr<std::vector<Desk>> desks, Membership place)
-      : desks_(*desks), place_(place), own_desks_(std::move(desks)) {}
+  Window(MPI_Win window, Segment* segments, Membership place)
+      : window_(window), segments_(segments, place.members), place_(place) {}
+  Window(std::shared_ptr<std::vector<Segment>> segments, Membership place)
+      : segments_(*segments), place_(place), own_segments_(std::move(segments)) {}
   Window(const Window&) = delete;
   Window& operator=(const Window&) = delete;
 
   ~Window() override {
-    if (!own_desks_ && std::uncaught_exceptions() == 0)
+    if (!own_segments_ && std::uncaught_exceptions() == 0)
       MPI_Win_free(&window_);  // else the others may never come
   }
 
@@ -60,19 +60,21 @@ class Window final : public Route {
 
   bool advance() override {
     const int64_t before = offered_ + added_ + finished_;
-    if (offered_ < finished_ + std::ssize(rounds_) && all_past(&Desk::finished, offered_ - kSlots)) {
+    if (offered_ < finished_ + std::ssize(rounds_) && all_past(&Segment::finished, offered_ - kSlots)) {
       offer(round_at(offered_));
-      publish(&Desk::offered, ++offered_);
+      publish(&Segment::offered, ++offered_);
     }
-    if (added_ < offered_ && (!round_at(added_).collective->adds() || all_past(&Desk::offered, added_))) {
+    if (added_ < offered_ &&
+        (!round_at(added_).collective->reduces() || all_past(&Segment::offered, added_))) {
       add(round_at(added_));
-      publish(&Desk::added, ++added_);
+      publish(&Segment::added, ++added_);
     }
-    if (finished_ < added_ && (!collects(*rounds_.front().collective) || all_past(&Desk::added, finished_))) {
+    if (finished_ < added_ &&
+        (!collects(*rounds_.front().collective) || all_past(&Segment::added, finished_))) {
       collect(rounds_.front());
       --*rounds_.front().unfinished;
       rounds_.pop_front();
-      publish(&Desk::finished, ++finished_);
+      publish(&Segment::finished, ++finished_);
     }
     return offered_ + added_ + finished_ > before;
   }
@@ -80,29 +82,31 @@ class Window final : public Route {
   bool busy() const override { return !rounds_.empty(); }
 
  private:
-  static bool collects(const Collective& job) { return job.spreads() && !job.is_small_all_reduce(); }
+  static bool collects(const Collective& job) { return job.gathers() && !job.is_small_all_reduce(); }
 
-  // A slot holds a piece of every member's part, or in a gather only the holder's own.
+  // A slot holds a piece of every member's part, or in an all-gather only the holder's own.
   int64_t piece_bytes(const Collective& job) const {
-    return job.adds() ? kSlotBytes / place_.members / kLineBytes * kLineBytes : kSlotBytes;
+    return job.reduces() ? kSlotBytes / place_.members / kLineBytes * kLineBytes : kSlotBytes;
   }
   Range piece(const Round& round, int owner) const {
     return round.collective->piece(owner, round.index, piece_bytes(*round.collective));
   }
-  std::byte* slot(int holder, int64_t number) const { return desks_[holder].slots[number % kSlots].data(); }
+  std::byte* slot(int holder, int64_t number) const {
+    return segments_[holder].slots[number % kSlots].data();
+  }
   std::byte* place_in(std::byte* start, const Collective& job, int owner) const {
-    return job.adds() ? start + owner * piece_bytes(job) : start;
+    return job.reduces() ? start + owner * piece_bytes(job) : start;
   }
 
   const Round& round_at(int64_t number) const { return rounds_[number - finished_]; }
 
-  bool all_past(Count Desk::* stage, int64_t number) const {
-    return std::ranges::all_of(desks_, [&](const Desk& desk) {
-      return (desk.*stage).rounds.load(std::memory_order_acquire) > number;
+  bool all_past(Count Segment::* stage, int64_t number) const {
+    return std::ranges::all_of(segments_, [&](const Segment& segment) {
+      return (segment.*stage).rounds.load(std::memory_order_acquire) > number;
     });
   }
-  void publish(Count Desk::* stage, int64_t rounds) const {
-    (desks_[place_.member].*stage).rounds.store(rounds, std::memory_order_release);
+  void publish(Count Segment::* stage, int64_t rounds) const {
+    (segments_[place_.member].*stage).rounds.store(rounds, std::memory_order_release);
   }
 
   void offer(const Round& round) const {
@@ -110,7 +114,7 @@ class Window final : public Route {
     std::byte* mine = slot(place_.member, offered_);
     if (job.is_small_all_reduce()) {
       std::memcpy(mine, job.terms, job.bytes());
-    } else if (job.adds()) {
+    } else if (job.reduces()) {
       for (int step = 1; step < place_.members; ++step) {
         const int owner = place_.after(step);
         const Range bytes = piece(round, owner);
@@ -132,7 +136,7 @@ class Window final : public Route {
       return place_in(slot(place_.after(steps), added_), job, place_.member);
     };
     std::byte* result = job.own + (bytes.begin - job.cuts[place_.member]);
-    if (job.adds()) {
+    if (job.reduces()) {
       const std::byte* others = held_by(1);
       for (int step = 2; step < place_.members; ++step) {
         job.add(held_by(0), others, held_by(step), bytes.size());
@@ -140,7 +144,7 @@ class Window final : public Route {
       }
       job.add(result, others, job.terms + bytes.begin, bytes.size());
     }
-    if (job.spreads()) std::memcpy(held_by(0), result, bytes.size());
+    if (job.gathers()) std::memcpy(held_by(0), result, bytes.size());
   }
 
   void collect(const Round& round) const {
@@ -154,10 +158,10 @@ class Window final : public Route {
   }
 
   MPI_Win window_ = MPI_WIN_NULL;
-  std::span<Desk> desks_;
+  std::span<Segment> segments_;
   Membership place_;
-  std::shared_ptr<std::vector<Desk>> own_desks_;  // between threads, in place of a window
-  std::deque<Round> rounds_;                      // the first is number `finished_`
+  std::shared_ptr<std::vector<Segment>> own_segments_;  // between threads, in place of a window
+  std::deque<Round> rounds_;                            // the first is number `finished_`
   int64_t offered_ = 0;
   int64_t added_ = 0;
   int64_t finished_ = 0;
@@ -168,7 +172,7 @@ class Window final : public Route {
 // buffers.
 bool has_room(int ranks_on_host) {
   constexpr uint64_t kOpenMpiBytes = 4 << 20;
-  const uint64_t wanted = ranks_on_host * (sizeof(Desk) + kOpenMpiBytes);
+  const uint64_t wanted = ranks_on_host * (sizeof(Segment) + kOpenMpiBytes);
   struct statvfs space{};
   rlimit file_size{};
   return ::statvfs("/dev/shm", &space) == 0 && space.f_bavail * space.f_frsize >= wanted &&
@@ -184,16 +188,16 @@ bool all_agree(MPI_Comm group, bool agrees) {
 }  // namespace
 
 std::vector<std::unique_ptr<Route>> open_window_between_threads(int members) {
-  const auto desks = std::make_shared<std::vector<Desk>>(members);
+  const auto segments = std::make_shared<std::vector<Segment>>(members);
   std::vector<std::unique_ptr<Route>> routes(members);
   for (int member = 0; member < members; ++member)
-    routes[member] = std::make_unique<Window>(desks, Membership{member, members});
+    routes[member] = std::make_unique<Window>(segments, Membership{member, members});
   return routes;
 }
 
 std::unique_ptr<Route> open_window(MPI_Comm group, Membership place, int ranks_on_host) {
   if (place.members > kMostMembers || !all_agree(group, has_room(ranks_on_host))) return nullptr;
-  size_t bytes = place.members * sizeof(Desk) + alignof(Desk);
+  size_t bytes = place.members * sizeof(Segment) + alignof(Segment);
   void* memory = nullptr;
   MPI_Win window = MPI_WIN_NULL;
   MPI_Comm_set_errhandler(group, MPI_ERRORS_RETURN);
@@ -206,12 +210,13 @@ std::unique_ptr<Route> open_window(MPI_Comm group, Membership place, int ranks_o
   int unit = 0;
   MPI_Win_shared_query(window, 0, &size, &unit, static_cast<void*>(&memory));
   // Each process maps it at the same place in a page, so all align alike.
-  auto* desks = static_cast<Desk*>(std::align(alignof(Desk), place.members * sizeof(Desk), memory, bytes));
-  new (desks + place.member) Desk();  // zeroing takes its pages now, while there is room
+  auto* segments =
+      static_cast<Segment*>(std::align(alignof(Segment), place.members * sizeof(Segment), memory, bytes));
+  new (segments + place.member) Segment();  // zeroing takes its pages now, while there is room
   std::atomic_thread_fence(std::memory_order_seq_cst);
   call_patiently(MPI_Ibarrier, group);
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  return std::make_unique<Window>(window, desks, place);
+  return std::make_unique<Window>(window, segments, place);
 }
 
 }  // namespace kerf

@@ -27,8 +27,8 @@ bool are_even(std::span<const int64_t> cuts) {
 }
 
 // Each group has a stream, so that neither a gradient bucket nor a send that its peer has not reached yet
-// holds up a tensor group's sum. Ranks issue their exchanges in an order that finishes even if each blocks,
-// which is what NCCL's implicit launch order asks.
+// holds up a tensor group's all-reduce. Ranks issue their exchanges in an order that finishes even if each
+// blocks, which is what NCCL's implicit launch order asks.
 class NcclTransport final : public Transport {
  public:
   NcclTransport(Transport& host, RankPlace place, cuda::Stream& compute, SmClaims& claims)

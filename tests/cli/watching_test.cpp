@@ -42,7 +42,7 @@ TEST(Log, HasAlignedStepsBetweenAnOverviewAndASummary) {
   const nlohmann::json last = bench.metrics("run").back();
   const double share = flops / last.at("step_seconds").get<double>() / 2e10;
   EXPECT_DOUBLE_EQ(last.at("peak_share"), share);
-  EXPECT_THAT(log, ContainsRegex(fmt::format("step 12/12 .* {:.0f}% of peak +[0-9.]+ MiB", 100 * share)));
+  EXPECT_THAT(log, ContainsRegex(fmt::format("step 12/12 .* {:.0f}% MFU +[0-9.]+ MiB", 100 * share)));
   EXPECT_THAT(log, HasSubstr(fmt::format("to {:.4f}, validation {:.4f}", last.at("loss").get<double>(),
                                          last.at("val_loss").get<double>())));
 }

@@ -11,7 +11,7 @@ namespace {
 using testing::ContainsRegex;
 using testing::ElementsAre;
 
-// 100 stages of 8 slices and 20 replicas. Later stages hold less memory.
+// 100 stages of 8 tensor ranks and 20 replicas. Later stages hold less memory.
 proto::Job job_with_layers(int (*layers_of)(int stage)) {
   auto job = from_text<proto::Job>("plan {tensor: 8 pipeline: 100 data: 20 chunks: 1}");
   int units = 0;

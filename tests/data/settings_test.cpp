@@ -1,5 +1,5 @@
 #include "data/tokenizer/tokenizer.h"
-#include "tests/support/desk.h"
+#include "tests/support/working_folder.h"
 
 namespace kerf::test {
 namespace {

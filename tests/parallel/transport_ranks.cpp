@@ -88,8 +88,9 @@ class Exchanges : public testing::Test {
   std::vector<DType> dtypes() const { return {DType::float32, on_host ? DType::float64 : DType::bfloat16}; }
 
   // Rows of three, in parts of the given sizes.
-  void check_scatter_and_gather(Group group, const std::vector<int>& members,
-                                const std::function<int(int)>& rows_of, DType dtype, bool in_place) {
+  void check_reduce_scatter_and_all_gather(Group group, const std::vector<int>& members,
+                                           const std::function<int(int)>& rows_of, DType dtype,
+                                           bool in_place) {
     std::vector<int64_t> cuts{0};
     for (int member = 0; member < std::ssize(members); ++member)
       cuts.push_back(cuts.back() + rows_of(member));
@@ -114,7 +115,7 @@ class Exchanges : public testing::Test {
   }
 };
 
-TEST_F(Exchanges, SumSmallAndLargeTensors) {
+TEST_F(Exchanges, AllReduceSmallAndLargeTensors) {
   for (const DType dtype : dtypes()) {
     for (const int count : {0, 1, 1000, 32768 / size, 32768 / size + 1, 32768 * size + 1, 300'077 * size}) {
       const Tensor term = place(sum_of({rank}, count), dtype);
@@ -126,13 +127,13 @@ TEST_F(Exchanges, SumSmallAndLargeTensors) {
   }
 }
 
-TEST_F(Exchanges, ScatterAndGatherEvenUnevenAndEmptyParts) {
+TEST_F(Exchanges, ReduceScatterAndAllGatherEvenUnevenAndEmptyParts) {
   for (const DType dtype : dtypes()) {
     for (const bool in_place : {false, true}) {
-      check_scatter_and_gather(everyone, ranks, [](int) { return 0; }, dtype, in_place);
-      check_scatter_and_gather(everyone, ranks, [](int) { return 5; }, dtype, in_place);
-      check_scatter_and_gather(everyone, ranks, [](int i) { return i * 7001; }, dtype, in_place);
-      check_scatter_and_gather(
+      check_reduce_scatter_and_all_gather(everyone, ranks, [](int) { return 0; }, dtype, in_place);
+      check_reduce_scatter_and_all_gather(everyone, ranks, [](int) { return 5; }, dtype, in_place);
+      check_reduce_scatter_and_all_gather(everyone, ranks, [](int i) { return i * 7001; }, dtype, in_place);
+      check_reduce_scatter_and_all_gather(
           everyone, ranks, [](int i) { return i == 0 ? 100'001 : i % 2; }, dtype, in_place);
     }
   }
@@ -145,7 +146,7 @@ TEST_F(Exchanges, WorkInGroupsOfAnyRanksInAnyOrder) {
                                             [](int r) { return r % 2; }, [](int r) { return r / 3; }}) {
     std::vector<int> members(ranks.rbegin(), ranks.rend());
     std::erase_if(members, [&](int other) { return key(other) != key(rank); });
-    check_scatter_and_gather(
+    check_reduce_scatter_and_all_gather(
         transport.join(members), members, [](int i) { return 20'000 + i; }, DType::float32, false);
   }
 }

@@ -88,7 +88,7 @@ TEST_F(Hosts, TrainAsOneRankDoesWithEachTensorGroupOnAHost) {
   }
 }
 
-TEST_F(Hosts, SendNoFasterThanTheRate) {
+TEST_F(Hosts, SendNoFasterThanTheBandwidth) {
   const Outcome outcome =
       Process(across(2, 1, {"--rate", "40mbit"}) +
               Words{KERF_TRANSPORT_RANKS, "--gtest_filter=*AnExchangeAdvances*", "--gtest_color=no"})
@@ -125,10 +125,10 @@ TEST_F(Hosts, AreProbedForEachRanksShareOfTheLinkPastItsBurst) {
     EXPECT_EQ(cluster.contains("inside_hosts"), ranks == 3);
     // A busy machine can only make it slower.
     const double share = 20e6 / 8 / (ranks - 1);
-    for (const char* rate : {"bytes_per_second", "collective_bytes_per_second"}) {
-      EXPECT_THAT(cluster.at("between_hosts").at(rate).get<double>(),
+    for (const char* bandwidth : {"bytes_per_second", "collective_bytes_per_second"}) {
+      EXPECT_THAT(cluster.at("between_hosts").at(bandwidth).get<double>(),
                   testing::AllOf(testing::Gt(share / 10), testing::Lt(share * 1.5)))
-          << rate << " on " << ranks;
+          << bandwidth << " on " << ranks;
     }
   }
 }

@@ -216,13 +216,13 @@ class Reference {
     const int64_t pairs = angles.cols / 2;
     y.each([&](int64_t t, int64_t i) {
       y(t, i) = x(t, i);
-      const int64_t turned = i % shape.head_dim - shape.first;
-      if (i >= shape.heads * shape.head_dim || turned < 0 || turned >= angles.cols) return;
-      const int64_t pair = shape.adjacent ? turned / 2 : turned % pairs;
+      const int64_t rotated = i % shape.head_dim - shape.first;
+      if (i >= shape.heads * shape.head_dim || rotated < 0 || rotated >= angles.cols) return;
+      const int64_t pair = shape.adjacent ? rotated / 2 : rotated % pairs;
       const int64_t apart = shape.adjacent ? 1 : pairs;
       const double sine = angles(positions.whole(t), pairs + pair) * (op.backwards ? -1 : 1);
       y(t, i) = x(t, i) * angles(positions.whole(t), pair) +
-                (turned / apart % 2 == 0 ? -x(t, i + apart) : x(t, i - apart)) * sine;
+                (rotated / apart % 2 == 0 ? -x(t, i + apart) : x(t, i - apart)) * sine;
     });
   }
 

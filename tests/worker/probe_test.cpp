@@ -64,7 +64,7 @@ TEST(ControlGroups, AQuotaCapsTheThreadsOfAHostsRanks) {
   EXPECT_THAT(share_cores(cluster), ElementsAre(2, 2, 1, 3));
 }
 
-TEST(ThroughputFit, RecoversTheRatesThatMadeTheTimes) {
+TEST(ThroughputFit, RecoversTheThroughputsThatMadeTheTimes) {
   std::vector<KernelTiming> timings;
   const auto add = [&](KernelKind kind, double flops_per_second, double bytes_per_second, Cost cost) {
     timings.push_back(
@@ -75,14 +75,14 @@ TEST(ThroughputFit, RecoversTheRatesThatMadeTheTimes) {
     add(KernelKind::attention, 6e10, 4e9, {flops, bytes});
     add(KernelKind::elementwise, 1, 3e10, {0, bytes});
   }
-  const proto::KernelThroughput rates = fit_throughput(timings);
-  EXPECT_NEAR(rates.launch_seconds() / 3e-6, 1, 1e-6);
-  EXPECT_NEAR(rates.product().flops_per_second() / 1e11, 1, 1e-6);
-  EXPECT_NEAR(rates.product().bytes_per_second() / 2e10, 1, 1e-6);
-  EXPECT_NEAR(rates.attention().flops_per_second() / 6e10, 1, 1e-6);
-  EXPECT_NEAR(rates.attention().bytes_per_second() / 4e9, 1, 1e-6);
-  EXPECT_NEAR(rates.elementwise().bytes_per_second() / 3e10, 1, 1e-6);
-  EXPECT_FALSE(rates.elementwise().has_flops_per_second());
+  const proto::KernelThroughput throughput = fit_throughput(timings);
+  EXPECT_NEAR(throughput.launch_seconds() / 3e-6, 1, 1e-6);
+  EXPECT_NEAR(throughput.product().flops_per_second() / 1e11, 1, 1e-6);
+  EXPECT_NEAR(throughput.product().bytes_per_second() / 2e10, 1, 1e-6);
+  EXPECT_NEAR(throughput.attention().flops_per_second() / 6e10, 1, 1e-6);
+  EXPECT_NEAR(throughput.attention().bytes_per_second() / 4e9, 1, 1e-6);
+  EXPECT_NEAR(throughput.elementwise().bytes_per_second() / 3e10, 1, 1e-6);
+  EXPECT_FALSE(throughput.elementwise().has_flops_per_second());
 }
 
 TEST(ThroughputFit, NoiseMakesNoTermNegativeAndNoFlopFree) {
@@ -164,11 +164,12 @@ void expect_throughput(const proto::Cluster& cluster, int ranks, int threads) {
   EXPECT_EQ(cluster.dtype(), proto::PRECISION_FLOAT32);
   ASSERT_EQ(cluster.ranks_size(), ranks);
   for (const proto::RankResources& rank : cluster.ranks()) {
-    const proto::KernelThroughput& rates = rank.rates();
-    ASSERT_EQ(rates.threads(), threads);
-    ASSERT_THAT((std::array{rates.product().flops_per_second(), rates.attention().flops_per_second(),
-                            rates.elementwise().bytes_per_second(), rates.update().bytes_per_second()}),
-                testing::Each(AllOf(Gt(0), Lt(1e13))));
+    const proto::KernelThroughput& throughput = rank.rates();
+    ASSERT_EQ(throughput.threads(), threads);
+    ASSERT_THAT(
+        (std::array{throughput.product().flops_per_second(), throughput.attention().flops_per_second(),
+                    throughput.elementwise().bytes_per_second(), throughput.update().bytes_per_second()}),
+        testing::Each(AllOf(Gt(0), Lt(1e13))));
   }
 }
 

@@ -22,7 +22,7 @@ class StagedTransport final : public Transport {
 
   Ticket start_all_reduce(Group group, const Tensor& in, const Tensor& out) override {
     if (in.data == out.data && places_.at(group).members == 1) return Ticket::none;
-    Exchange& exchange = stage(in, summed_as(in));
+    Exchange& exchange = stage(in, reduction_dtype(in));
     download(in, exchange.staged);
     return track(exchange, host_.start_all_reduce(group, exchange.staged, exchange.staged), exchange.staged,
                  out);
@@ -33,7 +33,7 @@ class StagedTransport final : public Transport {
     const auto [member, members] = places_.at(group);
     const Range rows = checked_part(whole, own, cuts, member, members);
     if (own.data == whole.data && members == 1) return Ticket::none;
-    Exchange& exchange = stage(whole, summed_as(whole));
+    Exchange& exchange = stage(whole, reduction_dtype(whole));
     const Tensor part = exchange.staged.row_slice(rows);
     download(whole, exchange.staged);
     return track(exchange, host_.start_reduce_scatter(group, exchange.staged, part, cuts), part, own);
@@ -88,8 +88,8 @@ class StagedTransport final : public Transport {
     Tensor result;         // on the device
   };
 
-  // bf16 is widened, so that a sum is rounded once.
-  static DType summed_as(const Tensor& tensor) {
+  // bf16 is widened, so that a reduction is rounded once.
+  static DType reduction_dtype(const Tensor& tensor) {
     return tensor.dtype == DType::bfloat16 ? DType::float32 : tensor.dtype;
   }
   static std::span<float> floats_of(const Tensor& staged) {

@@ -108,15 +108,15 @@ proto::KernelThroughput throughput_from(const std::list<ReferenceModel>& models,
   std::vector<KernelTiming> timings;
   for (const KernelKind kind : {KernelKind::matmul, KernelKind::attention, KernelKind::elementwise})
     std::ranges::copy(timings_of(kind, models, rounds), std::back_inserter(timings));
-  proto::KernelThroughput rates = fit_throughput(timings);
+  proto::KernelThroughput throughput = fit_throughput(timings);
 
   int64_t update_bytes = 0;
   for (const ReferenceModel& model : models) update_bytes += model.update_bytes();
   std::vector<double> updates(rounds.size());
   std::ranges::transform(rounds, updates.begin(), [](const Round& round) { return round.back(); });
-  rates.mutable_update()->set_bytes_per_second(static_cast<double>(update_bytes) /
-                                               median_of(updates, Middle::lower));
-  return rates;
+  throughput.mutable_update()->set_bytes_per_second(static_cast<double>(update_bytes) /
+                                                    median_of(updates, Middle::lower));
+  return throughput;
 }
 
 }  // namespace
@@ -152,9 +152,9 @@ proto::KernelThroughput measure_kernel_throughput(Device& device, const KernelPr
          stopwatch.seconds() * (1 + 0.5 / static_cast<double>(rounds.size())) < kTimedSeconds)
     rounds.push_back(run_round(models, *clock));
 
-  proto::KernelThroughput rates = throughput_from(models, rounds);
-  if (!probe.on_gpu) rates.set_threads(probe.threads);
-  return rates;
+  proto::KernelThroughput throughput = throughput_from(models, rounds);
+  if (!probe.on_gpu) throughput.set_threads(probe.threads);
+  return throughput;
 }
 
 }  // namespace kerf

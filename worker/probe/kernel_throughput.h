@@ -13,10 +13,10 @@ struct KernelProbe {
 };
 
 // What the reference models' widths and tokens are multiplied by: a power of two, the largest that this
-// device runs several times over in the time allowed. Rates are comparable only at one scale.
+// device runs several times over in the time allowed. Throughputs are comparable only at one scale.
 double choose_reference_scale(Device& device, const KernelProbe& probe);
 
-// Trains the reference models in turn for most of a second, and fits rates to their kernels' times.
+// Trains the reference models in turn for most of a second, and fits throughputs to their kernels' times.
 proto::KernelThroughput measure_kernel_throughput(Device& device, const KernelProbe& probe, double scale);
 
 }  // namespace kerf

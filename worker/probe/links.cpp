@@ -18,8 +18,8 @@ constexpr int64_t kUnitBytes = 16 << 10;
 constexpr int64_t kLargestCpuMessage = 8 << 20;
 constexpr int64_t kLargestGpuMessage = 256 << 20;
 constexpr double kLatencySeconds = 0.05;
-// The rules for busy_share. MPI's bytes go through the rank's own core, which sums about this many a second
-// over TCP.
+// The rules for busy_share. MPI's bytes go through the rank's own core, which all-reduces about this many a
+// second over TCP.
 constexpr double kCoreBytesPerSecond = 0.8e9;
 
 // Of an all-reduce's bytes, what each member sends.
@@ -99,12 +99,13 @@ proto::Link time_link(const World& world, const Backend& backend, const LinkPart
 
 LinkPartners partners_between_hosts(std::span<const Range> hosts, int rank) {
   const int64_t own = host_index(hosts, rank);
-  const int64_t seat = rank - hosts[own].begin;
+  const int64_t local_rank = rank - hosts[own].begin;
   const int64_t half = std::ssize(hosts) / 2;
   LinkPartners partners;
   std::vector<double> sizes;
   for (int64_t host = own % half; host < std::ssize(hosts); host += half) {
-    if (seat < hosts[host].size()) partners.ranks.push_back(static_cast<int>(hosts[host].begin + seat));
+    if (local_rank < hosts[host].size())
+      partners.ranks.push_back(static_cast<int>(hosts[host].begin + local_rank));
     sizes.push_back(static_cast<double>(hosts[host].size()));
   }
   std::ranges::sort(sizes, std::greater());
@@ -143,12 +144,12 @@ proto::Link measure_link_between_threads(int members) {
   const std::unique_ptr<Device> device = make_cpu_device(1);
   const DeviceMemory buffers = device->allocate(members * kLargestCpuMessage);
   const std::vector<std::unique_ptr<Route>> routes = open_window_between_threads(members);
-  const auto sum = [&](int member, int64_t bytes) {
+  const auto all_reduce = [&](int member, int64_t bytes) {
     std::byte* data = buffers.get() + member * kLargestCpuMessage;
     Unfinished unfinished = 0;
     routes[member]->start(
-        std::make_shared<const Collective>(
-            Collective::sum(DType::float32, data, data, bytes / size_of(DType::float32), {member, members})),
+        std::make_shared<const Collective>(Collective::all_reduce(
+            DType::float32, data, data, bytes / size_of(DType::float32), {member, members})),
         unfinished);
     while (unfinished > 0) {  // NOLINT(bugprone-infinite-loop): the route counts it down
       if (!routes[member]->advance()) std::this_thread::yield();
@@ -166,12 +167,12 @@ proto::Link measure_link_between_threads(int members) {
   proto::Link link;
   const auto hops = static_cast<double>(std::bit_width(static_cast<unsigned>(members - 1)));
   link.set_latency_seconds(
-      time({.weight = 1 / hops, .seconds = kLatencySeconds}, [&](int member, int64_t sums) {
-        for (int64_t done = 0; done < sums; ++done) sum(member, sizeof(float));
+      time({.weight = 1 / hops, .seconds = kLatencySeconds}, [&](int member, int64_t count) {
+        for (int64_t done = 0; done < count; ++done) all_reduce(member, sizeof(float));
       }));
   link.set_collective_bytes_per_second(
       kUnitBytes / time({.weight = 1 / sent_share(members)}, [&](int member, int64_t units) {
-        in_messages(units, kLargestCpuMessage, [&](int64_t bytes) { sum(member, bytes); });
+        in_messages(units, kLargestCpuMessage, [&](int64_t bytes) { all_reduce(member, bytes); });
       }));
   // MPI copies a large message once, and the window each byte twice.
   link.set_bytes_per_second(2 * link.collective_bytes_per_second());

@@ -23,7 +23,8 @@ LinkPartners partners_between_hosts(std::span<const Range> hosts, int rank);
 void measure_links(const World& world, const Backend& backend, const proto::Config& config,
                    int64_t memory_bytes, proto::Cluster& cluster);
 
-// The link inside a host of that many ranks with no MPI: threads sum through the window that ranks would use.
+// The link inside a host of that many ranks with no MPI: threads all-reduce through the window that ranks
+// would use.
 proto::Link measure_link_between_threads(int members);
 
 }  // namespace kerf

@@ -119,18 +119,18 @@ void measure_cluster(const World& world, const proto::Job& job, proto::Cluster& 
   const proto::RankResources own = probe_resources(world.rank_on_host(), is_on_gpus(job.config()));
   const KernelProbe probe =
       kernel_probe(job.config(), job.plan().threads(world.rank()), own, world.ranks_on_host());
-  proto::KernelThroughput rates;
+  proto::KernelThroughput throughput;
   with_backend(job, world, [&](const Backend& backend) {
     double scale = 0;
     world.together([&] { scale = choose_reference_scale(backend.device(), probe); });
     scale = world.least(scale);
-    world.together([&] { rates = measure_kernel_throughput(backend.device(), probe, scale); });
+    world.together([&] { throughput = measure_kernel_throughput(backend.device(), probe, scale); });
     measure_links(world, backend, job.config(), probe.memory_bytes, cluster);
   });
   int rank = 0;
-  for (const std::string& found : world.gather(rates.SerializeAsString()))
+  for (const std::string& found : world.gather(throughput.SerializeAsString()))
     ensure(cluster.mutable_ranks(rank++)->mutable_rates()->ParseFromString(found),
-           "a rank's rates are unreadable");
+           "a rank's throughput is unreadable");
   mark_as_measured(job.config(), cluster);
   forget_peak_resident_bytes();
 }
@@ -153,7 +153,8 @@ void measure_this_machine(const proto::Job& job, proto::Cluster& cluster) {
   std::vector<proto::KernelThroughput> found = on_own_devices(workers, config, threads, [&](Device& device) {
     return measure_kernel_throughput(device, probe, scale);
   });
-  std::ranges::sort(found, {}, [](const auto& rates) { return rates.product().flops_per_second(); });
+  std::ranges::sort(found, {},
+                    [](const auto& throughput) { return throughput.product().flops_per_second(); });
   proto::KernelThroughput& typical = found[found.size() / 2];
   slow_down(typical, slowdown_from(workers));
   for (proto::RankResources& rank : *cluster.mutable_ranks()) *rank.mutable_rates() = typical;

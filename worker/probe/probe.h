@@ -12,7 +12,7 @@ proto::RankResources probe_resources(int rank_on_host, bool look_for_gpu);
 // What each of that many unbound ranks would find here.
 proto::Cluster resources_of_this_machine(int ranks, bool look_for_gpu);
 
-// The next two add rates and links to a cluster, in two seconds or less. Of `job` they read the plan's
+// The next two add throughputs and links to a cluster, in two seconds or less. Of `job` they read the plan's
 // threads and the config, whose back end must be chosen.
 
 // Every rank calls this, and rank 0's cluster is the one that counts.

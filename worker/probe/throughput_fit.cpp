@@ -56,23 +56,23 @@ proto::KernelThroughput fit_throughput(std::span<const KernelTiming> timings) {
   }
   const Unknowns found = least_squares_above(rows, least);
 
-  proto::KernelThroughput rates;
-  rates.set_launch_seconds(found[kLaunchTerm]);
-  for (const auto& [kind, rate] : {std::pair{KernelKind::matmul, rates.mutable_product()},
-                                   {KernelKind::attention, rates.mutable_attention()},
-                                   {KernelKind::elementwise, rates.mutable_elementwise()}}) {
-    if (found[flop_term(kind)] > 0) rate->set_flops_per_second(1 / found[flop_term(kind)]);
-    if (found[byte_term(kind)] > 0) rate->set_bytes_per_second(1 / found[byte_term(kind)]);
+  proto::KernelThroughput throughput;
+  throughput.set_launch_seconds(found[kLaunchTerm]);
+  for (const auto& [kind, of_kind] : {std::pair{KernelKind::matmul, throughput.mutable_product()},
+                                      {KernelKind::attention, throughput.mutable_attention()},
+                                      {KernelKind::elementwise, throughput.mutable_elementwise()}}) {
+    if (found[flop_term(kind)] > 0) of_kind->set_flops_per_second(1 / found[flop_term(kind)]);
+    if (found[byte_term(kind)] > 0) of_kind->set_bytes_per_second(1 / found[byte_term(kind)]);
   }
-  return rates;
+  return throughput;
 }
 
-void slow_down(proto::KernelThroughput& rates, double factor) {
-  rates.set_launch_seconds(rates.launch_seconds() * factor);
-  for (proto::Rate* rate : {rates.mutable_product(), rates.mutable_attention(), rates.mutable_elementwise(),
-                            rates.mutable_update()}) {
-    if (rate->has_flops_per_second()) rate->set_flops_per_second(rate->flops_per_second() / factor);
-    if (rate->has_bytes_per_second()) rate->set_bytes_per_second(rate->bytes_per_second() / factor);
+void slow_down(proto::KernelThroughput& throughput, double factor) {
+  throughput.set_launch_seconds(throughput.launch_seconds() * factor);
+  for (proto::Rate* of_kind : {throughput.mutable_product(), throughput.mutable_attention(),
+                               throughput.mutable_elementwise(), throughput.mutable_update()}) {
+    if (of_kind->has_flops_per_second()) of_kind->set_flops_per_second(of_kind->flops_per_second() / factor);
+    if (of_kind->has_bytes_per_second()) of_kind->set_bytes_per_second(of_kind->bytes_per_second() / factor);
   }
 }
 

@@ -16,12 +16,12 @@ struct KernelTiming {
   double seconds = 0;
 };
 
-// The rates, but for the update's, with the least squared relative error over timings of every kind. No term
-// is negative. So that noise cannot make large kernels look free, no kind's main rate (FLOPs, or bytes if it
-// has none) is more than twice the best that was seen.
+// The throughputs, but for the update's, with the least squared relative error over timings of every kind. No
+// term is negative. So that noise cannot make large kernels look free, no kind's main throughput (FLOPs, or
+// bytes if it has none) is more than twice the best that was seen.
 proto::KernelThroughput fit_throughput(std::span<const KernelTiming> timings);
 
 // Every kernel then takes `factor` times as long.
-void slow_down(proto::KernelThroughput& rates, double factor);
+void slow_down(proto::KernelThroughput& throughput, double factor);
 
 }  // namespace kerf

@@ -6,7 +6,7 @@ const kCharts = [
   {key: 'grad_norm', title: 'Gradient norm', isLogarithmic: true},
   {key: 'lr', title: 'Learning rate', hasZero: true},
   {key: 'tokens_per_second', title: 'Tokens a second', hasZero: true},
-  {key: 'peak_share', title: 'Share of peak', hasZero: true},
+  {key: 'peak_share', title: 'MFU', hasZero: true},
   {key: 'log_z', title: 'log Z'},
   {key: 'max_attention_logit', title: 'Largest attention logit'},
 ];

@@ -16,7 +16,7 @@ function describeLayout(layout) {
     layout.pipeline > 1 && layout.schedule + (layout.chunks > 1 ? ` in ${layout.chunks} chunks` : ''),
     layout.sequence && 'sequence-parallel',
     layout.recompute !== 'none' && `${layout.recompute} recomputation`,
-    layout.shard_optimizer && 'sharded optimizer',
+    layout.shard_optimizer && 'sharded optimizer (ZeRO-1)',
   ].filter(Boolean)
       .join(', ');
 }
@@ -25,28 +25,28 @@ function abridged(items) {
   return (items.length > 4 ? [items[0], items[1], '…', items.at(-1)] : items).join(', ');
 }
 
-// Stages by slices. Each cell has a rank of every replica.
+// Stages by tensor ranks. Each cell has a rank of every replica.
 function rankMap(layout) {
   const {tensor, data, hosts} = layout;
   const headings = layout.slices.map(
-      ({heads, kv_heads, ffn, vocab}, slice) =>
-          [`Slice ${slice}`,
+      ({heads, kv_heads, ffn, vocab}, tensorRank) =>
+          [`Tensor rank ${tensorRank}`,
            html('small', {}, `heads ${formatRange(heads)}, KV ${formatRange(kv_heads)}`),
            html('small', {}, `ffn ${formatRange(ffn)}`),
            html('small', {}, `vocabulary ${formatRange(vocab)}`),
   ]);
-  const cell = (stage, slice) => {
-    const ranks = Array.from({length: data}, (_, replica) => (stage * data + replica) * tensor + slice);
+  const cell = (stage, tensorRank) => {
+    const ranks = Array.from({length: data}, (_, replica) => (stage * data + replica) * tensor + tensorRank);
     const where = hosts && html('small', {}, abridged([...new Set(ranks.map(rank => hosts[rank]))]));
     return [`${data > 1 ? 'ranks' : 'rank'} ${abridged(ranks)}`, where];
   };
   const rows = layout.stages.map(
       ({holds, bytes}, stage) => [
           [holds, bytes && html('small', {}, `${formatBytes(bytes)} a rank, as planned`)],
-          ...layout.slices.map((_, slice) => cell(stage, slice)),
+          ...layout.slices.map((_, tensorRank) => cell(stage, tensorRank)),
   ]);
   return [
-    html('h3', {}, 'Layers and slices'), html('p', {}, describeLayout(layout)),
+    html('h3', {}, 'Layers and tensor ranks'), html('p', {}, describeLayout(layout)),
     table('map', ['Holds', ...headings], rows)
   ];
 }
@@ -86,7 +86,7 @@ function splitBars(name, rows, longest) {
 
 function stepSplit({ranks, steps, mean, predicted, measured}) {
   const own = ranks.map((parts, rank) => [`rank ${rank}`, parts]);
-  const others = [['whole run', mean], [measured ? 'predicted' : 'nominal rates', predicted]].filter(
+  const others = [['whole run', mean], [measured ? 'predicted' : 'nominal speeds', predicted]].filter(
       ([, parts]) => parts);
   const longest =
       [...own, ...others].reduce((most, [, parts]) => Math.max(most, parts.reduce((a, b) => a + b)), 0);
@@ -135,7 +135,7 @@ function pipelineTimeline({ranks, length, bubble, measured, drawn, micro_batches
     html('h3', {}, 'The pipeline'),
     html(
         'p', {},
-        `A step's passes as the planner predicts them from ${measured ? 'measured' : 'nominal'} rates, `,
+        `A step's passes as the planner predicts them from ${measured ? 'measured' : 'nominal'} speeds, `,
         drawn < micro_batches && `if it had ${drawn} of its ${micro_batches} micro-batches, `,
         `with a bubble of ${(100 * bubble).toFixed(0)}%. log.trace_steps records real ones.`),
     svg('svg', {class: 'timeline', viewBox: `0 0 ${kBars.width} ${bottom + 4}`}, shapes, labels, ticks),

@@ -216,7 +216,7 @@ run: {{dir: "{}"}}
   const std::string row = fmt::format("  1 +[^ ]+ +embedding, {} +2 +2 +64-127 +129-256", layers);
   for (const char* line :
        {"4 ranks = tensor 2 x pipeline 2 x data 1", row.c_str(), "has no checkpoint, so starting at step 1",
-        "step 30/30  loss  0\\.[0-9]+  lr 1.00e-03  grad norm +[0-9.]+ +[0-9.kM]+ tokens/s +[0-9]+% of peak "
+        "step 30/30  loss  0\\.[0-9]+  lr 1.00e-03  grad norm +[0-9.]+ +[0-9.kM]+ tokens/s +[0-9]+% MFU "
         "+[0-9.]+ MiB +0s left"}) {
     EXPECT_THAT(outcome.out, testing::ContainsRegex(line));
     EXPECT_THAT(read_file(bench.scratch() / "run/coordinator.log"), testing::ContainsRegex(line));

@@ -46,7 +46,7 @@ class CpuDevice final : public Device {
 
   std::string description() const override {
     return fmt::format("{} kernels{}, {}", cpu::instruction_set(),
-                       in_bfloat16_ ? ", oneDNN's bfloat16 products" : "", counted(threads_, "thread"));
+                       in_bfloat16_ ? ", oneDNN's bfloat16 matmuls" : "", counted(threads_, "thread"));
   }
 
   std::unique_ptr<DeviceClock> make_clock() override { return std::make_unique<HostClock>(); }

@@ -33,10 +33,10 @@ double flops_of_one_thread(double seconds) {
     right = hn::Neg(right);
     flops += 2.0 * kRounds * kChains * kLanes;
   }
-  const double rate = flops / stopwatch.seconds();
+  const double throughput = flops / stopwatch.seconds();
   for (int i = 1; i < kChains; ++i) sums[0] = sums[0] + sums[i];
   [[maybe_unused]] const volatile float kept = sum_of(sums[0]);  // or the compiler would drop the work
-  return rate;
+  return throughput;
 }
 
 }  // namespace kerf::cpu::HWY_NAMESPACE

@@ -24,24 +24,24 @@ void rotate_heads(const Rope& op, const Call& call) {
     const float* sines = cosines + pairs;
     if (x.data != y.data) std::copy_n(x.row(token), x.cols, y.row(token));
     for (int64_t head = 0; head < shape.heads; ++head) {
-      float* turned = y.row(token) + head * shape.head_dim + shape.first;
+      float* rotated = y.row(token) + head * shape.head_dim + shape.first;
       if (shape.adjacent) {
 #pragma omp simd
         for (int64_t pair = 0; pair < pairs; ++pair) {
-          const float first = turned[2 * pair];
-          const float second = turned[2 * pair + 1];
-          turned[2 * pair] = first * cosines[pair] - second * sines[pair] * direction;
-          turned[2 * pair + 1] = second * cosines[pair] + first * sines[pair] * direction;
+          const float first = rotated[2 * pair];
+          const float second = rotated[2 * pair + 1];
+          rotated[2 * pair] = first * cosines[pair] - second * sines[pair] * direction;
+          rotated[2 * pair + 1] = second * cosines[pair] + first * sines[pair] * direction;
         }
         continue;
       }
       for_each_part(pairs, [&](auto part) HWY_ATTR {
         const Vec cosine = part.load(cosines);
         const Vec sine = part.load(sines) * splat(direction);
-        const Vec first = part.load(turned);
-        const Vec second = part.load(turned + pairs);
-        part.store(hn::NegMulAdd(second, sine, first * cosine), turned);
-        part.store(hn::MulAdd(first, sine, second * cosine), turned + pairs);
+        const Vec first = part.load(rotated);
+        const Vec second = part.load(rotated + pairs);
+        part.store(hn::NegMulAdd(second, sine, first * cosine), rotated);
+        part.store(hn::MulAdd(first, sine, second * cosine), rotated + pairs);
       });
     }
   }

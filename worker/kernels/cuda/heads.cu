@@ -1,6 +1,6 @@
 #include "worker/kernels/cuda/packs.cuh"
 
-// Ops that turn or move parts of heads. A block a token.
+// Ops that rotate (RoPE) or move parts of heads. A block a token.
 namespace kerf::cuda {
 namespace {
 
@@ -13,7 +13,7 @@ __device__ void copy_heads(int64_t heads, int64_t cols, const T* from, int64_t f
   });
 }
 
-// A thread turns eight pairs of one head, which lie in two packs. It reads both before it writes, so y may
+// A thread rotates eight pairs of one head, which lie in two packs. It reads both before it writes, so y may
 // overwrite x.
 template <class T, bool kAdjacent>
 __global__ void rope_kernel(Matrix<T> x, Matrix<int32_t> positions, Matrix<float> angles, RopeShape shape,

@@ -46,7 +46,7 @@ struct Block {
 class Rectangle {
  public:
   Rectangle(const Matmul& matmul, Range rows, Range cols, float* workspace)
-      : product_(matmul),
+      : matmul_(matmul),
         rows_(rows, kMostRows, kGroupRows),
         terms_({0, matmul.depth()}, kMostDepth, 16),
         cols_(cols, std::max(kPanelCols, kMostBlockFloats / terms_[0].size() / kPanelCols * kPanelCols),
@@ -71,12 +71,12 @@ class Rectangle {
     return whole;
   }
   Tensor left_of(const Block& part) const {
-    return product_.a_form == Form::plain ? product_.a.row_slice(part.rows).col_slice(part.terms)
-                                          : product_.a.row_slice(part.terms).col_slice(part.rows);
+    return matmul_.a_form == Form::plain ? matmul_.a.row_slice(part.rows).col_slice(part.terms)
+                                         : matmul_.a.row_slice(part.terms).col_slice(part.rows);
   }
   Tensor right_of(const Block& part) const {
-    return product_.b_form == Form::plain ? product_.b.row_slice(part.terms).col_slice(part.cols)
-                                          : product_.b.row_slice(part.cols).col_slice(part.terms);
+    return matmul_.b_form == Form::plain ? matmul_.b.row_slice(part.terms).col_slice(part.cols)
+                                         : matmul_.b.row_slice(part.cols).col_slice(part.terms);
   }
   Tensor packed_left(const Block& whole, int64_t group) const {
     const int64_t floats = kGroupRows / kStripRows * strip_floats(whole.terms.size());
@@ -84,8 +84,8 @@ class Rectangle {
   }
 
   void run_block(const Block& now, const Block& next) const {
-    const bool packs_left = product_.a_form == Form::transposed;
-    pack_right(product_.b_form, right_of(now), right_);
+    const bool packs_left = matmul_.a_form == Form::transposed;
+    pack_right(matmul_.b_form, right_of(now), right_);
     const Tensor next_right = right_of(next);
     const int64_t groups = ceil_div(now.rows.size(), kGroupRows);
     for (int64_t group = 0; group < groups; ++group) {
@@ -93,7 +93,7 @@ class Rectangle {
       const int64_t next_group = (group + 1) % groups;
       const Block after = group_of(next_group > 0 ? now : next, next_group);
       Lookahead ahead(packs_left && !after.is_first ? packed_left(after, next_group) : left_of(after),
-                      product_.c.row_slice(after.rows).col_slice(after.cols),
+                      matmul_.c.row_slice(after.rows).col_slice(after.cols),
                       next_right.row_slice(share(next_right.rows, groups, group)));
       float* packed = packs_left ? packed_left(now, group).row(0) : nullptr;
       if (packs_left && now.is_first) pack_left(left_of(own), packed);
@@ -104,23 +104,23 @@ class Rectangle {
   void run_group(const Block& group, const float* packed, Lookahead& ahead) const {
     const auto& [rows, terms, cols, is_first] = group;
     Tile tile{.depth = terms.size(),
-              .a_row_step = packed != nullptr ? 1 : product_.a.stride,
+              .a_row_step = packed != nullptr ? 1 : matmul_.a.stride,
               .a_depth_step = packed != nullptr ? kStripRows : 1,
-              .c_stride = product_.c.stride,
-              .accumulates = product_.accumulates || terms.begin > 0};
+              .c_stride = matmul_.c.stride,
+              .accumulates = matmul_.accumulates || terms.begin > 0};
     for (int64_t row = rows.begin, strip = 0; row < rows.end; row += kStripRows, ++strip) {
       tile.a =
-          packed != nullptr ? packed + strip * strip_floats(terms.size()) : product_.a.row(row) + terms.begin;
+          packed != nullptr ? packed + strip * strip_floats(terms.size()) : matmul_.a.row(row) + terms.begin;
       for (int64_t col = cols.begin; col < cols.end; col += kPanelCols) {
         tile.b = right_ + (col - cols.begin) * terms.size();
-        tile.c = product_.c.row(row) + col;
+        tile.c = matmul_.c.row(row) + col;
         multiply_any_tile(std::min(kStripRows, rows.end - row), std::min(kPanelCols, cols.end - col), tile,
                           ahead);
       }
     }
   }
 
-  const Matmul& product_;
+  const Matmul& matmul_;
   Parts rows_;
   Parts terms_;
   Parts cols_;

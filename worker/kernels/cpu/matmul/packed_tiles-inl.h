@@ -29,7 +29,7 @@ constexpr int64_t strip_floats(int64_t depth) {
 class Lookahead {
  public:
   Lookahead(const Tensor& first, const Tensor& second, const Tensor& third) : waiting_{third, second, first} {
-    turn();
+    next_matrix();
   }
 
   HWY_INLINE void step() {
@@ -42,12 +42,12 @@ class Lookahead {
     col_ += 4 * kLine;
     if (col_ <= last_) return;
     col_ = 0;
-    if (--rows_ == 0) return turn();
+    if (--rows_ == 0) return next_matrix();
     row_ += stride_;
   }
 
  private:
-  HWY_INLINE void turn() {
+  HWY_INLINE void next_matrix() {
     while (rows_ == 0 && left_ > 0) {
       const Tensor& matrix = waiting_[--left_];
       row_ = matrix.row(0);

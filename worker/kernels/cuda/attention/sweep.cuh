@@ -246,7 +246,7 @@ void with_variant(const AttentionShape& shape, const AttentionTensors& tensors, 
     body.template operator()<T, kCols, false>();
   };
   with_type(tensors.q, [&]<class T>(T) {
-    // Float32's products need more registers, which leaves no room for the wider sums.
+    // Float32's matmuls need more registers, which leaves no room for the wider sums.
     if constexpr (std::is_same_v<T, Bf16>) {
       if (std::max(shape.head_dim, shape.value_dim) > 64) return choose.template operator()<T, 128>();
     }

@@ -11,20 +11,20 @@ namespace kerf {
 
 // The messages between the ranks' watchdogs, on a communicator of their own. One thread uses it, and no call
 // waits for another rank.
-class Hotline {
+class HeartbeatChannel {
  public:
-  struct Mail {
+  struct Received {
     std::vector<std::pair<int, Heartbeat>> heartbeats;  // with their ranks
-    bool was_heard = false;                             // a judge has taken one of this rank's
+    bool was_heard = false;                             // a monitor has taken one of this rank's
     bool hang_is_reported = false;
   };
 
-  // All ranks make it together. Heartbeats go to `judges`.
-  Hotline(MPI_Comm ranks, const std::vector<int>& judges);
+  // All ranks make it together. Heartbeats go to `monitors`.
+  HeartbeatChannel(MPI_Comm ranks, const std::vector<int>& monitors);
 
-  // To each judge that has taken the one before.
+  // To each monitor that has taken the one before.
   void send(const Heartbeat& heartbeat);
-  Mail collect();
+  Received collect();
   // Tells every other rank that it need not speak.
   void announce_report();
 
@@ -34,8 +34,8 @@ class Hotline {
 
  private:
   enum class Stage : uint8_t { open, awaiting_others, draining, awaiting_drains };
-  struct Line {
-    int judge = 0;
+  struct Outgoing {
+    int monitor = 0;
     Heartbeat sent;
     MPI_Request request = MPI_REQUEST_NULL;
   };
@@ -43,7 +43,7 @@ class Hotline {
   MPI_Comm ranks_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 0;
-  std::vector<Line> lines_;
+  std::vector<Outgoing> outgoing_;
   Stage stage_ = Stage::open;
   MPI_Request barrier_ = MPI_REQUEST_NULL;
 };

@@ -11,9 +11,9 @@ nlohmann::json byte_level_json(bool adds_bos);
 
 // A working folder in which kerf is run as a user would, with relative paths and few keys. It starts with
 // run.yaml, for a tiny model of 20 steps in runs/run, and that config's book.jsonl.
-class Desk : public Scratch {
+class WorkingFolder : public Scratch {
  public:
-  Desk();
+  WorkingFolder();
 
   Words command(const Words& arguments, int ranks = 1) const;
   Outcome kerf(const Words& arguments) const { return Process(command(arguments)).wait(); }

@@ -1,4 +1,4 @@
-#include "parallel/mpi/hotline.h"
+#include "parallel/mpi/heartbeat_channel.h"
 
 #include <algorithm>
 
@@ -13,27 +13,28 @@ constexpr int kProbesEachCollection = 3;  // the probe that takes a message off 
 
 }  // namespace
 
-Hotline::Hotline(MPI_Comm ranks, const std::vector<int>& judges) {
+HeartbeatChannel::HeartbeatChannel(MPI_Comm ranks, const std::vector<int>& monitors) {
   call_patiently(MPI_Comm_idup, ranks, &ranks_);
   MPI_Comm_rank(ranks_, &rank_);
   MPI_Comm_size(ranks_, &size_);
-  for (const int judge : judges) {
-    if (judge != rank_) lines_.push_back({judge});
+  for (const int monitor : monitors) {
+    if (monitor != rank_) outgoing_.push_back({monitor});
   }
 }
 
-// A synchronous send ends only once it is received, which shows that the judge's watchdog is alive.
-void Hotline::send(const Heartbeat& heartbeat) {
+// A synchronous send ends only once it is received, which shows that the monitor's watchdog is alive.
+void HeartbeatChannel::send(const Heartbeat& heartbeat) {
   if (stage_ >= Stage::draining) return;
-  for (Line& line : lines_) {
-    if (line.request != MPI_REQUEST_NULL) continue;
-    line.sent = heartbeat;
-    MPI_Issend(&line.sent, sizeof(Heartbeat), MPI_BYTE, line.judge, kHeartbeatTag, ranks_, &line.request);
+  for (Outgoing& outgoing : outgoing_) {
+    if (outgoing.request != MPI_REQUEST_NULL) continue;
+    outgoing.sent = heartbeat;
+    MPI_Issend(&outgoing.sent, sizeof(Heartbeat), MPI_BYTE, outgoing.monitor, kHeartbeatTag, ranks_,
+               &outgoing.request);
   }
 }
 
-Hotline::Mail Hotline::collect() {
-  Mail mail;
+HeartbeatChannel::Received HeartbeatChannel::collect() {
+  Received received;
   for (int misses = 0; misses < kProbesEachCollection;) {
     int found = 0;
     MPI_Status status;
@@ -46,18 +47,18 @@ Hotline::Mail Hotline::collect() {
     MPI_Recv(&heartbeat, sizeof(Heartbeat), MPI_BYTE, status.MPI_SOURCE, status.MPI_TAG, ranks_,
              MPI_STATUS_IGNORE);
     if (status.MPI_TAG == kReportedTag) {
-      mail.hang_is_reported = true;
+      received.hang_is_reported = true;
     } else {
-      mail.heartbeats.emplace_back(status.MPI_SOURCE, heartbeat);
+      received.heartbeats.emplace_back(status.MPI_SOURCE, heartbeat);
     }
   }
-  for (Line& line : lines_) {
-    if (line.request != MPI_REQUEST_NULL && has_finished(line.request)) mail.was_heard = true;
+  for (Outgoing& outgoing : outgoing_) {
+    if (outgoing.request != MPI_REQUEST_NULL && has_finished(outgoing.request)) received.was_heard = true;
   }
-  return mail;
+  return received;
 }
 
-void Hotline::announce_report() {
+void HeartbeatChannel::announce_report() {
   for (int rank = 0; rank < size_; ++rank) {
     if (rank == rank_) continue;
     MPI_Request request = MPI_REQUEST_NULL;
@@ -67,14 +68,15 @@ void Hotline::announce_report() {
 }
 
 // Heartbeats go on until the first barrier has ended, since a rank may hang on its way to it.
-bool Hotline::close() {
+bool HeartbeatChannel::close() {
   if (stage_ == Stage::open) {
     MPI_Ibarrier(ranks_, &barrier_);
     stage_ = Stage::awaiting_others;
   }
   if (stage_ == Stage::awaiting_others && has_finished(barrier_)) stage_ = Stage::draining;
-  if (stage_ == Stage::draining &&
-      std::ranges::all_of(lines_, [](const Line& line) { return line.request == MPI_REQUEST_NULL; })) {
+  if (stage_ == Stage::draining && std::ranges::all_of(outgoing_, [](const Outgoing& outgoing) {
+        return outgoing.request == MPI_REQUEST_NULL;
+      })) {
     MPI_Ibarrier(ranks_, &barrier_);
     stage_ = Stage::awaiting_drains;
   }
