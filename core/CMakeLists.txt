@@ -1,5 +1,5 @@
-kerf_folder(core LIBRARIES utf8proc::utf8proc xxhash::xxhash)
-target_link_libraries(kerf_core PUBLIC fmt::fmt)
+kerf_folder(core LIBRARIES simdjson::simdjson xxhash::xxhash)
+target_link_libraries(kerf_core PUBLIC fmt::fmt utf8cpp::utf8cpp)
 set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-math-errno")
 
 include(CheckLibraryExists)

@@ -1,32 +1,22 @@
 #include "core/unicode.h"
 
 #include <iconv.h>
-#include <utf8proc.h>
+#include <simdjson.h>
 
-#include <array>
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
-#include <cstring>
 
 #include "core/error.h"
 
 namespace kerf {
 namespace {
 
-constexpr char32_t kStrayByte = -1;
-
 iconv_t open_iconv(const char* encoding) {
   iconv_t opened = ::iconv_open("UTF-8", encoding);
   if (reinterpret_cast<intptr_t>(opened) == -1)
     throw InputError("this system's iconv cannot read {}; save the file as UTF-8", encoding);
   return opened;
-}
-
-bool starts_with_ascii_word(std::string_view text) {
-  uint64_t word = 0;
-  if (text.size() < sizeof(word)) return false;
-  std::memcpy(&word, text.data(), sizeof(word));
-  return (word & 0x8080808080808080) == 0;
 }
 
 }  // namespace
@@ -54,21 +44,14 @@ bool Utf8Converter::convert(std::string_view& input, std::span<char>& room) {
   return !has_stopped || errno != EILSEQ;
 }
 
-DecodedCharacter decode_character(std::string_view text) {
-  utf8proc_int32_t character = 0;
-  const utf8proc_ssize_t bytes =
-      utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &character);
-  if (bytes < 1) return {kStrayByte, 1};
-  return {static_cast<char32_t>(character), static_cast<int>(bytes)};
-}
-
+// simdjson says only whether there is a fault, and reads all it is given, so it gets a block at a time.
 size_t find_invalid_utf8(std::string_view text) {
-  for (size_t at = 0; at < text.size();) {
-    if (starts_with_ascii_word(text.substr(at))) {
-      at += sizeof(uint64_t);
-    } else if (read_character(text, at) == kStrayByte) {
-      return at - 1;
-    }
+  constexpr size_t kBlockBytes = 4096;
+  for (size_t at = 0, end = 0; at < text.size(); at = end) {
+    end = std::min(at + kBlockBytes, text.size());
+    for (int i = 0; i < 3 && end < text.size() && continues_character(text[end]); ++i) ++end;
+    if (!simdjson::validate_utf8(&text[at], end - at))
+      return utf8::find_invalid(text.begin() + at, text.end()) - text.begin();
   }
   return std::string_view::npos;
 }
@@ -76,19 +59,16 @@ size_t find_invalid_utf8(std::string_view text) {
 std::string with_hex_escapes(std::string_view bytes, bool (*is_shown)(char32_t)) {
   std::string shown;
   while (!bytes.empty()) {
-    const auto [character, size] = decode_character(bytes);
-    const bool stays = character != kStrayByte && is_shown(character);
-    for (const char byte : bytes.substr(0, size))
+    const std::string_view head = bytes.substr(0, 4);
+    const bool is_character = utf8::find_invalid(head.begin(), head.end()) != head.begin();
+    size_t size = 0;
+    const bool stays = is_character && is_shown(read_character(head, size));
+    size = std::max<size_t>(size, 1);
+    for (const char byte : head.substr(0, size))
       shown += stays ? std::string(1, byte) : fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
     bytes.remove_prefix(size);
   }
   return shown;
-}
-
-void append_character(char32_t character, std::string& text) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  const utf8proc_ssize_t size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), bytes.data());
-  text.append(reinterpret_cast<const char*>(bytes.data()), size);
 }
 
 }  // namespace kerf

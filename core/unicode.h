@@ -1,11 +1,15 @@
 #pragma once
 
+#include <utf8cpp/utf8/unchecked.h>
+
+#include <iterator>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 
-// Bytes as text. utf8proc and iconv do the work.
+// Bytes as text. iconv converts, simdjson validates and UTF8-CPP decodes. utf8proc could do the last two, but
+// its call for each character makes preparing Cyrillic or Chinese text 20 to 40% slower.
 namespace kerf {
 
 inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
@@ -33,7 +37,9 @@ size_t find_invalid_utf8(std::string_view text);
 // With \xNN for each stray byte, and for the bytes of each character that is not to be shown.
 std::string with_hex_escapes(std::string_view bytes, bool (*is_shown)(char32_t));
 
-void append_character(char32_t character, std::string& text);
+inline void append_character(char32_t character, std::string& text) {
+  utf8::unchecked::append(character, std::back_inserter(text));
+}
 
 inline bool is_control(char32_t character) {
   return character < ' ' || (character >= 0x7f && character < 0xa0);
@@ -45,17 +51,12 @@ inline bool continues_character(char byte) {
 
 // The rest are for valid UTF-8.
 
-struct DecodedCharacter {
-  char32_t character;
-  int bytes;
-};
-DecodedCharacter decode_character(std::string_view text);
-
-// The character at `at`, which moves past it. ASCII spares the tokenizer's loops a call.
-inline char32_t read_character(std::string_view text, size_t& at) {
-  if (static_cast<unsigned char>(text[at]) < 0x80) return text[at++];
-  const auto [character, bytes] = decode_character({text.data() + at, text.size() - at});
-  at += bytes;
+// The character at `at`, which moves past it. The tokenizer's inner loops cannot afford a call.
+[[gnu::always_inline, gnu::flatten]] inline char32_t read_character(std::string_view text, size_t& at) {
+  if (static_cast<unsigned char>(text[at]) < 0x80) return text[at++];  // spares ASCII the library's switch
+  const char* next = &text[at];
+  const char32_t character = utf8::unchecked::next(next);
+  at = next - text.data();
   return character;
 }
 
@@ -67,8 +68,7 @@ inline size_t character_before(std::string_view text, size_t end) {
 }
 
 inline char32_t first_character(std::string_view text) {
-  size_t at = 0;
-  return read_character(text, at);
+  return utf8::unchecked::peek_next(text.begin());
 }
 
 inline char32_t last_character(std::string_view text) {

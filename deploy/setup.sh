@@ -8,7 +8,7 @@ packages=(
   openmpi-bin libopenmpi-dev openssh-client # mpirun will not start without an ssh, even on one host
   protobuf-compiler libprotobuf-dev libhdf5-dev libdnnl-dev libhwy-dev libutf8proc-dev libpcre2-dev
   libyaml-cpp-dev nlohmann-json3-dev libcli11-dev libfmt-dev libspdlog-dev libxxhash-dev
-  libsentencepiece-dev rapidjson-dev zlib1g-dev libzstd-dev libcsv-dev
+  libsentencepiece-dev rapidjson-dev zlib1g-dev libzstd-dev libcsv-dev libsimdjson-dev libutfcpp-dev
   libgtest-dev libgmock-dev librapidcheck-dev xz-utils
   iproute2 util-linux mount hostname # for deploy/hosts.sh
   bsdutils                           # its `script` gives a test a terminal

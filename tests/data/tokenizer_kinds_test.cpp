@@ -206,10 +206,11 @@ TEST_F(TokenizerKinds, OfSentencePieceAreRefusedIfDamaged) {
   EXPECT_THAT(reopen, RefusedWith("cannot use"));
 }
 
+// Some of the texts lie across two of the blocks that are validated.
 TEST_F(TokenizerKinds, FindInvalidUtf8WhereUtf8procDoes) {
   const std::string_view odd = "\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xed\xef\xf0\xf4\xf5\xff";
   for (int trial = 0; trial < 20'000; ++trial) {
-    std::string text = std::string(random() % 70, 'a') + draw_text(trial % 20);
+    std::string text = std::string(random() % 70 + (trial % 7 == 0 ? 4020 : 0), 'a') + draw_text(trial % 20);
     std::string stray;
     for (int count = trial % 5; count > 0; --count) stray += odd[random() % (stray.empty() ? odd.size() : 7)];
     text.insert(random() % (text.size() + 1), stray);
