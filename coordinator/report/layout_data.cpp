@@ -16,7 +16,7 @@ PageJson range_data(Range range) {
   return PageJson::array({range.begin, range.end});
 }
 
-// The planner takes nominal rates for it.
+// The planner takes nominal throughputs for it.
 proto::Cluster unmeasured_cluster(const proto::Plan& plan) {
   proto::Cluster cluster;
   for (int rank = 0; rank < mesh_of(plan).size(); ++rank) cluster.add_ranks();
