@@ -80,7 +80,7 @@ add_scripts() {
   rm "$root/pack.sh"
   # The smoke run trains on the docs, and evaluates on the page that is taken out of them.
   mkdir "$root/text"
-  cp "$here"/../../docs/*.md "$root/text"
+  cp "$here"/../../docs/{,guides/}*.md "$root/text"
   mv "$root/text/gpu-check.md" "$root/README.md"
   git -C "$here" describe --always --dirty >"$root/VERSION" 2>/dev/null || echo unknown >"$root/VERSION"
 }
