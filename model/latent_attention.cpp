@@ -75,28 +75,28 @@ class LatentAttention {
   ValueId attend_to_latents(ValueId q, ValueId latent, ValueId rope_key, ValueId expansion) const {
     const int64_t plain = model_.head_dim();
     const Range rank{0, model_.kv_rank()};
-    const Range turned{rank.end, rank.end + rope_dims_};
+    const Range rotated{rank.end, rank.end + rope_dims_};
     const auto by_heads = [&](const char* name, int64_t size) {
       return graph_.activation_beside(q, name, heads_ * size, Placement::split_columns);
     };
 
-    const ValueId absorbed = by_heads("absorbed_q", turned.end);
+    const ValueId absorbed = by_heads("absorbed_q", rotated.end);
     for (int64_t head = 0; head < heads_; ++head) {
       const ValueId from = head_view(graph_, q, heads_, head);
       const ValueId to = head_view(graph_, absorbed, heads_, head);
       const ValueId keys = graph_.row_view(expansion, Range{head, head + 1}.scaled(plain));
       graph_.emit(LinearInputGrad{graph_.column_view(from, {0, plain}), keys, graph_.column_view(to, rank)});
-      if (turned.empty()) continue;
+      if (rotated.empty()) continue;
       graph_.emit(Add{{.branch = graph_.column_view(from, {plain, plain + rope_dims_})},
-                      graph_.column_view(to, turned)});
+                      graph_.column_view(to, rotated)});
     }
 
     const ValueId key =
-        turned.empty() ? latent : graph_.activation_beside(q, "key", turned.end, Placement::shared);
-    if (!turned.empty()) graph_.emit(JoinHeads{latent, rope_key, key, 1});
-    const ValueId cache = layer_.cache("latents", turned.end);
+        rotated.empty() ? latent : graph_.activation_beside(q, "key", rotated.end, Placement::shared);
+    if (!rotated.empty()) graph_.emit(JoinHeads{latent, rope_key, key, 1});
+    const ValueId cache = layer_.cache("latents", rotated.end);
     AttentionShape shape = layer_.shape;
-    shape.head_dim = turned.end;
+    shape.head_dim = rotated.end;
     shape.value_dim = rank.end;
     shape.group = model_.heads();
     const ValueId mixed = by_heads("mixed_latents", rank.end);

@@ -56,7 +56,7 @@ struct Branch {
   std::vector<Piece> first_matmul;
   // From that matmul's result to the branch's partial output.
   std::function<ValueId(ValueId)> finish;
-  // The last matmul's site if it has a bias, which is added after the sum across ranks; otherwise empty.
+  // The last matmul's site if it has a bias, which is added after the all-reduce; otherwise empty.
   std::string biased_output;
 };
 

@@ -71,7 +71,7 @@ void check_rope(const ModelSpec& model, const proto::RopeConfig& asked, const pr
   }
   if (rope.dims() % 2 != 0) {
     throw InputError(
-        "RoPE turns pairs, but would turn {} dimensions; give an even model.head_dim or model.rope.dims",
+        "RoPE rotates pairs, but would rotate {} dimensions; give an even model.head_dim or model.rope.dims",
         rope.dims());
   }
   if (!model.latent() && rope.dims() > model.head_dim()) {
@@ -119,7 +119,7 @@ void check_layers(const ModelSpec& model) {
   }
 }
 
-// Which dimensions turn, and in what pairs. Only that is tied to the weights.
+// Which dimensions are rotated, and in what pairs. Only that is tied to the weights.
 proto::RopeConfig without_angles(const proto::RopeConfig& rope) {
   proto::RopeConfig rest;
   if (rope.has_dims()) rest.set_dims(rope.dims());

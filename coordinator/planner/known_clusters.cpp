@@ -30,7 +30,7 @@ constexpr int kGpusANode = 8;
 constexpr int64_t kGpuBytes = int64_t{80} << 30;
 
 // The other efficiencies hold for both. docs/planning.md says where each comes from.
-constexpr double kAttentionShare = 0.7;  // of a matmul's rate
+constexpr double kAttentionShare = 0.7;  // of a matmul's throughput
 constexpr double kMemoryShare = 0.8;
 constexpr double kLinkShare = 0.8;
 constexpr double kLaunchSeconds = 4e-6;
@@ -38,14 +38,14 @@ constexpr double kNvlinkLatencySeconds = 4e-6;
 constexpr double kNetworkLatencySeconds = 10e-6;
 
 proto::KernelThroughput throughput_of(double matmul, double attention, double bytes, double launch_seconds) {
-  proto::KernelThroughput rates;
-  rates.mutable_product()->set_flops_per_second(matmul);
-  rates.mutable_attention()->set_flops_per_second(attention);
-  for (proto::Rate* rate : {rates.mutable_product(), rates.mutable_attention(), rates.mutable_elementwise(),
-                            rates.mutable_update()})
+  proto::KernelThroughput throughput;
+  throughput.mutable_product()->set_flops_per_second(matmul);
+  throughput.mutable_attention()->set_flops_per_second(attention);
+  for (proto::Rate* rate : {throughput.mutable_product(), throughput.mutable_attention(),
+                            throughput.mutable_elementwise(), throughput.mutable_update()})
     rate->set_bytes_per_second(bytes);
-  rates.set_launch_seconds(launch_seconds);
-  return rates;
+  throughput.set_launch_seconds(launch_seconds);
+  return throughput;
 }
 
 proto::Link link_of(double latency_seconds, double bytes_per_second, double busy_share) {

@@ -13,8 +13,8 @@ inline constexpr std::string_view kBuiltInClusters = "dgx-a100, dgx-h100";
 // One node of such a cluster, computing in bfloat16 unless `dtype` is float32.
 std::optional<proto::Cluster> built_in_cluster(std::string_view name, proto::Precision dtype);
 
-// What stands in for figures that were not measured: one rank's rates, which on a CPU are one thread's, and
-// both links.
+// What stands in for figures that were not measured: one rank's throughput, which on a CPU is one thread's,
+// and both links.
 proto::Cluster nominal_cluster(proto::Device device, proto::Precision dtype);
 
 // One GPU's dense FLOP/s, if kerf has its data sheet.

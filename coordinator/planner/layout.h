@@ -20,7 +20,7 @@ bool is_pinned(const proto::ParallelConfig& parallel);
 // Throws an InputError if the keys contradict each other, or the number of ranks.
 void check_pins(const proto::ParallelConfig& pins, int ranks);
 
-// Those that the pins allow: the most replicas first, and then the fewest slices.
+// Those that the pins allow: the most replicas first, and then the fewest tensor ranks.
 std::vector<Mesh> meshes_matching(const proto::ParallelConfig& pins, int ranks);
 
 // Why no layout with the config's pins can use this mesh, if none can.

@@ -183,7 +183,7 @@ void record_plan(const proto::Job& job, proto::Manifest& manifest) {
 std::vector<std::string> hardware_notes(const proto::Job& job, const proto::Cluster& cluster) {
   const proto::Config& config = job.config();
   std::vector<std::string> notes = slow_host_notes(config, cluster);
-  if (const int tensor = job.plan().tensor(); slices_span_hosts(tensor, cluster)) {
+  if (const int tensor = job.plan().tensor(); tensor_groups_span_hosts(tensor, cluster)) {
     notes.push_back(fmt::format(
         "a tensor group spans hosts, which is slow; give each host a multiple of parallel.tensor={} ranks",
         tensor));

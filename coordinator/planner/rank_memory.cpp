@@ -26,7 +26,7 @@ struct FixedMemory {
 
 FixedMemory fixed_memory_of(const proto::Config& config, const Layout& layout, const ModelSpec& model,
                             const Partition& partition, int rank, bool trains) {
-  const TensorRank tensor_rank = largest_slice(model, partition.mesh.tensor);
+  const TensorRank tensor_rank = busiest_tensor_rank(model, partition.mesh.tensor);
   const Coordinate at{.stage = rank, .tensor_rank = tensor_rank.index};
   const StateLayout state_layout = find_state_layout(model, partition, at);
   int64_t held = 0;

@@ -157,7 +157,7 @@ double score_of(const proto::Config& config, const Layout& layout, double second
       layout.sequence, layout.shard_optimizer, layout.recompute != proto::RECOMPUTE_NONE,
       layout.schedule != proto::PIPELINE_SCHEDULE_1F1B, layout.schedule == proto::PIPELINE_SCHEDULE_GPIPE};
   const auto count = static_cast<double>(std::ranges::count(differences, true));
-  // On a CPU, more tokens than these push activations out of the cache, which no rate shows.
+  // On a CPU, more tokens than these push activations out of the cache, which no throughput shows.
   constexpr double kCachedTokens = 512;
   constexpr double kCacheHandicap = 0.03;
   const double tokens = static_cast<double>(layout.micro_batch) * config.data().seq_len();

@@ -30,9 +30,9 @@ double seconds_at(const proto::Rate& rate, const Cost& cost) {
 }
 
 // What a FLOP takes, in a mix like a layer's.
-double pace_of(const proto::KernelThroughput& rates, bool on_gpus) {
+double pace_of(const proto::KernelThroughput& throughput, bool on_gpus) {
   const double bytes = on_gpus ? 1e-3 : 1e-2;
-  return seconds_at(rates.product(), {1, bytes}) + seconds_at(rates.elementwise(), {0, bytes});
+  return seconds_at(throughput.product(), {1, bytes}) + seconds_at(throughput.elementwise(), {0, bytes});
 }
 
 // Adds `weight` times the time that `term` takes for anything.
@@ -80,7 +80,7 @@ bool has_throughput_for(const proto::Config& config, const proto::Cluster& clust
                      [](const auto& rank) { return rank.rates().product().has_flops_per_second(); });
 }
 
-// Either of a link's two rates stands in for the other.
+// Either of a link's two bandwidths stands in for the other.
 proto::Link completed(const proto::Link& given, proto::Link link) {
   if (given.has_bytes_per_second()) link.set_collective_bytes_per_second(given.bytes_per_second());
   if (given.has_collective_bytes_per_second()) link.set_bytes_per_second(given.collective_bytes_per_second());
@@ -88,24 +88,25 @@ proto::Link completed(const proto::Link& given, proto::Link link) {
   return link;
 }
 
-std::string describe_source(const proto::Config& config, const proto::Cluster& cluster, bool has_rates) {
-  if (!has_rates) return is_on_gpus(config) ? "nominal rates, those of dgx-h100" : "nominal rates for a CPU";
-  if (!cluster.measured()) return fmt::format("data-sheet rates for {}", cluster.name());
+std::string describe_source(const proto::Config& config, const proto::Cluster& cluster, bool has_throughput) {
+  if (!has_throughput)
+    return is_on_gpus(config) ? "nominal speeds, those of dgx-h100" : "nominal speeds for a CPU";
+  if (!cluster.measured()) return fmt::format("the speeds given for {}", cluster.name());
   if (cluster.has_original_ranks())
-    return fmt::format("rates from {}, extended to {}", counted(cluster.original_ranks(), "rank"),
+    return fmt::format("speeds from {}, extended to {}", counted(cluster.original_ranks(), "rank"),
                        cluster.ranks_size());
-  return "rates and links as probed";
+  return "kernels and links as probed";
 }
 
 }  // namespace
 
 double Speeds::seconds_for(KernelKind kind, const Cost& cost) const {
-  const std::array by_kind{&rates.product(), &rates.attention(), &rates.elementwise()};
-  return rates.launch_seconds() + seconds_at(*by_kind.at(static_cast<size_t>(kind)), cost);
+  const std::array by_kind{&throughput.product(), &throughput.attention(), &throughput.elementwise()};
+  return throughput.launch_seconds() + seconds_at(*by_kind.at(static_cast<size_t>(kind)), cost);
 }
 
 double Speeds::seconds_to_update(double bytes) const {
-  return seconds_at(rates.update(), {.bytes = bytes});
+  return seconds_at(throughput.update(), {.bytes = bytes});
 }
 
 std::vector<int> threads_of(const proto::Config& config, const proto::Cluster& cluster) {
@@ -115,11 +116,11 @@ std::vector<int> threads_of(const proto::Config& config, const proto::Cluster& c
 
 Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
   const bool on_gpus = is_on_gpus(config);
-  const bool has_rates = has_throughput_for(config, cluster);
+  const bool has_throughput = has_throughput_for(config, cluster);
   const proto::Cluster nominal = nominal_cluster(config.train().device(), config.train().dtype());
   const std::vector<int> threads = threads_of(config, cluster);
   const auto throughput_of = [&](int rank) -> const auto& {
-    return has_rates ? cluster.ranks(rank).rates() : nominal.ranks(0).rates();
+    return has_throughput ? cluster.ranks(rank).rates() : nominal.ranks(0).rates();
   };
   const auto stretch_of = [&](int rank) {
     return on_gpus || !throughput_of(rank).has_threads()
@@ -148,11 +149,12 @@ Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
   }
   const double weight = lock_step_factor(usual_paces) / static_cast<double>(usual_paces.size());
   for (int rank = 0; rank < cluster.ranks_size(); ++rank) {
-    if (speeds.slowness[rank] == 1) add_time(speeds.rates, throughput_of(rank), weight * stretch_of(rank));
+    if (speeds.slowness[rank] == 1)
+      add_time(speeds.throughput, throughput_of(rank), weight * stretch_of(rank));
   }
 
-  const bool has_inside = has_rates && cluster.has_inside_hosts();
-  const bool has_between = has_rates && cluster.has_between_hosts();
+  const bool has_inside = has_throughput && cluster.has_inside_hosts();
+  const bool has_between = has_throughput && cluster.has_between_hosts();
   speeds.inside_hosts =
       completed(has_inside ? cluster.inside_hosts() : proto::Link(), nominal.inside_hosts());
   speeds.between_hosts =
@@ -162,9 +164,9 @@ Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
   if (shares_hosts && !has_inside) caveats.emplace_back("with a nominal link inside hosts");
   if (cluster.ranks(0).host() != cluster.ranks().rbegin()->host() && !has_between)
     caveats.emplace_back("with a nominal link between hosts");
-  speeds.measured = has_rates && cluster.measured() && !cluster.has_original_ranks() && caveats.empty();
-  if (!has_rates) caveats.clear();
-  caveats.insert(caveats.begin(), describe_source(config, cluster, has_rates));
+  speeds.measured = has_throughput && cluster.measured() && !cluster.has_original_ranks() && caveats.empty();
+  if (!has_throughput) caveats.clear();
+  caveats.insert(caveats.begin(), describe_source(config, cluster, has_throughput));
   speeds.basis = fmt::format("{}measured: {}", speeds.measured ? "" : "not ", fmt::join(caveats, ", "));
   return speeds;
 }

@@ -10,8 +10,8 @@ namespace kerf {
 
 // How fast a cluster's ranks and links are, with nominal figures for those that it lacks.
 struct Speeds {
-  proto::KernelThroughput rates;  // of a typical rank
-  std::vector<double> slowness;   // by rank: how much longer it takes, which is 1 unless it stands out
+  proto::KernelThroughput throughput;  // of a typical rank
+  std::vector<double> slowness;        // by rank: how much longer it takes, which is 1 unless it stands out
   proto::Link inside_hosts;
   proto::Link between_hosts;
   int shared_sms = 0;     // of a GPU, where NCCL takes some of them

@@ -49,7 +49,7 @@ StepCost cost_of_step(const Program& program, const StateLayout& layout, const N
 
 UnitOwnerships find_unit_ownerships(const ModelSpec& model, const Layout& layout,
                                     std::span<const int64_t> first_like) {
-  const int tensor_rank = largest_slice(model, layout.mesh.tensor).index;
+  const int tensor_rank = busiest_tensor_rank(model, layout.mesh.tensor).index;
   const int64_t head = std::ssize(first_like) - 1;
   UnitOwnerships ownerships;
   for (int64_t unit = 0; unit <= head; ++unit) {
@@ -72,7 +72,7 @@ StepCosts::StepCosts(const proto::Config& config, const Layout& layout, const Mo
                      std::span<const int64_t> first_like, const UnitOwnerships& ownerships,
                      const Network& network, const Wiring& wiring)
     : first_like_(first_like) {
-  StageOptions options = training_options(config, layout, {}, largest_slice(model, layout.mesh.tensor));
+  StageOptions options = training_options(config, layout, {}, busiest_tensor_rank(model, layout.mesh.tensor));
   const Wire tensor_wire = network.tensor_wire(layout.mesh.tensor);
   for (const auto& [unit, ownership] : ownerships) {
     options.units = {unit, unit + 1};

@@ -42,7 +42,7 @@ std::vector<int64_t> first_like_units(const ModelSpec& model) {
   return first;
 }
 
-TensorRank largest_slice(const ModelSpec& model, int degree) {
+TensorRank busiest_tensor_rank(const ModelSpec& model, int degree) {
   const auto heads_of = [&](int index) {
     const Slices slices = slices_of(model, {index, degree});
     return slices.heads.size() + (model.latent() ? 0 : slices.kv_heads.size());
@@ -58,7 +58,7 @@ UnitCosts::UnitCosts(const proto::Config& config, const Layout& layout, const Mo
                      std::span<const int64_t> first_like, const Network& network) {
   const int degree = layout.mesh.tensor;
   const Wire wire = network.tensor_wire(degree);
-  StageOptions options = training_options(config, layout, {}, largest_slice(model, degree));
+  StageOptions options = training_options(config, layout, {}, busiest_tensor_rank(model, degree));
   options.training = trains;
   std::set<std::string> embedding_names;
   for (int64_t unit = 0; unit < std::ssize(first_like); ++unit) {

@@ -26,7 +26,7 @@ struct UnitCost {
 std::vector<int64_t> first_like_units(const ModelSpec& model);
 
 // The tensor rank that has the most to do and to hold.
-TensorRank largest_slice(const ModelSpec& model, int degree);
+TensorRank busiest_tensor_rank(const ModelSpec& model, int degree);
 
 // All units, as compiled for a layout.
 class UnitCosts {

@@ -36,7 +36,7 @@ Wire Network::sharing_sms(Wire wire, int claimed, double sent_share) const {
   if (all == 0) return wire;
   wire.matmul_stretch = std::pow(static_cast<double>(all) / sms_left(all, claimed), 2.0 / 3) - 1;
   wire.busy_share *= static_cast<double>(claimed) / nccl_sms(Traffic::collectives);
-  // As much as makes 16 fill an H100's NVLink. A measured rate has this in it already.
+  // As much as makes 16 fill an H100's NVLink. A measured bandwidth has this in it already.
   constexpr double kBytesPerSecondAnSm = 22.5e9;
   if (!speeds_.measured)
     wire.seconds_a_byte = std::max(wire.seconds_a_byte, sent_share / (claimed * kBytesPerSecondAnSm));
@@ -47,13 +47,14 @@ Wire Network::group_wire(int ranks, int members, int stride) const {
   if (members == 1) return {};
   const std::optional<int> together = fewest_on_a_host(ranks, members, stride);
   const proto::Link& link = together ? speeds_.between_hosts : speeds_.inside_hosts;
-  double rate = link.collective_bytes_per_second();
+  double bandwidth = link.collective_bytes_per_second();
   // A ring leaves each host once, with the network shares of all its members there.
   if (together.value_or(1) > 1)
-    rate = std::min(together.value_or(1) * rate, speeds_.inside_hosts.collective_bytes_per_second());
+    bandwidth =
+        std::min(together.value_or(1) * bandwidth, speeds_.inside_hosts.collective_bytes_per_second());
   const double sent_share = 2.0 * (members - 1) / members;
   return sharing_sms(
-      {link.latency_seconds() * std::ceil(std::log2(members)), sent_share / rate, link.busy_share()},
+      {link.latency_seconds() * std::ceil(std::log2(members)), sent_share / bandwidth, link.busy_share()},
       nccl_sms(Traffic::collectives, together), sent_share);
 }
 
@@ -85,7 +86,7 @@ Wiring Network::wiring_of(const Mesh& mesh) const {
   return wiring;
 }
 
-bool slices_span_hosts(int tensor, const proto::Cluster& cluster) {
+bool tensor_groups_span_hosts(int tensor, const proto::Cluster& cluster) {
   for (int rank = 0; rank < cluster.ranks_size(); ++rank) {
     if (cluster.ranks(rank).host() != cluster.ranks(rank - rank % tensor).host()) return true;
   }

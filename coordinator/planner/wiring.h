@@ -10,7 +10,7 @@ namespace kerf {
 
 // What an exchange among some ranks takes. The default costs nothing, as a group of one does.
 struct Wire {
-  double latency_seconds = 0;  // of a transfer, a scatter or a gather; an all-reduce has two
+  double latency_seconds = 0;  // of a transfer, a reduce-scatter or an all-gather; an all-reduce has two
   double seconds_a_byte = 0;   // that is transferred, or all-reduced
   double busy_share = 0;
   double matmul_stretch = 0;  // for those issued between an exchange's start and its wait
@@ -23,7 +23,7 @@ struct Wire {
 // The slowest wire of each of a mesh's kinds of group.
 struct Wiring {
   Wire data;
-  Wire ends;  // a sum between the first stage and the last
+  Wire ends;  // an all-reduce between the first stage and the last
   Wire everyone;
   std::vector<Wire> onward;      // from each pipeline rank to the next, and from the last to the first
   std::vector<double> slowness;  // of each pipeline rank's slowest
@@ -45,7 +45,7 @@ class Network {
   int64_t host_of(int rank) const;
   // With the price of the SMs that NCCL claims for it. A rank sends that share of an exchange's bytes.
   Wire sharing_sms(Wire wire, int claimed, double sent_share) const;
-  // For sums among `members` ranks that lie `stride` apart, in all such groups of the first `ranks`.
+  // For collectives among `members` ranks that lie `stride` apart, in all such groups of the first `ranks`.
   Wire group_wire(int ranks, int members, int stride) const;
 
   Speeds speeds_;
@@ -53,6 +53,6 @@ class Network {
 };
 
 // Whether some tensor group has ranks on several hosts.
-bool slices_span_hosts(int tensor, const proto::Cluster& cluster);
+bool tensor_groups_span_hosts(int tensor, const proto::Cluster& cluster);
 
 }  // namespace kerf

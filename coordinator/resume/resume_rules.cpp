@@ -94,7 +94,7 @@ void refuse_unasked(const std::vector<FoundChange>& changes, bool is_branch, con
   std::set<int> needed(listed.begin(), listed.end());
   std::string lines;
   for (const auto& [text, needs] : changes) {
-    // A new rate is what a branch is for.
+    // A new learning rate is what a branch is for.
     if (!needs || std::ranges::count(listed, *needs) > 0 || (is_branch && needs == proto::CHANGE_RATE))
       continue;
     needed.insert(*needs);

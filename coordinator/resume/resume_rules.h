@@ -18,8 +18,8 @@ struct ResumeRequest {
 };
 
 // Holds a job against the checkpoint that it goes on from, and sets job.start. Returns the differences, for
-// the log. Another architecture is an InputError. So are changes of data, batch or rate that run.allow_change
-// lacks, but not for a job that has no data, and is only planned.
+// the log. Another architecture is an InputError. So are changes of data, batch or learning rate that
+// run.allow_change lacks, but not for a job that has no data, and is only planned.
 std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const ResumeRequest& request,
                                             proto::Job& job);
 

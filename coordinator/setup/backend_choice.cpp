@@ -25,7 +25,7 @@ BackendChoice on_cpus(proto::Config config, const proto::Cluster& cluster, const
   if (!in_bfloat16) config.mutable_train()->set_dtype(proto::PRECISION_FLOAT32);
   config.mutable_parallel()->set_transport(proto::TRANSPORT_MPI);
   return {std::move(config),
-          fmt::format("cpu in float32{} ({})", in_bfloat16 ? ", with bfloat16 products" : "", why)};
+          fmt::format("cpu in float32{} ({})", in_bfloat16 ? ", with bfloat16 matmuls" : "", why)};
 }
 
 BackendChoice on_gpus(proto::Config config, const proto::Cluster& cluster) {

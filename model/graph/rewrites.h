@@ -10,12 +10,12 @@ namespace kerf {
 enum class Recomputation : uint8_t {
   none,
   selective,  // what costs no matmul, and comes from values that are kept anyway: norms, activations,
-              // gathers
+              // all-gathers
   full,       // all of each layer, from its input
 };
 
-// Repeats forward nodes just before the backward pass first needs their results, which then need not be kept.
-// With `overlaps`, a repeated gather runs behind the matmul before it.
+// Activation checkpointing: repeats forward nodes just before the backward pass first needs their results,
+// which then need not be kept. With `overlaps`, a repeated all-gather runs behind the matmul before it.
 std::vector<Node> with_recomputation(const Graph& graph, size_t first_backward_node,
                                      const std::vector<ValueId>& inputs, Recomputation recomputation,
                                      bool overlaps);

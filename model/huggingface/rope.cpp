@@ -107,7 +107,7 @@ void write_one_rope(double base, const Json& scaling, Json& config, const char* 
 }
 
 void require_whole_heads(const Settings& given) {
-  if (given.number_or(kShare, 1) != 1) given.refuse(kShare, "this family turns whole heads");
+  if (given.number_or(kShare, 1) != 1) given.refuse(kShare, "this family rotates whole heads");
 }
 
 void read_whole(const Settings& config, ModelConfig& model) {
@@ -134,7 +134,7 @@ void read_partial(const Settings& config, ModelConfig& model, const char* base_k
     model.set_position(proto::POSITION_NONE);
     return;
   }
-  // For an odd count, transformers turns one more dimension, but spaces the frequencies by the odd count.
+  // For an odd count, transformers rotates one more dimension, but spaces the frequencies by the odd count.
   RopeConfig& rope = *model.mutable_rope();
   rope.set_dims(dims + dims % 2);
   if (rope.dims() == dims) return;

@@ -337,7 +337,7 @@ TEST(Planner, ChargesForCopiedKvHeadsAndHidesTheAllGather) {
 TEST(Planner, KeepsTensorGroupsOnOneHost) {
   const proto::Cluster cluster = with_network(hosts_of(2, 3), 1e8);
   EXPECT_EQ(degrees(plan_on(kSmall, "parallel { data: 1 }", cluster)), (std::vector{3, 2, 1}));
-  EXPECT_TRUE(slices_span_hosts(2, cluster));
+  EXPECT_TRUE(tensor_groups_span_hosts(2, cluster));
 }
 
 }  // namespace

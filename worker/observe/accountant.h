@@ -21,7 +21,7 @@ class Accountant final : public Transport {
  public:
   Accountant(Device& device, Transport& transport, Pulse& pulse, Tracer* tracer);
 
-  // Waiting for a sum is communication, but for those of a group named here.
+  // Waiting for a collective is communication, but for those of a group named here.
   void count_as_bubble(Group group) { idle_groups_.push_back(group); }
 
   void begin_step();

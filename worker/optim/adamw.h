@@ -26,7 +26,7 @@ struct AdamW {
 struct AdamWFactors {
   double clip;
   float keep_first, take_first, keep_second, take_second;
-  float rate;        // with the first moment's bias corrected
+  float step_size;   // with the first moment's bias corrected
   float root_scale;  // corrects the second's
   float eps, decay;
 
@@ -36,7 +36,7 @@ struct AdamWFactors {
         take_first(static_cast<float>(1 - step.beta1)),
         keep_second(static_cast<float>(step.beta2)),
         take_second(static_cast<float>(1 - step.beta2)),
-        rate(static_cast<float>(step.lr / (1 - std::pow(step.beta1, step.step)))),
+        step_size(static_cast<float>(step.lr / (1 - std::pow(step.beta1, step.step)))),
         root_scale(static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, step.step)))),
         eps(static_cast<float>(step.eps)),
         decay(static_cast<float>(step.lr * step.weight_decay)) {}

@@ -12,7 +12,8 @@ namespace {
 // Whether the host can write to the device's memory directly.
 enum class Filling : uint8_t { in_place, staged };
 
-// `fetch(piece, values)` gives any slice. Staging takes a slice at a time, and so adds little to the peak.
+// `fetch(piece, values)` gives any slice. Staging takes a block of rows at a time, and so adds little to the
+// peak.
 template <class Fetch>
 void fill(State state, Device& device, const ParameterStore& store, Filling filling, const Fetch& fetch) {
   std::vector<float> values;

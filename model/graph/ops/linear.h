@@ -36,7 +36,7 @@ struct LinearWeightGrad {
 
 // A weight split by its outputs needs a shared x, and gives split columns. One split by its inputs needs
 // those, and gives a partial result. A shared one takes a shared or partial x, and gives the same. Anything
-// else would drop a sum across ranks, and is refused.
+// else would drop an all-reduce, and is refused.
 ValueId linear(Graph& graph, ValueId x, ValueId weight, std::string name);
 
 // Those of its two gradients that are required.

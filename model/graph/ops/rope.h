@@ -6,7 +6,8 @@
 
 namespace kerf {
 
-// Which columns turn: in each of a row's first `heads` heads, as many as the angles have, from `first` on.
+// Which columns are rotated: in each of a row's first `heads` heads, as many as the angles have, from `first`
+// on.
 struct RopeShape {
   int64_t heads = 0;
   int64_t head_dim = 0;

@@ -60,7 +60,7 @@ void adamw(const AdamW& step) {
     const Vec take_second = splat(factors.take_second);
     const Vec root_scale = splat(factors.root_scale);
     const Vec eps = splat(std::max(factors.eps, kLeastEps));
-    const Vec stride = splat(factors.rate);
+    const Vec stride = splat(factors.step_size);
     const Vec decay = splat(factors.decay);
     float* weights = step.weight.row(0) + run * kRun;
     float* gradients = step.gradient.row(0) + run * kRun;

@@ -52,7 +52,7 @@ __global__ void adamw_kernel(Matrix<float> weights, Matrix<float> gradients, Mat
       first.at[i] = first.at[i] * factors.keep_first + clipped * factors.take_first;
       second.at[i] = second.at[i] * factors.keep_second + clipped * clipped * factors.take_second;
       const float move =
-          factors.rate * first.at[i] / (sqrtf(second.at[i]) * factors.root_scale + factors.eps);
+          factors.step_size * first.at[i] / (sqrtf(second.at[i]) * factors.root_scale + factors.eps);
       weight.at[i] -= weight.at[i] * factors.decay + move;
     });
     weights.put(0, col, weight);
