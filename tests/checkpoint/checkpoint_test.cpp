@@ -172,7 +172,8 @@ TEST_F(Checkpoint, RefusesAManifestThatIsBrokenOrOfAnotherFormat) {
   };
   EXPECT_THAT(with_sealed(R"("vocab": 17)", R"("vocab": 18)"), RefusedWith("embedding.weight is missing"));
   EXPECT_THAT(with_sealed(R"("kv_heads": 2)", R"("kv_heads": 0)"), RefusedWith("kv_heads=0"));
-  EXPECT_THAT(with_sealed(R"("head_dim": 2,)", ""), RefusedWith("its model lacks sizes"));
+  EXPECT_THAT(with_sealed(R"("head_dim": 2,)", ""), RefusedWith("though it is whole: model.heads=6"));
+  EXPECT_THAT(with_sealed(R"("vocab": 17,)", ""), RefusedWith("its model lacks sizes"));
   EXPECT_THAT(with_sealed(R"("rank": 1,)", R"("rank": -1,)"), RefusedWith("each of its elements once"));
   EXPECT_THAT(with_sealed(R"("step": 1,)", R"("step": 1, "skipped_steps": 2,)"),
               RefusedWith("counts that no run can have"));

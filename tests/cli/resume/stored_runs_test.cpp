@@ -66,8 +66,9 @@ TEST_P(StoredRun, RefusesFormat1AndNeitherPrunesItNorSetsItAside) {
     EXPECT_THAT(run.set_aside_checkpoints(), testing::IsEmpty());
   };
   put_format_1(3);
-  for (const Words& command : {Words{"train", "config.yaml"}, Words{"eval", "run", "--data", "text.txt"},
-                               Words{"export", "run", "--out", "out"}, Words{"inspect", "run", "--verify"}}) {
+  for (const Words& command :
+       {Words{"train", "config.yaml"}, Words{"eval", "run", "--data", "text.txt", "--seq-len", "8"},
+        Words{"export", "run", "--out", "out"}, Words{"inspect", "run", "--verify"}}) {
     const Outcome outcome = kerf(command);
     EXPECT_EQ(outcome.status, 2) << command.front();
     EXPECT_THAT(outcome.err, HasSubstr("has format version 1, and this kerf reads versions 2 to"));
