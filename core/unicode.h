@@ -9,7 +9,7 @@
 #include <string_view>
 
 // Bytes as text. iconv converts, simdjson validates and UTF8-CPP decodes. utf8proc could do the last two, but
-// its call for each character makes preparing Cyrillic or Chinese text 20 to 40% slower.
+// preparing Cyrillic or Chinese text then takes 20 to 40% longer.
 namespace kerf {
 
 inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
@@ -51,9 +51,9 @@ inline bool continues_character(char byte) {
 
 // The rest are for valid UTF-8.
 
-// The character at `at`, which moves past it. The tokenizer's inner loops cannot afford a call.
-[[gnu::always_inline, gnu::flatten]] inline char32_t read_character(std::string_view text, size_t& at) {
-  if (static_cast<unsigned char>(text[at]) < 0x80) return text[at++];  // spares ASCII the library's switch
+// The character at `at`, which moves past it. The tokenizer's inner loops spend their time here.
+[[gnu::always_inline]] inline char32_t read_character(std::string_view text, size_t& at) {
+  if (static_cast<unsigned char>(text[at]) < 0x80) return text[at++];  // spares ASCII a call
   const char* next = &text[at];
   const char32_t character = utf8::unchecked::next(next);
   at = next - text.data();
@@ -68,7 +68,8 @@ inline size_t character_before(std::string_view text, size_t end) {
 }
 
 inline char32_t first_character(std::string_view text) {
-  return utf8::unchecked::peek_next(text.begin());
+  size_t at = 0;
+  return read_character(text, at);
 }
 
 inline char32_t last_character(std::string_view text) {
