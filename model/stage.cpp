@@ -41,8 +41,7 @@ class StageBuilder {
     return kerf::compile(std::move(graph_), std::move(inputs_), std::move(outputs_), options_.backward,
                          [&](Graph& graph, Passes& passes) {
                            if (options_.ownership != nullptr && options_.training)
-                             add_step_collectives(*options_.ownership, options_.units, options_.backward,
-                                                  graph, passes);
+                             add_step_collectives(*options_.ownership, options_, graph, passes);
                          });
   }
 

@@ -27,10 +27,12 @@ struct StageOptions {
   int64_t generated_positions = 0;
   bool sequence = false;  // the residual stream is split by token over the tensor ranks
   BackwardOptions backward;
-  // Parameters for which this holds get no gradient.
+  // Parameters for which this holds get no gradient. Its store must be laid out from this program's
+  // parameters.
   std::function<bool(const Parameter&)> is_frozen;
   // The rank's, if the program is to have the collectives that complete its gradients and weights.
   const Ownership* ownership = nullptr;
+  bool overlaps_all_gather = true;
 };
 
 inline bool is_on_gpus(const proto::Config& config) {

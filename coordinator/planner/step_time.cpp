@@ -26,10 +26,17 @@ class Step {
   }
 
   double seconds() const { return seconds_; }
+  bool overlaps_all_gather() const { return overlaps_all_gather_; }
   double mean_computing() const { return computing_ / trial_.shape.ranks; }
   PlayedPasses passes() const { return {played_.micro_batches, schedule_, times_, timeline_}; }
 
  private:
+  // What it adds to a step.
+  struct AllGather {
+    double overlapped = 0;
+    double awaited = 0;
+  };
+
   Wire wire(const Wire& real) const { return exchanges_ ? real : Wire{}; }
   const StageTime& time_of(const UnitCost& unit) const { return exchanges_ ? unit.time : unit.computing; }
 
@@ -78,7 +85,7 @@ class Step {
   // The gradient's norm needs every rank, and comes before any update.
   double with_update() {
     const StepCosts& costs = trial_.step_costs();
-    double gathering = 0;
+    AllGather gathering;
     double reduced = timeline_.length;
     double updating = 0;
     for (int rank = 0; rank < played_.ranks; ++rank) {
@@ -91,14 +98,18 @@ class Step {
       updating = std::max(updating, update);
       computing_ += update;
       if (!exchanges_) continue;
-      gathering = std::max(gathering, all_gather_delay(costs, rank));
+      const AllGather own = all_gather_delay(costs, rank);
+      gathering = {std::max(gathering.overlapped, own.overlapped), std::max(gathering.awaited, own.awaited)};
       reduced = std::max(reduced, end_of_reductions(costs, rank));
     }
-    return gathering + reduced + (exchanges_ ? costs[0].between_stages : 0) + updating;
+    overlaps_all_gather_ =
+        trial_.overlaps && gathering.awaited > 0 && gathering.overlapped <= gathering.awaited;
+    return (overlaps_all_gather_ ? gathering.overlapped : gathering.awaited) + reduced +
+           (exchanges_ ? costs[0].between_stages : 0) + updating;
   }
 
   // The all-gathers follow one another from the step's start, and the first forward pass waits for each.
-  double all_gather_delay(const StepCosts& costs, int rank) const {
+  AllGather all_gather_delay(const StepCosts& costs, int rank) const {
     const Wire& data = trial_.wiring.data;
     const double scale = (played_.micro_batches == 1 ? trial_.last_share : 1) * trial_.wiring.slowness[rank];
     std::optional<double> idle;  // before its first pass
@@ -122,8 +133,8 @@ class Step {
         matmuls += scale * trial_.units[unit].matmuls.forward;
       }
     }
-    if (!trial_.overlaps) return arrival;
-    return std::max(delay, data.busy_share * arrival - idle.value_or(0) + data.matmul_stretch * stretched);
+    return {std::max(delay, data.busy_share * arrival - idle.value_or(0) + data.matmul_stretch * stretched),
+            arrival};
   }
 
   // Each bucket's reduction over the replicas starts once the last micro-batch is done with it.
@@ -174,12 +185,17 @@ class Step {
   Timeline timeline_;
   double computing_ = 0;  // of all pipeline ranks
   double seconds_ = 0;
+  bool overlaps_all_gather_ = false;
 };
 
 }  // namespace
 
 double step_seconds(const Trial& trial, const Cuts& cuts) {
   return Step(trial, cuts, true).seconds();
+}
+
+bool overlaps_all_gather(const Trial& trial, const Cuts& cuts) {
+  return Step(trial, cuts, true).overlaps_all_gather();
 }
 
 PlayedPasses play_passes(const Trial& trial, const Cuts& cuts) {

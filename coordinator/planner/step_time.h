@@ -8,6 +8,10 @@ namespace kerf {
 // The passes as the simulator plays them, the step's collectives, and the update.
 double step_seconds(const Trial& trial, const Cuts& cuts);
 
+// Whether that is with a sharded optimizer's all-gathers behind the forward pass, which it is if that is
+// faster.
+bool overlaps_all_gather(const Trial& trial, const Cuts& cuts);
+
 // Those passes. Of a great many micro-batches, only some are played.
 struct PlayedPasses {
   int micro_batches = 0;

@@ -48,6 +48,7 @@ proto::Plan predict(Estimator& estimator, const Arrangement& arrangement) {
   const MemoryLoad load = estimator.load_of(arrangement, Room::all);
   plan.set_memory_share(static_cast<double>(load.needed) / static_cast<double>(load.memory->total));
   plan.set_step_seconds(step_seconds(trial, arrangement.cuts));
+  if (plan.shard_optimizer()) plan.set_overlaps_all_gather(overlaps_all_gather(trial, arrangement.cuts));
   *plan.mutable_seconds() = split_step(trial, arrangement.cuts);
   plan.set_bubble(plan.seconds().bubble() / plan.step_seconds());
   return plan;

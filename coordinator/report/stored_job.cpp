@@ -45,12 +45,8 @@ struct Record {
 
 // The plan of a run whose plan.json is lost or damaged.
 proto::Plan plan_from(const Record& record, const ModelSpec& model) {
-  const proto::ParallelConfig& parallel = record.config.parallel();
   proto::Plan plan;
-  plan.set_tensor(parallel.tensor());
-  plan.set_pipeline(parallel.pipeline());
-  plan.set_data(parallel.data());
-  plan.set_micro_batch(parallel.micro_batch());
+  Layout::of(record.config.parallel()).write_to(plan);
   const std::vector<int> whole{static_cast<int>(all_units(model).end)};
   int first = 0;
   for (const int units : record.stage_units.empty() ? whole : record.stage_units) {
@@ -91,7 +87,7 @@ std::optional<proto::Job> job_from(const Record& record, const std::optional<pro
   *job.mutable_model() = size_model(model);
   *job.mutable_plan() = plan ? *plan : plan_from(record, job.model());
   if (!plan_fits(job.plan(), parallel, job.model())) return std::nullopt;
-  Layout::of(parallel).write_to(*job.mutable_plan());
+  Layout::of(parallel).write_to(*job.mutable_plan());  // whatever else a damaged plan.json says
   job.mutable_plan()->set_parameters(count_parameters(job.model()));
   return job;
 }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <sstream>
 
 #include "checkpoint/manifest.h"
 #include "core/checksum.h"
@@ -91,8 +90,10 @@ proto::DataCursor cursor_of_step(const RunFolder& run, int step) {
   const auto after = std::ranges::find_if(
       cursors, [&](const proto::DataCursor& each) { return each.start().step() >= step; });
   if (after == cursors.begin()) {
-    throw InputError("{} has no record of step {}; if it is a branch, ask the run that it came from",
-                     run.root().string(), step);
+    throw InputError(
+        "{} has no record of step {}; if the run is a branch, ask the one that it came from, and if not, "
+        "restore that file",
+        run.reading().string(), step);
   }
   proto::DataCursor cursor = advanced(*(after - 1), step - 1);
   for (auto later = after; later != cursors.end(); ++later) {

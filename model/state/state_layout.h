@@ -66,6 +66,8 @@ class StateLayout {
   Range elements_of(const Holding& holding) const {
     return holding.rows.scaled(parameters_[holding.parameter].cols()).shifted(offsets_[holding.parameter]);
   }
+  // Its only one, unless it is cut by piece.
+  const Bucket& first_bucket_of(size_t parameter) const { return buckets_[first_buckets_[parameter]]; }
   // For a holding within one piece.
   size_t bucket_of(const Holding& holding) const;
   Holding updated_part(const Holding& holding) const;

@@ -85,11 +85,12 @@ std::vector<Exchange> reduce_over_holders(Graph& graph, const Ownership& ownersh
 
 }  // namespace
 
-void add_step_collectives(const Ownership& ownership, Range units, const BackwardOptions& options,
-                          Graph& graph, Passes& passes) {
+void add_step_collectives(const Ownership& ownership, const StageOptions& options, Graph& graph,
+                          Passes& passes) {
   const StateLayout& layout = ownership.layout;
-  const bool overlaps = options.overlaps;
-  const Range& last_pass = options.defers_weights ? passes.weights : passes.backward;
+  const Range units = options.units;
+  const bool overlaps_reductions = options.backward.overlaps;
+  const Range& last_pass = options.backward.defers_weights ? passes.weights : passes.backward;
   // By the node that they go before.
   std::multimap<int64_t, Exchange> reductions;
   std::multimap<int64_t, Exchange> gathers;
@@ -113,7 +114,6 @@ void add_step_collectives(const Ownership& ownership, Range units, const Backwar
     return Range{begin, std::ssize(nodes)};
   };
   const auto add_those_before = [&](int64_t node, const auto& exchanges, auto part) {
-    if (!overlaps) return;
     for (auto [each, end] = exchanges.equal_range(node); each != end; ++each)
       nodes.emplace_back(each->second.*part);
   };
@@ -122,18 +122,18 @@ void add_step_collectives(const Ownership& ownership, Range units, const Backwar
   };
 
   for (Range* pass : {&passes.forward, &passes.backward, &passes.weights}) {
-    const bool is_last = pass == &last_pass;
+    const bool starts_reductions = overlaps_reductions && pass == &last_pass;
     *pass = add_pass([&] {
       for (int64_t node = pass->begin; node < pass->end; ++node) {
-        add_those_before(node, gathers, &Exchange::wait);
-        if (is_last) add_those_before(node, reductions, &Exchange::start);
+        if (options.overlaps_all_gather) add_those_before(node, gathers, &Exchange::wait);
+        if (starts_reductions) add_those_before(node, reductions, &Exchange::start);
         nodes.push_back(kernels[node]);
       }
-      if (is_last) add_those_before(pass->end, reductions, &Exchange::start);
+      if (starts_reductions) add_those_before(pass->end, reductions, &Exchange::start);
     });
   }
   passes.reduce = add_pass([&] {
-    if (!overlaps) add_all(reductions, &Exchange::start);
+    if (!overlaps_reductions) add_all(reductions, &Exchange::start);
     add_all(reductions, &Exchange::wait);
     if (!units.contains(layout.parameters().front().unit)) return;
     // The replicas come first: the holders then add the same numbers, and so keep the same bits.
@@ -143,7 +143,7 @@ void add_step_collectives(const Ownership& ownership, Range units, const Backwar
   });
   passes.gather = add_pass([&] {
     add_all(gathers, &Exchange::start);
-    if (!overlaps) add_all(gathers, &Exchange::wait);
+    if (!options.overlaps_all_gather) add_all(gathers, &Exchange::wait);
   });
   passes.settle = add_pass([&] { add_all(gathers, &Exchange::wait); });
   graph.replace_nodes_from(0, nodes);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/graph/program.h"
+#include "model/stage.h"
 #include "model/state/ownership.h"
 
 namespace kerf {
@@ -14,8 +14,8 @@ namespace kerf {
 //   gather      starts each sharded bucket's all-gather, after the update
 //   settle      waits for those, for any other reader of the weights
 //
-// Without overlap, every start is in the pass that waits for it.
-void add_step_collectives(const Ownership& ownership, Range units, const BackwardOptions& options,
-                          Graph& graph, Passes& passes);
+// Without overlap, a collective is started and waited for in `reduce` or in `gather`.
+void add_step_collectives(const Ownership& ownership, const StageOptions& options, Graph& graph,
+                          Passes& passes);
 
 }  // namespace kerf

@@ -46,8 +46,8 @@ World::World() : uses_mpi_(has_variable("PMIX_RANK") || has_variable("PMI_RANK")
   int provided = 0;
   // A transport's thread goes on with its exchanges during the calls here.
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
-  Seat seat;
-  MPI_Comm_rank(MPI_COMM_WORLD, &seat.launcher_rank);
+  Place place;
+  MPI_Comm_rank(MPI_COMM_WORLD, &place.launcher_rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
   if (size_ == 1 && launched_among_others()) {
     MPI_Finalize();
@@ -58,12 +58,12 @@ World::World() : uses_mpi_(has_variable("PMIX_RANK") || has_variable("PMI_RANK")
   MPI_Comm host = MPI_COMM_NULL;
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
   MPI_Comm_rank(host, &rank_on_host_);
-  call_patiently(MPI_Iallreduce, &seat.launcher_rank, &seat.host, 1, MPI_INT, MPI_MIN, host);
+  call_patiently(MPI_Iallreduce, &place.launcher_rank, &place.host, 1, MPI_INT, MPI_MIN, host);
   MPI_Comm_free(&host);
-  seats_.resize(size_);
-  call_patiently(MPI_Iallgather, &seat, 1, MPI_2INT, seats_.data(), 1, MPI_2INT, MPI_COMM_WORLD);
-  std::ranges::sort(seats_);
-  rank_ = static_cast<int>(std::ranges::find(seats_, seat) - seats_.begin());
+  places_.resize(size_);
+  call_patiently(MPI_Iallgather, &place, 1, MPI_2INT, places_.data(), 1, MPI_2INT, MPI_COMM_WORLD);
+  std::ranges::sort(places_);
+  rank_ = static_cast<int>(std::ranges::find(places_, place) - places_.begin());
   channels_ = std::make_unique<Channels>();
   MPI_Comm_split(MPI_COMM_WORLD, 0, rank_, &channels_->control);
   MPI_Comm_dup(MPI_COMM_WORLD, &channels_->failures);
@@ -91,7 +91,7 @@ bool World::hears_all_ranks() const {
 }
 
 int World::ranks_on_host() const {
-  return static_cast<int>(std::ranges::count(seats_, seats_[rank_].host, &Seat::host));
+  return static_cast<int>(std::ranges::count(places_, places_[rank_].host, &Place::host));
 }
 
 std::string World::broadcast_from(int root, std::string bytes) const {

@@ -41,8 +41,8 @@ class World {
   int size() const { return size_; }
   int rank_on_host() const { return rank_on_host_; }
   // Any rank's number in MPI_COMM_WORLD.
-  int launcher_rank(int rank) const { return seats_.at(rank).launcher_rank; }
-  bool share_a_host(int rank, int other) const { return seats_.at(rank).host == seats_.at(other).host; }
+  int launcher_rank(int rank) const { return places_.at(rank).launcher_rank; }
+  bool share_a_host(int rank, int other) const { return places_.at(rank).host == places_.at(other).host; }
   int ranks_on_host() const;
 
   Pulse& pulse() const { return pulse_; }
@@ -81,18 +81,18 @@ class World {
   std::string broadcast_from(int root, std::string bytes) const;
 
   struct Channels;
-  struct Seat {
+  struct Place {
     int host = 0;  // named by its lowest launcher rank
     int launcher_rank = 0;
 
-    auto operator<=>(const Seat&) const = default;
+    auto operator<=>(const Place&) const = default;
   };
 
   bool uses_mpi_ = false;
   int rank_ = 0;
   int size_ = 1;
   int rank_on_host_ = 0;
-  std::vector<Seat> seats_{Seat{}};  // by rank
+  std::vector<Place> places_{Place{}};  // by rank
   std::unique_ptr<Channels> channels_;
   mutable Pulse pulse_;
   mutable std::unique_ptr<Watchdog> watchdog_;

@@ -88,6 +88,23 @@ TEST(SharedSms, CostTimeOnEachAxisButOnlyWhereExchangesOverlap) {
   }
 }
 
+// Inside a host the all-gather takes a few milliseconds, and a long forward pass would miss NCCL's SMs for
+// longer.
+TEST(SharedSms, AreNotKeptFromALongForwardPassForAShortAllGather) {
+  const auto overlaps = [](int micro_batch) {
+    const proto::Cluster cluster = open_cluster("dgx-h100", proto::PRECISION_AUTO);
+    const std::string text = fmt::format(
+        "{{model: {{layers: 24, width: 1024, vocab: 32000, max_positions: 1024}}, data: {{seq_len: 1024}}, "
+        "train: {{batch: 512}}, parallel: {{data: 8, micro_batch: {}, shard_optimizer: true}}}}",
+        micro_batch);
+    const proto::Config config =
+        choose_backend(read_config(Scratch().write("run.yaml", text), {}), cluster).config;
+    return make_plan(config, size_model(config.model()), cluster).overlaps_all_gather();
+  };
+  EXPECT_TRUE(overlaps(4));
+  EXPECT_FALSE(overlaps(64));
+}
+
 // These come from many trainers, some without flash attention.
 TEST(PublishedRuns, OfOtherTrainersArePredicted) {
   EXPECT_LE(misses_of("other").median, 0.20);

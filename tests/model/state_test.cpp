@@ -104,7 +104,8 @@ std::vector<std::string> step_of(const Partition& partition, const std::string& 
                                                 .seq_len = 8,
                                                 .sequence = partition.sequence,
                                                 .backward = backward,
-                                                .ownership = &ownership});
+                                                .ownership = &ownership,
+                                                .overlaps_all_gather = backward.overlaps});
   std::vector<std::string> passes;
   for (const Range pass :
        {program.forward, program.backward, program.weights, program.reduce, program.gather}) {

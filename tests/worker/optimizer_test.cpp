@@ -72,6 +72,20 @@ TEST(Optimizer, KeepsNothingForAFrozenParameterAndLeavesItAlone) {
   EXPECT_THAT(std::span(store.state(State::weight, owned[1]).row(0), 256), testing::Each(testing::Lt(0.6)));
 }
 
+// A frozen gain lies behind the sharded matrices, where the compact layout differs from the full one.
+TEST(ParameterStore, GivesKernelsTheGainThatItLoadsUnderBf16AndSharding) {
+  const LogicalTensor gain{.name = "gain", .shape = {16}, .update = UpdateRule::frozen};
+  const LogicalTensor matrix{"matrix", {64, 16}};
+  const StateLayout layout({Parameter::of(gain, gain.whole(), Placement::same),
+                            Parameter::of(matrix, matrix.whole(), Placement::split_rows)},
+                           {{Sharding::Cut::none, Sharding::Cut::by_bucket}, 1, 2});
+  const auto device = make_cpu_device(1);
+  const ParameterStore store(*device, layout, DType::bfloat16);
+  EXPECT_EQ(store.all(State::weight).size(), 32 * 16 + 128);
+  EXPECT_EQ(store.compute_weights(0).data,
+            store.state(State::weight, holdings_of(layout.parameters())[0]).data);
+}
+
 TEST(CpuKernels, AddSquaresInFloat64WithOneOrderForAnyThreads) {
   const std::vector<double> alone = check_add_squares(*make_cpu_device(1));
   EXPECT_EQ(check_add_squares(*make_cpu_device(3)), alone);

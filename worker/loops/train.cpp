@@ -59,7 +59,8 @@ class TrainingLoop {
       while (!end.has_step()) end = advance();
     } catch (const JobError&) {
       trainer_.finish();
-      finish_save();  // one from before the failure is still good
+      sink_failure_ = nullptr;  // or it would take this failure's place, and keep the save from its commit
+      finish_save();            // one from before the failure is still good
       throw;
     }
     trainer_.finish();

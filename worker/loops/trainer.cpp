@@ -19,7 +19,7 @@ Range samples_of_last_update(const proto::Progress& progress, int64_t batch) {
 Trainer::Trainer(const proto::Job& job, const World& world, const Backend& backend, const Role& role)
     : config_(job.config()),
       eval_samples_(eval_samples_of(job)),
-      samples_a_round_(int64_t{role.layout.micro_batch} * role.mesh.data),
+      samples_a_round_(int64_t{role.layout.micro_batch} * role.layout.mesh.data),
       accountant_(backend.transport()),
       progress_(job.start()),
       sound_samples_(samples_of_last_update(progress_, config_.train().batch())),

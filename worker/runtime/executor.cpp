@@ -26,9 +26,7 @@ void Executor::run(const Tensor& batch, std::span<const int32_t> host_batch, std
   const int64_t full = chunks_.front().program().graph.tokens();
   const int64_t micro_batches = ceil_div(batch.rows, full);
   ensure(micro_batches <= place_.schedule.micro_batches, "a batch outgrows its schedule");
-  if (micro_batches == 0) {  // the other replicas still need this one's zeros
-    for (LoadedProgram& chunk : std::views::reverse(chunks_)) chunk.run(chunk.program().all(), {});
-  }
+  ensure(micro_batches > 0 || !place_.schedule.trains, "a replica with no samples would start no reduction");
   for (const Action& action : actions_) {
     if (action.micro >= micro_batches) continue;
     const Range tokens = block(batch.rows, full, action.micro);

@@ -23,8 +23,11 @@ LoadedProgram::LoadedProgram(Program program, const Runtime& runtime)
       frame_(program_.graph.values().size()),
       exchanges_(program_.graph.values().size()) {
   const Graph& graph = program_.graph;
-  for (const Parameter& parameter : graph.parameters())
-    parameters_.push_back(runtime.store.layout().index_of(parameter.name));
+  for (const Parameter& parameter : graph.parameters()) {
+    const size_t index = parameters_.emplace_back(runtime.store.layout().index_of(parameter.name));
+    ensure(runtime.store.parameters()[index].update() == parameter.update(),
+           "a program and its store disagree on how {} is updated", parameter.name);
+  }
   for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
     const Value& value = graph.values()[id];
     if (value.storage == Storage::constant || value.storage == Storage::cache)
@@ -44,7 +47,7 @@ LoadedProgram::LoadedProgram(Program program, const Runtime& runtime)
       const Value& value = graph.values()[operand.id];
       if (value.per_token && (!is_exchange || value.placement != Placement::split_tokens))
         needs.first_token = std::max(needs.first_token, value.rows.begin);
-      // So does a replica with no samples, in its buckets' collectives.
+      // The passes that a step takes once have no micro-batch at all.
       if (value.storage == Storage::weight_bucket ||
           graph[graph.root(operand.id)].storage == Storage::gradient_bucket)
         needs.first_token = -1;

@@ -56,6 +56,7 @@ Executor RankModel::make_executor(bool training) const {
     StageOptions options = training_options(config, role_.layout, units, role_.tensor_rank());
     options.training = training;
     options.ownership = &role_.ownership;
+    options.overlaps_all_gather = job_.plan().overlaps_all_gather();
     programs.push_back(compile_stage(job_.model(), options));
   }
   return {std::move(programs),

@@ -11,7 +11,6 @@ namespace kerf {
 struct Role {
   Layout layout;
   Partition partition;
-  Mesh mesh;
   Coordinate at;
   Ownership ownership;
   Groups groups;
@@ -19,17 +18,16 @@ struct Role {
   Role(const proto::Job& job, int rank, Accountant& transport)
       : layout(Layout::of(job.plan())),
         partition(Partition::of(job.plan())),
-        mesh(partition.mesh),
-        at(mesh.coordinate_of(rank)),
+        at(layout.mesh.coordinate_of(rank)),
         ownership(find_ownership(job.model(), partition, rank)),
-        groups(transport, mesh, at, ownership.shared) {
+        groups(transport, layout.mesh, at, ownership.shared) {
     transport.count_as_bubble(groups.everyone());
   }
 
-  TensorRank tensor_rank() const { return {at.tensor_rank, mesh.tensor}; }
+  TensorRank tensor_rank() const { return {at.tensor_rank, layout.mesh.tensor}; }
   // This replica's share of some samples.
   Range share_of(Range samples) const {
-    return share(samples.size(), mesh.data, at.replica).shifted(samples.begin);
+    return share(samples.size(), layout.mesh.data, at.replica).shifted(samples.begin);
   }
 };
 

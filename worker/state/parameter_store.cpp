@@ -27,8 +27,11 @@ Tensor ParameterStore::part(const Tensor& all, size_t parameter) const {
 }
 
 Tensor ParameterStore::compute_weights(size_t parameter) const {
-  return part(copy_ && parameters()[parameter].has_compute_type() ? compute_copy() : all(State::weight),
-              parameter);
+  const Parameter& held = parameters()[parameter];
+  if (copy_ && held.has_compute_type()) return part(compute_copy(), parameter);
+  const Tensor weights =
+      state(State::weight, layout_.first_bucket_of(parameter), layout_.elements_of(parameter));
+  return Tensor::dense(weights.data, DType::float32, held.rows(), held.cols());
 }
 
 Tensor ParameterStore::state(State state, const Bucket& bucket, Range elements) const {

@@ -122,6 +122,8 @@ TEST(LayoutCase, SeveralBucketsGiveTheSameBitsWithAndWithoutOverlap) {
     bench.train(shards, {1, 1, 3}, keys);
     bench.train("late", {1, 1, 3}, keys + Words{"parallel.overlap=false"});
     EXPECT_TRUE(bench.agree(shards, "alone"));
+    const auto plan = nlohmann::json::parse(read_file(bench.scratch() / shards + "/plan.json"));
+    EXPECT_EQ(plan.value("overlaps_all_gather", false), shards == "true");
     EXPECT_EQ(bench.results("late"), bench.results(shards));
     for (const State state : kAllStates) EXPECT_EQ(bench.state("late", state), bench.state(shards, state));
     fs::remove_all(bench.scratch() / "late");
