@@ -24,7 +24,8 @@ class EvalCommand final : public Command {
          {"--data", &data_, "Text, records, a token file, or a folder of these", Flag::Need::required},
          {"--seq-len", &seq_len_, "The tokens in a sample", Flag::Need::required},
          {"--json", &json_, "Print one JSON object, and nothing else"}},
-        "mpirun -np 2 kerf eval runs/tiny --data held-out.txt --seq-len 512 parallel.tensor=2"};
+        "mpirun -np 2 --bind-to none kerf eval runs/tiny --data held-out.txt --seq-len 128 "
+        "parallel.tensor=2"};
   }
 
   void run(const World& world) const override {

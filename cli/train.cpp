@@ -36,7 +36,7 @@ class TrainCommand final : public Command {
             "Train a model; the same command resumes",
             {{"CONFIG", &config_, "A YAML config", Flag::Need::required},
              overrides_argument(overrides_, "Keys to override, as section.key=value; see kerf config")},
-            "mpirun -np 4 kerf train run.yaml parallel.pipeline=2 train.steps=5000"};
+            "mpirun -np 4 --bind-to none kerf train run.yaml parallel.pipeline=2 train.steps=5000"};
   }
 
   void run(const World& world) const override;

@@ -98,8 +98,11 @@ TEST_F(ShardFile, ThatCannotBeWrittenLeavesNothingOpenWhereverItFails) {
 
 TEST_F(ShardFile, ThatCannotBeOpenedIsNotCalledDamaged) {
   const std::string message = "cannot read " + path.string() + ": Too many open files";
-  const LowerLimit limit(RLIMIT_NOFILE, 0);
-  EXPECT_THAT([&] { const ShardFileReader file(path); }, RefusedWith(message));
+  const auto open = [&] {
+    const LowerLimit limit(RLIMIT_NOFILE, 0);  // no longer, as UBSan needs descriptors of its own
+    const ShardFileReader file(path);
+  };
+  EXPECT_THAT(open, RefusedWith(message));
 }
 
 }  // namespace
