@@ -83,9 +83,7 @@ def compare_model(setup: Setup, name: str, args: argparse.Namespace) -> float:
 def report_speed(setup: Setup, args: argparse.Namespace) -> None:
     print(f"PyTorch {metadata.version('torch')}; tokens a second, as medians of {args.pairs} alternating pairs\n")
     trials = f"PyTorch's trials: {' / '.join(args.modes)}"
-    print_header(
-        ["Model", "kerf", "MFU", trials, "PyTorch's best", "Ratio (range)", "Peak MB, kerf / PyTorch's least"]
-    )
+    print_header(["Model", "kerf", "MFU", trials, "PyTorch's best", "Ratio (range)", "Peak MB, kerf / PyTorch's least"])
     ratios = [compare_model(setup, name, args) for name in args.models]
     print(f"\nThe ratios' geometric mean is {statistics.geometric_mean(ratios):.2f}.")
 

@@ -18,7 +18,7 @@ namespace {
 using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
 
-void check(cublasStatus_t status, const char* doing) {
+void check_cublas(cublasStatus_t status, const char* doing) {
   if (status != CUBLAS_STATUS_SUCCESS)
     throw Error("cuBLASLt failed {}: {}", doing, cublasLtGetStatusString(status));
 }
@@ -68,22 +68,24 @@ struct Problem {
 
 Layout make_layout(const Form& form) {
   cublasLtMatrixLayout_t layout = nullptr;
-  check(cublasLtMatrixLayoutCreate(&layout, form.dtype == DType::bfloat16 ? CUDA_R_16BF : CUDA_R_32F,
-                                   form.cols, form.rows, form.stride),
-        "to describe a matrix");
+  check_cublas(cublasLtMatrixLayoutCreate(&layout, form.dtype == DType::bfloat16 ? CUDA_R_16BF : CUDA_R_32F,
+                                          form.cols, form.rows, form.stride),
+               "to describe a matrix");
   return Layout(layout);
 }
 
 Operation make_operation(const Problem& problem) {
   cublasLtMatmulDesc_t made = nullptr;
   // Pedantic, because the environment can turn TF32 on for the plain type.
-  check(cublasLtMatmulDescCreate(
-            &made, problem.left.dtype == DType::bfloat16 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_32F_PEDANTIC,
-            CUDA_R_32F),
-        "to describe a product");
+  check_cublas(
+      cublasLtMatmulDescCreate(
+          &made, problem.left.dtype == DType::bfloat16 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_32F_PEDANTIC,
+          CUDA_R_32F),
+      "to describe a matmul");
   Operation operation(made);
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, int32_t value) {
-    check(cublasLtMatmulDescSetAttribute(made, attribute, &value, sizeof(value)), "to describe a product");
+    check_cublas(cublasLtMatmulDescSetAttribute(made, attribute, &value, sizeof(value)),
+                 "to describe a matmul");
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, problem.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, problem.right.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -108,10 +110,10 @@ struct Plan {
         candidates(kMostCandidates) {
     constexpr const char* kDoing = "to choose an algorithm";
     cublasLtMatmulPreference_t made = nullptr;
-    check(cublasLtMatmulPreferenceCreate(&made), kDoing);
+    check_cublas(cublasLtMatmulPreferenceCreate(&made), kDoing);
     const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference(made);
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-      check(cublasLtMatmulPreferenceSetAttribute(made, attribute, &value, sizeof(value)), kDoing);
+      check_cublas(cublasLtMatmulPreferenceSetAttribute(made, attribute, &value, sizeof(value)), kDoing);
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{Matmuls::kWorkspaceBytes});
     // The other ways of splitting a sum round its parts to the result's type.
@@ -121,9 +123,10 @@ struct Plan {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.result.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.result.alignment);
     int found = 0;
-    check(cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), left.get(), right.get(), result.get(),
-                                         result.get(), made, kMostCandidates, candidates.data(), &found),
-          kDoing);
+    check_cublas(
+        cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), left.get(), right.get(), result.get(),
+                                       result.get(), made, kMostCandidates, candidates.data(), &found),
+        kDoing);
     candidates.resize(found);
     std::erase_if(candidates, [](const auto& candidate) { return candidate.state != CUBLAS_STATUS_SUCCESS; });
     if (candidates.empty()) throw Error("cuBLASLt has no algorithm for {}", problem.description());
@@ -154,7 +157,7 @@ Matmuls::Matmuls(const fs::path& cache, const std::string& card)
     : library_(std::make_unique<Library>()),
       cache_(cache, fmt::format("{}, cuBLASLt {}", card, library_version())) {
   cublasLtHandle_t handle = nullptr;
-  check(cublasLtCreate(&handle), "to start");
+  check_cublas(cublasLtCreate(&handle), "to start");
   library_->handle.reset(handle);
 }
 
@@ -186,7 +189,7 @@ void Matmuls::tune(Device& device, const Queue& queue, const Matmul& like) {
 
 void Matmuls::multiply(const Queue& queue, const Matmul& matmul) {
   const Plan& plan = library_->plan_for({queue, matmul});
-  check(plan.run(plan.chosen, queue, matmul), "in a product");
+  check_cublas(plan.run(plan.chosen, queue, matmul), "in a matmul");
 }
 
 }  // namespace kerf::cuda
