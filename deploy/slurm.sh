@@ -59,6 +59,9 @@ requeue() {
 srun --overlap --nodes=1 --ntasks=1 --mpi=none --job-name=listener --quiet sleep infinity 2>/dev/null &
 listener=$!
 
+# Open MPI fails now and then if two jobs make or remove their common folder at once, as an array's tasks would.
+export OMPI_MCA_orte_top_session_dir=${OMPI_MCA_orte_top_session_dir:-${TMPDIR:-/tmp}/ompi.job.$SLURM_JOB_ID}
+
 # On TERM, mpirun and its daemons on the other nodes would kill the ranks in the middle of their save.
 # And mpirun has no handler for USR1 while it starts or exits, when that would end it and lose the ranks' status.
 shield=(env --block-signal=TERM --ignore-signal=USR1)
