@@ -17,7 +17,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ablation_parts import BASE, PARTS, Part
 from compare import (
     HERE,
     Setup,
@@ -30,6 +29,7 @@ from compare import (
     spread,
     time_kerf,
 )
+from parts.ablations import BASE, PARTS, Part
 
 Rows = Sequence[dict[str, Any]]
 

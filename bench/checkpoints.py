@@ -26,7 +26,7 @@ from pathlib import Path
 from compare import TrainerError, alternate, positive, print_header, print_row, read_metrics, spread
 from jobs import LAYOUTS, MPIRUN, Options, parse_for_two_cores, pinned
 from models import Model
-from parallel_memory import NEXT_TO_NOTHING, describe, megabytes
+from parts.memory import NEXT_TO_NOTHING, describe, megabytes
 
 SAVED = re.compile(r"saved .* in ([\d.]+) s, of which training waited ([\d.]+) s")
 SAVING, RESTORING = LAYOUTS["1f1b"].keys, LAYOUTS["tensor"].keys

@@ -47,16 +47,19 @@ class Layout:
     tensor: int = 1
     pipeline: int = 1
     data: int = 1
+    context: int = 1
+    tensor_chunks: int = 1
     chunks: int = 1
     schedule: str = "1f1b"
     recompute: str = "none"
     sequence: bool = False
     shard_optimizer: bool = False
+    shard_weights: bool = False
     overlap: bool = True
 
     @property
     def ranks(self) -> int:
-        return self.tensor * self.pipeline * self.data
+        return self.tensor * self.context * self.pipeline * self.data
 
     @property
     def keys(self) -> list[str]:
@@ -72,6 +75,9 @@ LAYOUTS = {
     "zero_bubble": Layout(pipeline=2, schedule="zero_bubble"),
     "data": Layout(data=2),
     "sharded": Layout(data=2, shard_optimizer=True),
+    "fsdp": Layout(data=2, shard_weights=True),
+    "context": Layout(context=2),
+    "chunked": Layout(tensor=2, tensor_chunks=4),
     "selective": Layout(recompute="selective"),
     "full": Layout(recompute="full"),
 }
@@ -84,6 +90,9 @@ TITLES = {
     "zero_bubble": "pipeline, zero-bubble",
     "data": "data",
     "sharded": "data, ZeRO-1",
+    "fsdp": "data, FSDP",
+    "context": "context",
+    "chunked": "tensor, in 4 chunks",
     "selective": "one rank, selective recomputation",
     "full": "one rank, full recomputation",
 }

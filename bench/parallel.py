@@ -13,9 +13,9 @@ from dataclasses import replace
 from compare import TrainerError, positive
 from jobs import Options, parse_for_two_cores
 from models import MODELS
-from parallel_memory import MEMORY_ROWS, measure_memory
-from parallel_overlap import time_overlap
-from parallel_scaling import KERF_ROWS, time_pytorch, time_scaling
+from parts.memory import MEMORY_ROWS, measure_memory
+from parts.overlap import time_overlap
+from parts.scaling import KERF_ROWS, time_pytorch, time_scaling
 
 PARTS = {"scaling": time_scaling, "pytorch": time_pytorch, "overlap": time_overlap, "memory": measure_memory}
 

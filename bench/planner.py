@@ -19,8 +19,8 @@ from typing import Any
 from compare import TrainerError, positive, print_header, print_row, run, spread
 from jobs import HOSTS, MPIRUN, NoHostsError, Options, parse_for_two_cores
 from models import Model
-from parallel_memory import megabytes
-from planner_trials import Run, Trials, best_of_each_mesh, every_setting, sweep
+from parts.memory import megabytes
+from parts.planner_trials import Run, Trials, best_of_each_mesh, every_setting, sweep
 
 PARTS = ("sweep", "links", "scale")
 LAUNCHES = 3

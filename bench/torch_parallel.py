@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -61,6 +62,18 @@ def data_parallel(network: Transformer, model: Model, rank: int) -> Trainer:
         lambda samples: all_reduced(accumulate(replica, samples.chunk(RANKS)[rank], model)) / RANKS,
         list(network.parameters()),
         [],
+    )
+
+
+def fully_sharded(network: Transformer, model: Model, rank: int) -> Trainer:
+    """FSDP2, a block at a time. As in kerf, gradients are reduce-scattered after every micro-batch."""
+    mesh = init_device_mesh("cpu", (RANKS,))
+    for module in (*network.blocks, network):
+        fully_shard(module, mesh=mesh)
+    return Trainer(
+        lambda samples: all_reduced(accumulate(network, samples.chunk(RANKS)[rank], model)) / RANKS,
+        [],
+        list(network.parameters()),
     )
 
 
@@ -136,7 +149,13 @@ def clip(trainer: Trainer) -> Tensor:
     return norm
 
 
-STYLES = {"alone": alone, "tensor": tensor_parallel, "pipeline": pipeline_parallel, "data": data_parallel}
+STYLES = {
+    "alone": alone,
+    "tensor": tensor_parallel,
+    "pipeline": pipeline_parallel,
+    "data": data_parallel,
+    "fsdp": fully_sharded,
+}
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from functools import cache
 
 from compare import print_header, print_row
 from jobs import LAYOUTS, TITLES, Layout, Options, measure_peaks
-from models import Model
+from models import MODELS, Model
 
 # Each row's fall is from the row that lacks just its setting.
 COMPARED_WITH = {
@@ -15,11 +15,17 @@ COMPARED_WITH = {
     "1f1b": "one",
     "data": "one",
     "sharded": "data",
+    "fsdp": "sharded",
+    "context": "one",
     "selective": "one",
     "full": "one",
 }
-MEMORY_ROWS = {**COMPARED_WITH, "large": None}
-ON_FOUR_RANKS = {"tensor 4, with sequence": Layout(tensor=4, sequence=True), "pipeline 4, 1F1B": Layout(pipeline=4)}
+MEMORY_ROWS = {**COMPARED_WITH, "large": None, "long": None}
+ON_FOUR_RANKS = {
+    "tensor 4, with sequence": Layout(tensor=4, sequence=True),
+    "pipeline 4, 1F1B": Layout(pipeline=4),
+    "data 4, FSDP": Layout(data=4, shard_weights=True),
+}
 NEXT_TO_NOTHING = Model(4, 16, 2, 2, 16, vocab=256, seq_len=8, batch=4, warm_up_steps=1, micro_batch=2)
 
 
@@ -79,16 +85,15 @@ def measure_settings(options: Options, one_step: Model) -> None:
     print()
 
 
-def measure_large(options: Options, one_step: Model) -> None:
-    wider = {key: 2 * getattr(one_step, key) for key in ("width", "heads", "kv_heads", "ffn_width")}
-    model = replace(one_step, **wider, layers=4 * one_step.layers, seq_len=128, batch=4, micro_batch=1)
-    print(f"{model.parameters / one_step.parameters:.1f} times the model: {describe(model)}.\n")
+def measure_on_four_ranks(options: Options, model: Model, layouts: dict[str, Layout]) -> None:
+    print(f"{describe(model)}.\n")
     print_header(["Layout", "Plan, MB", "Each rank, MB", "Fullest rank's share of one rank's peak"])
     alone = Memory.of(options, model, Layout())
     print_row([TITLES["one"], *alone.cells, ""])
-    for title, layout in ON_FOUR_RANKS.items():
+    for title, layout in layouts.items():
         cut = Memory.of(options, model, layout)
         print_row([title, *cut.cells, f"{cut.fullest / alone.fullest:.1%}"])
+    print()
 
 
 def measure_memory(options: Options) -> None:
@@ -96,4 +101,9 @@ def measure_memory(options: Options) -> None:
     if options.chosen(COMPARED_WITH):
         measure_settings(options, one_step)
     if "large" in options.chosen(MEMORY_ROWS):
-        measure_large(options, one_step)
+        wider = {key: 2 * getattr(one_step, key) for key in ("width", "heads", "kv_heads", "ffn_width")}
+        large = replace(one_step, **wider, layers=2 * one_step.layers, vocab=4096, seq_len=128, batch=4, micro_batch=1)
+        measure_on_four_ranks(options, large, ON_FOUR_RANKS)
+    if "long" in options.chosen(MEMORY_ROWS):
+        long = replace(MODELS["long"], layers=4, seq_len=14336, batch=1, micro_batch=1, warm_up_steps=1, timed_steps=0)
+        measure_on_four_ranks(options, long, {"context 4": Layout(context=4)})

@@ -17,7 +17,7 @@ from jobs import LAYOUTS, TITLES, Options, Steps, percent, time_at_once, time_ra
 from models import Model
 
 KERF_ROWS = {name: layout for name, layout in LAYOUTS.items() if layout.ranks == 2}
-PYTORCH_ROWS = {"tensor": "tensor", "1f1b": "pipeline", "data": "data"}
+PYTORCH_ROWS = {"tensor": "tensor", "1f1b": "pipeline", "data": "data", "fsdp": "fsdp"}
 
 
 def compare_rows(

@@ -23,13 +23,13 @@ class Setting:
 
     @staticmethod
     def of(plan: Mapping[str, Any]) -> "Setting":
-        names = ["tensor", "pipeline", "data", "recompute", "sequence", "shard_optimizer"]
+        names = ["tensor", "pipeline", "data", "context", "tensor_chunks", "recompute", "sequence", "shard_optimizer"]
         names += ["schedule", "chunks"] if plan["pipeline"] > 1 else []
         return Setting(Layout(**{name: plan[name] for name in names}), plan["micro_batch"])
 
     @property
     def mesh(self) -> str:
-        return next(axis for axis in ("tensor", "pipeline", "data") if getattr(self.layout, axis) > 1)
+        return next(axis for axis in ("tensor", "pipeline", "data", "context") if getattr(self.layout, axis) > 1)
 
     def __str__(self) -> str:
         layout = self.layout
@@ -37,6 +37,7 @@ class Setting:
             self.mesh: True,
             "sequence": layout.sequence,
             "sharded": layout.shard_optimizer,
+            f"{layout.tensor_chunks} tensor chunks": layout.tensor_chunks > 1,
             layout.schedule: layout.pipeline > 1,
             f"{layout.chunks} chunks": layout.chunks > 1,
             f"micro-batch {self.micro_batch}": True,
@@ -52,6 +53,7 @@ def every_setting(model: Model) -> list[Setting]:
     most_chunks = (model.layers + 1) // 2  # the output head may be a stage
     layouts += [Layout(pipeline=2, schedule="interleaved", chunks=chunks) for chunks in range(2, most_chunks + 1)]
     layouts += [Layout(data=2, shard_optimizer=sharded) for sharded in (False, True) if model.batch > 1]
+    layouts += [Layout(context=2, shard_optimizer=sharded) for sharded in (False, True)]
     settings = []
     for layout in layouts:
         share = -(-model.batch // layout.data)

@@ -11,7 +11,9 @@ from jobs import HOSTS, LAYOUTS, TITLES, Layout, NoHostsError, Options, Steps, p
 from models import Model
 
 # The batch and the micro-batch. Gradients travel only behind a replica's last backward pass, so it gets just one.
-OVERLAP_ROWS = {"data": (4, 2), "interleaved": (8, 1), "1f1b": (8, 1), "tensor": (4, 2)}
+OVERLAP_ROWS = {"interleaved": (8, 1), "1f1b": (8, 1)} | dict.fromkeys(
+    ("data", "fsdp", "context", "tensor", "chunked"), (4, 2)
+)
 SEQ_LEN = 256
 NEAR_A_THIRD = (0.28, 0.39)
 CORRECTIONS = 2
@@ -20,6 +22,10 @@ CORRECTIONS = 2
 def bytes_sent(model: Model, layout: Layout) -> int:
     """By one of two ranks, in a step."""
     stream = 4 * model.step_tokens * model.width
+    if layout.shard_weights:
+        return 6 * model.parameters
+    if layout.context > 1:  # the weights' gradients; and half of the keys and values, three times
+        return 4 * model.parameters + 3 * model.layers * stream * model.kv_heads // model.heads
     if layout.data > 1:
         return 4 * model.parameters
     return stream * (4 * model.layers + 2 if layout.tensor > 1 else 2 * layout.chunks - 1)
@@ -33,7 +39,8 @@ def measure_row(options: Options, name: str) -> list[str]:
     def timed(overlap: bool, megabits: float | None = None) -> Steps:
         limit = ["--rate", f"{round(megabits * 1000)}kbit"] if megabits else []
         launcher = [HOSTS, *limit, "--", "--mca", "mpi_yield_when_idle", 0]
-        return time_ranks(options, model, replace(LAYOUTS[name], overlap=overlap), launcher)
+        layout = LAYOUTS[name] if overlap else replace(LAYOUTS[name], overlap=False, tensor_chunks=1)
+        return time_ranks(options, model, layout, launcher)
 
     free = min(timed(overlap).seconds for overlap in (False, True))
     wanted = free / 2  # a third of the longer step

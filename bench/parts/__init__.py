@@ -1,0 +1,1 @@
+"""Parts of the benchmarks beside this folder, which import them."""
