@@ -86,11 +86,22 @@ hid_t timeless_properties(hid_t kind) {
   return properties.release();
 }
 
+// HDF5 would keep every dataset's header, which takes tens of times as much in memory as its cache counts.
+void limit_cache(hid_t access) {
+  constexpr size_t kCacheBytes = 64 << 10;
+  H5AC_cache_config_t cache{.version = H5AC__CURR_CACHE_CONFIG_VERSION};
+  drafted(H5Pget_mdc_config(access, &cache));
+  cache.set_initial_size = true;
+  cache.initial_size = cache.min_size = cache.max_size = kCacheBytes;
+  drafted(H5Pset_mdc_config(access, &cache));
+}
+
 hid_t create_in(Hdf5Image* image, hid_t driver) {
   const hdf5::Handle access(drafted(H5Pcreate(H5P_FILE_ACCESS)));
   // The 1.10 format checksums its own structures; the default one can crash a reader on a flipped bit.
   drafted(H5Pset_libver_bounds(*access, H5F_LIBVER_V110, H5F_LIBVER_V110));
   drafted(H5Pset_driver(*access, driver, static_cast<const void*>(&image)));
+  limit_cache(*access);
   const hdf5::Handle creation(timeless_properties(H5P_FILE_CREATE));
   return drafted(H5Fcreate("draft", H5F_ACC_TRUNC, *creation, *access));
 }

@@ -82,9 +82,10 @@ class PlanCommand final : public Command {
     constexpr int kMostRanks = 1 << 20;
     const bool has_degrees = pins.has_tensor() && pins.has_pipeline() && pins.has_data();
     if (!ranks_ && !has_degrees) return std::nullopt;
-    const int64_t ranks = ranks_ ? *ranks_ : int64_t{pins.tensor()} * pins.pipeline() * pins.data();
+    const double ranks =
+        ranks_ ? *ranks_ : 1.0 * pins.tensor() * std::max(1, pins.context()) * pins.pipeline() * pins.data();
     if (ranks < 1 || ranks > kMostRanks)
-      throw InputError("--ranks {} must be from 1 to {}", ranks, kMostRanks);
+      throw InputError("--ranks {:.0f} must be from 1 to {}", ranks, kMostRanks);
     return static_cast<int>(ranks);
   }
 

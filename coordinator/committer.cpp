@@ -64,8 +64,13 @@ void Committer::start(proto::SaveReport save, std::string accounts) {
   failure_ = std::async(std::launch::async, &Committer::conclude, this, std::move(save), std::move(accounts));
 }
 
-std::optional<std::string> Committer::finish() {
+void Committer::wait() const {
   const Pulse::Task task(pulse_, "committing a checkpoint");
+  if (failure_.valid()) failure_.wait();
+}
+
+std::optional<std::string> Committer::finish() {
+  wait();
   return failure_.valid() ? failure_.get() : std::nullopt;
 }
 

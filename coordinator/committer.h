@@ -31,7 +31,8 @@ class Committer {
 
   // A save that has failed, or whose commit does, is logged and removed.
   void start(proto::SaveReport save, std::string accounts);
-  // Waits for the latest. Returns why it failed, if it did.
+  // These wait for the latest. The second returns why it failed, if it did.
+  void wait() const;
   std::optional<std::string> finish();
 
  private:

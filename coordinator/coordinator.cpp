@@ -112,7 +112,7 @@ void Coordinator::receive(const proto::Report& report) {
   if (report.has_step()) on_step(report);
   if (report.has_trace()) on_trace(report.trace());
   if (report.has_save()) committer_.start(report.save(), accounts_.to_json());
-  if (report.awaits_commit()) committer_.finish();
+  if (report.awaits_commit()) committer_.wait();
   if (report.has_event()) log_.write(report.event());
   if (report.has_end()) on_end(report.end());
 }
@@ -167,7 +167,7 @@ void Coordinator::on_end(const proto::EndReport& end) {
   traces_.finish();
   log_.show(std::nullopt);
   for (const std::string& line : accounts_.describe()) log_.write(line);
-  for (const std::string& line : step_lines_->summary()) log_.write(line);
+  for (const std::string& line : step_lines_->summary(end.peak_bytes())) log_.write(line);
   const char* how = end.step() < job().config().train().steps() ? "stopped as asked at" : "finished at";
   log_.write(fmt::format("done    {} step {}, after {}{}", how, end.step(),
                          format_duration(step_lines_->seconds()),

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "model/graph/gradients.h"
+#include "model/graph/ops/context_attention.h"
 #include "model/position_tables.h"
 
 namespace kerf {
@@ -133,7 +134,11 @@ ValueId AttentionLayer::attend(ValueId q, ValueId k, ValueId v) const {
   const DistanceBias bias = distance_bias(q);
   if (!generates()) {
     const ValueId visible = graph.batch_input("visible_keys", BatchColumns::kVisibleKeys);
-    return attention(graph, {q, k, v, visible, shape, bias, parts.noise_for(shape.dropout)});
+    const Attention op{q, k, v, visible, shape, bias, parts.noise_for(shape.dropout)};
+    const StageOptions& options = parts.options;
+    return options.context_rank.count == 1
+               ? attention(graph, op)
+               : context_attention(graph, op, options.context_rank, options.backward.overlaps);
   }
   const ValueId y =
       graph.activation_beside(q, "attended", shape.heads.size() * shape.value_dim, graph[q].placement);

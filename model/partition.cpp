@@ -5,7 +5,7 @@
 namespace kerf {
 
 Partition Partition::of(const proto::Plan& plan) {
-  Partition partition{mesh_of(plan), {}, plan.sequence(), plan.shard_optimizer()};
+  Partition partition{mesh_of(plan), {}, plan.sequence(), Layout::of(plan).optimizer_shards()};
   for (const proto::Stage& stage : plan.stages())
     partition.stages.push_back(Range{0, stage.units()}.shifted(stage.first_unit()));
   return partition;

@@ -12,7 +12,7 @@ struct Partition {
   // Each stage's units. With more stages than pipeline ranks, they are dealt in turn.
   std::vector<Range> stages;
   bool sequence = false;
-  bool shard_optimizer = false;
+  int optimizer_shards = 1;  // see Layout
 
   static Partition of(const proto::Plan& plan);
 

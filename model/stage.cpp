@@ -6,6 +6,7 @@
 #include "model/block.h"
 #include "model/position_tables.h"
 #include "model/state/step_collectives.h"
+#include "model/state/weight_sharding.h"
 
 namespace kerf {
 namespace {
@@ -38,11 +39,14 @@ class StageBuilder {
 
   const Graph& graph() const { return graph_; }
   Program compile() && {
-    return kerf::compile(std::move(graph_), std::move(inputs_), std::move(outputs_), options_.backward,
-                         [&](Graph& graph, Passes& passes) {
-                           if (options_.ownership != nullptr && options_.training)
-                             add_step_collectives(*options_.ownership, options_, graph, passes);
-                         });
+    return kerf::compile(
+        std::move(graph_), std::move(inputs_), std::move(outputs_), options_.backward,
+        [&](Graph& graph, Passes& passes) {
+          if (options_.ownership == nullptr) return;
+          add_weight_sharding(*options_.ownership, options_.backward.overlaps, graph, passes);
+          if (options_.training) add_step_collectives(*options_.ownership, options_, graph, passes);
+        },
+        options_.tensor_chunks);
   }
 
  private:
@@ -137,7 +141,9 @@ StageOptions training_options(const proto::Config& config, const Layout& layout,
       .masks_documents = config.data().mask_documents(),
       .compute = compute_type(config),
       .sequence = layout.sequence,
-      .backward = {.defers_weights = layout.defers_weights(), .overlaps = config.parallel().overlap()}};
+      .backward = {.defers_weights = layout.defers_weights(), .overlaps = config.parallel().overlap()},
+      .context_rank = {0, layout.mesh.context},
+      .tensor_chunks = layout.tensor_chunks};
   if (layout.recompute == proto::RECOMPUTE_SELECTIVE)
     options.backward.recomputation = Recomputation::selective;
   if (layout.recompute == proto::RECOMPUTE_FULL) options.backward.recomputation = Recomputation::full;

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "model/graph/context_rank.h"
 #include "model/graph/program.h"
 #include "model/spec.h"
 #include "parallel/layout.h"
@@ -33,6 +34,8 @@ struct StageOptions {
   // The rank's, if the program is to have the collectives that complete its gradients and weights.
   const Ownership* ownership = nullptr;
   bool overlaps_all_gather = true;
+  ContextRank context_rank;
+  int tensor_chunks = 1;
 };
 
 inline bool is_on_gpus(const proto::Config& config) {
@@ -49,7 +52,7 @@ inline DType compute_type(const proto::Config& config) {
   return is_on_gpus(config) ? matmul_type(config) : DType::float32;
 }
 
-// The options for training as a filled-in config says.
+// The options for training as a filled-in config says, on the first context rank, which holds the most.
 StageOptions training_options(const proto::Config& config, const Layout& layout, Range units,
                               TensorRank tensor_rank);
 

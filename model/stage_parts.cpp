@@ -16,7 +16,8 @@ StageParts::StageParts(const ModelSpec& spec, const StageOptions& stage)
     : model(spec),
       options(stage),
       slices(slices_of(spec, stage.tensor_rank)),
-      graph(stage.micro_batch * stage.seq_len, stage.tensor_rank, stage.training, stage.compute),
+      graph(stage.micro_batch * stage.context_rank.tokens_of(stage.seq_len), stage.tensor_rank,
+            stage.training, stage.compute),
       stream(stage.sequence && stage.tensor_rank.count > 1 ? Placement::split_tokens : Placement::same) {}
 
 LogicalTensor StageParts::matrix(const std::string& name, int64_t outputs, int64_t inputs,

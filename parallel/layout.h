@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "parallel/mesh.h"
 #include "proto/fields.h"
 #include "proto/plan.pb.h"
@@ -16,25 +18,29 @@ struct Layout {
   bool sequence = false;
   proto::Recompute recompute = proto::RECOMPUTE_NONE;
   bool shard_optimizer = false;
+  int tensor_chunks = 1;
 
   static Layout of(const proto::Plan& plan) {
-    return {{plan.tensor(), plan.pipeline(), plan.data()},
+    return {{plan.tensor(), plan.pipeline(), plan.data(), plan.context(), plan.weight_shards()},
             plan.micro_batch(),
             proto::value_of_word<proto::PipelineSchedule>(plan.schedule()),
             plan.chunks(),
             plan.sequence(),
             proto::value_of_word<proto::Recompute>(plan.recompute()),
-            plan.shard_optimizer()};
+            plan.shard_optimizer(),
+            plan.tensor_chunks()};
   }
-  // From a config that a run stored, which has every key.
+  // From a config that a run stored, which has every key that its kerf knew.
   static Layout of(const proto::ParallelConfig& parallel) {
-    return {{parallel.tensor(), parallel.pipeline(), parallel.data()},
+    return {{parallel.tensor(), parallel.pipeline(), parallel.data(), std::max(1, parallel.context()),
+             std::max(1, parallel.weight_shards())},
             parallel.micro_batch(),
             parallel.schedule(),
             parallel.chunks(),
             parallel.sequence(),
             parallel.recompute(),
-            parallel.shard_optimizer()};
+            parallel.shard_optimizer(),
+            std::max(1, parallel.tensor_chunks())};
   }
 
   // A switch that has no effect on this mesh is written as off.
@@ -43,7 +49,7 @@ struct Layout {
     plan.set_schedule(proto::word_for(schedule));
     plan.set_sequence(sequence && mesh.tensor > 1);
     plan.set_recompute(proto::word_for(recompute));
-    plan.set_shard_optimizer(shard_optimizer && mesh.data > 1);
+    plan.set_shard_optimizer(shard_optimizer && mesh.copies() > 1);
   }
   void write_to(proto::ParallelConfig& parallel) const {
     write_sizes(parallel);
@@ -54,6 +60,11 @@ struct Layout {
   }
 
   int stages() const { return mesh.pipeline * chunks; }
+  bool shards_weights() const { return mesh.weight_shards > 1; }
+  // The ranks that share one copy of the optimizer's state.
+  int optimizer_shards() const {
+    return shards_weights() || !shard_optimizer ? mesh.weight_shards : mesh.copies();
+  }
   bool defers_weights() const { return schedule == proto::PIPELINE_SCHEDULE_ZERO_BUBBLE; }
 
  private:
@@ -63,6 +74,10 @@ struct Layout {
     message.set_data(mesh.data);
     message.set_micro_batch(micro_batch);
     message.set_chunks(chunks);
+    message.set_context(mesh.context);
+    message.set_shard_weights(shards_weights());
+    message.set_weight_shards(mesh.weight_shards);
+    message.set_tensor_chunks(tensor_chunks);
   }
 };
 

@@ -9,43 +9,74 @@
 
 namespace kerf {
 
-enum class Axis : uint8_t { tensor, pipeline, data };
-inline constexpr std::array kAxes{Axis::tensor, Axis::pipeline, Axis::data};
+// The kinds of group that ranks talk in.
+enum class Axis : uint8_t {
+  tensor,
+  context,
+  pipeline,
+  data,       // all copies of the same weights: the context ranks of every replica
+  shard,      // those of them that FSDP cuts one copy over
+  replicate,  // and those that then have the same shard
+};
+
+inline constexpr std::array kAxes{Axis::tensor, Axis::context, Axis::pipeline,
+                                  Axis::data,   Axis::shard,   Axis::replicate};
 
 constexpr std::string_view name_of(Axis axis) {
-  return std::array{"tensor", "pipeline", "data"}.at(static_cast<size_t>(axis));
+  return std::array{"tensor", "context", "pipeline", "data", "shard", "replicate"}.at(
+      static_cast<size_t>(axis));
 }
 
-// Where a rank stands on the mesh's three axes.
+// Where a rank stands on the mesh.
 struct Coordinate {
   int stage = 0;
   int replica = 0;
   int tensor_rank = 0;
+  int context_rank = 0;
 
-  int& along(Axis axis) { return *std::array{&tensor_rank, &stage, &replica}.at(static_cast<size_t>(axis)); }
   auto operator<=>(const Coordinate&) const = default;
 };
 
 // Ranks as a grid. The more an axis talks, the closer its ranks are: tensor ranks are adjacent, then come
-// data replicas, then pipeline stages.
+// context ranks, data replicas and pipeline stages.
 struct Mesh {
   int tensor = 1;
   int pipeline = 1;
   int data = 1;
+  int context = 1;
+  int weight_shards = 1;  // divides copies(), and adds no ranks
 
-  int size() const { return tensor * pipeline * data; }
-  int degree(Axis axis) const { return std::array{tensor, pipeline, data}.at(static_cast<size_t>(axis)); }
-  int rank_of(Coordinate at) const { return (at.stage * data + at.replica) * tensor + at.tensor_rank; }
+  int size() const { return tensor * pipeline * copies(); }
+  // The ranks that work on the same weights, and a rank's place among them.
+  int copies() const { return context * data; }
+  int copy_of(Coordinate at) const { return at.replica * context + at.context_rank; }
+
+  int degree(Axis axis) const {
+    return std::array{tensor, context, pipeline, copies(), weight_shards, copies() / weight_shards}.at(
+        static_cast<size_t>(axis));
+  }
+  // From one of a group's ranks to the next.
+  int stride(Axis axis) const {
+    return std::array{1, tensor, tensor * copies(), tensor, tensor, tensor * weight_shards}.at(
+        static_cast<size_t>(axis));
+  }
+
+  int rank_of(Coordinate at) const { return (at.stage * copies() + copy_of(at)) * tensor + at.tensor_rank; }
+
   Coordinate coordinate_of(int rank) const {
-    return {.stage = rank / (tensor * data), .replica = rank / tensor % data, .tensor_rank = rank % tensor};
+    const int copy = rank / tensor % copies();
+    return {rank / (tensor * copies()), copy / context, rank % tensor, copy % context};
   }
 
   // The ranks that differ from `at` on one axis alone, in order along it.
   std::vector<int> group(Axis axis, Coordinate at) const {
-    std::vector<int> ranks;
-    for (int& place = at.along(axis) = 0; place < degree(axis); ++place) ranks.push_back(rank_of(at));
+    const int own = rank_of(at) / stride(axis) % degree(axis);
+    std::vector<int> ranks(degree(axis));
+    for (int place = 0; place < degree(axis); ++place)
+      ranks[place] = rank_of(at) + (place - own) * stride(axis);
     return ranks;
   }
+
   std::vector<int> all_ranks() const {
     std::vector<int> ranks(size());
     std::iota(ranks.begin(), ranks.end(), 0);

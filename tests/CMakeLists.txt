@@ -42,6 +42,8 @@ add_script_test(Scripts.Restart deploy/restart_test.sh)
 add_script_test(Scripts.Slurm deploy/slurm_test.sh)
 add_script_test(Scripts.Package deploy/package_test.sh)
 add_script_test(Soak.Kills soak/kills.sh 10)
+add_script_test(Soak.KillsWithFsdpAndContext soak/kills.sh 4 2
+  parallel.pipeline=1 parallel.context=2 parallel.shard_weights=true)
 
 if(KERF_HAS_CUDA)
   add_subdirectory(cuda)

@@ -31,8 +31,9 @@ std::string describe_switches(const ModelSpec& model) {
 }
 
 std::string describe_settings(const proto::Plan& plan) {
-  Row parts{fmt::format("tensor {} x pipeline {} x data {}, micro-batch {}", plan.tensor(), plan.pipeline(),
-                        plan.data(), plan.micro_batch())};
+  Row parts{fmt::format("tensor {}{} x pipeline {} x data {}, micro-batch {}", plan.tensor(),
+                        plan.context() > 1 ? fmt::format(" x context {}", plan.context()) : "",
+                        plan.pipeline(), plan.data(), plan.micro_batch())};
   if (plan.pipeline() > 1) {
     parts.push_back(fmt::format("{}{} with a bubble of {:.0f}%", plan.schedule(),
                                 plan.chunks() > 1 ? fmt::format(" in {} chunks", plan.chunks()) : "",
@@ -40,7 +41,14 @@ std::string describe_settings(const proto::Plan& plan) {
   }
   if (plan.sequence()) parts.emplace_back("sequence-parallel");
   if (plan.recompute() != "none") parts.push_back(plan.recompute() + " recomputation");
-  if (plan.shard_optimizer()) parts.emplace_back("sharded optimizer (ZeRO-1)");
+  if (plan.tensor_chunks() > 1) parts.push_back(fmt::format("{} tensor chunks", plan.tensor_chunks()));
+  if (plan.shard_weights()) {
+    const bool is_hybrid = plan.weight_shards() < plan.context() * plan.data();
+    parts.push_back(
+        fmt::format("weights sharded over {} ({})", plan.weight_shards(), is_hybrid ? "HSDP" : "FSDP"));
+  } else if (plan.shard_optimizer()) {
+    parts.emplace_back("sharded optimizer (ZeRO-1)");
+  }
   return fmt::to_string(fmt::join(parts, ", "));
 }
 

@@ -86,16 +86,22 @@ std::string describe_cluster(const proto::Cluster& cluster, const proto::Config&
 }
 
 Row layout_heading() {
-  return {"t x p x d", "micro", "schedule", "savings", "step", "memory"};
+  return {"t x c x p x d", "micro", "schedule", "savings", "step", "memory"};
 }
 
 Row layout_cells(const proto::Plan& plan) {
   Row savings;
   if (plan.sequence()) savings.emplace_back("sequence");
-  if (plan.shard_optimizer()) savings.emplace_back("ZeRO-1");
+  if (plan.shard_weights()) {
+    savings.push_back(plan.weight_shards() < plan.context() * plan.data()
+                          ? fmt::format("HSDP {}", plan.weight_shards())
+                          : "FSDP");
+  } else if (plan.shard_optimizer()) {
+    savings.emplace_back("ZeRO-1");
+  }
   if (plan.recompute() != "none") savings.push_back(plan.recompute());
   const std::string chunks = plan.chunks() > 1 ? fmt::format(" x {}", plan.chunks()) : "";
-  return {fmt::format("{} x {} x {}", plan.tensor(), plan.pipeline(), plan.data()),
+  return {fmt::format("{} x {} x {} x {}", plan.tensor(), plan.context(), plan.pipeline(), plan.data()),
           fmt::to_string(plan.micro_batch()),
           plan.pipeline() > 1 ? plan.schedule() + chunks : "-",
           savings.empty() ? "-" : fmt::to_string(fmt::join(savings, ",")),

@@ -33,7 +33,7 @@ class RankMap {
   explicit RankMap(const proto::Job& job)
       : model_(job.model()), plan_(job.plan()), partition_(Partition::of(plan_)), mesh_(partition_.mesh) {}
 
-  // A stage's replicas hold the same, so they share a row.
+  // A stage's replicas and context ranks work on the same weights, so they share a row.
   Lines rank_by_rank(const proto::Cluster& cluster) const {
     std::vector<Row> rows{{"rank", "host", "holds", "heads", "KV heads", "ffn", "vocabulary", "memory"}};
     for (int stage = 0; stage < mesh_.pipeline; ++stage) {
@@ -46,7 +46,7 @@ class RankMap {
   Lines stage_by_stage(const proto::Cluster& cluster) const {
     std::vector<Row> rows{{"stage", "ranks", "hosts", "holds", "memory"}};
     for (const Range stages : folded(kMostMapRows)) {
-      const Range ranks = stages.scaled(int64_t{mesh_.tensor} * mesh_.data);
+      const Range ranks = stages.scaled(int64_t{mesh_.tensor} * mesh_.copies());
       const std::string& first = cluster.ranks(static_cast<int>(ranks.begin)).host();
       const std::string& last = cluster.ranks(static_cast<int>(ranks.end) - 1).host();
       rows.push_back({inclusive(stages), inclusive(ranks),

@@ -11,6 +11,7 @@
 #include "coordinator/planner/known_clusters.h"
 #include "core/error.h"
 #include "core/input_limits.h"
+#include "core/unicode.h"
 #include "proto/json.h"
 
 namespace kerf {
@@ -77,8 +78,8 @@ void settle_rank(proto::RankResources& rank, proto::Device device, const std::st
 }
 
 proto::Cluster parse_cluster(std::string_view text) {
-  if (constexpr std::string_view kMark = "\xef\xbb\xbf"; text.starts_with(kMark))
-    text.remove_prefix(kMark.size());
+  if (const char* encoding = wide_encoding(text)) throw InputError("it is in {}; save it as UTF-8", encoding);
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) throw InputError("it is empty");
   check_json_nesting(text);
   proto::Cluster cluster;

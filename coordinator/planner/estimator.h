@@ -8,6 +8,9 @@
 
 namespace kerf {
 
+// A manifest has about 240 bytes for each, and cannot be read if it is over 2 GiB.
+inline constexpr int64_t kMostCheckpointShards = 8'000'000;
+
 // A layout with its cuts, and the memory that it will really take.
 struct Arrangement {
   Layout layout;
@@ -27,15 +30,21 @@ class Estimator {
   int ranks() const { return ranks_; }
   const Speeds& speeds() const { return network_.speeds(); }
 
-  size_t meshes_tried() const { return wirings_.size(); }
+  int ranks_a_host() const { return network_.ranks_on_first_host(); }
 
   Trial trial_of(const Layout& layout);
   Arrangement arrange(const Layout& layout, Cuts cuts) const;
+  // About how many a checkpoint has.
+  int64_t checkpoint_shards(const Layout& layout) const;
+  // What the coordinator's process holds besides, in the memory that it trains in, to commit a checkpoint.
+  int64_t commit_bytes(const Layout& layout) const;
   MemoryLoad load_of(const Arrangement& arrangement, Room room);
 
   // Lower bounds on the share of the room that a layout takes: however it is cut, and when cut so.
   double least_share(const Layout& layout, Room room);
   double least_share(const Trial& trial, const Cuts& cuts, Room room);
+  // Whether that many ranks have room for one copy of the state between them.
+  bool could_hold_state(int ranks);
   // Of the largest memory: for the fullest rank, and for the unit that needs the most.
   double least_share_of_a_rank(const Trial& trial, Room room) const;
   double least_share_of_a_unit(const Layout& layout);
@@ -49,12 +58,14 @@ class Estimator {
   const ModelSpec& model_;
   Purpose purpose_;
   int ranks_;
+  int most_threads_;
+  int64_t tensors_;  // of the model
   Network network_;
   Memories memories_;
   std::vector<int64_t> first_like_;
-  std::map<std::tuple<int, int, bool, proto::Recompute, bool>, UnitCosts> units_;
-  std::map<std::tuple<int, bool, int, bool, bool>, UnitOwnerships> ownerships_;
-  std::map<std::tuple<Mesh, int, bool, proto::Recompute, bool, bool>, StepCosts> step_costs_;
+  std::map<std::tuple<int, int, int, int, bool, proto::Recompute, bool>, UnitCosts> units_;
+  std::map<std::tuple<int, bool, int, int, bool, bool>, UnitOwnerships> ownerships_;
+  std::map<std::tuple<Mesh, int, int, bool, proto::Recompute, bool, bool>, StepCosts> step_costs_;
   std::map<Mesh, std::pair<Wiring, std::vector<double>>> wirings_;  // with their rooms
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/units.h"
@@ -13,6 +14,7 @@ namespace kerf {
 namespace {
 
 constexpr int kMostChunks = 8;
+constexpr int kTensorChunks = 4;
 
 std::vector<int> divisors(int number) {
   std::vector<int> found;
@@ -25,15 +27,37 @@ std::vector<int> divisors(int number) {
   return found;
 }
 
+// Of a sequence, on any context rank.
+int64_t fewest_tokens(const proto::Config& config, const Mesh& mesh) {
+  return config.data().seq_len() / mesh.context;
+}
+
+bool pins_sharded_weights(const proto::ParallelConfig& pins) {
+  return pins.shard_weights() || pins.weight_shards() > 1;
+}
+
+bool allows_sharded_weights(const proto::ParallelConfig& pins) {
+  const bool is_refused = pins.has_shard_weights() || pins.has_weight_shards() ||
+                          (pins.has_shard_optimizer() && !pins.shard_optimizer());
+  return pins_sharded_weights(pins) || !is_refused;
+}
+
+Layout sharded_over(Layout layout, int ranks) {
+  layout.mesh.weight_shards = ranks;
+  layout.shard_optimizer = true;
+  return layout;
+}
+
 // Sizes that cut a replica's samples about evenly, from the least that can be split by token, if it must be.
 std::vector<int> micro_batches(const proto::Config& config, const Mesh& mesh) {
   const int64_t samples = ceil_div(config.train().batch(), mesh.data);
   const proto::ParallelConfig& pins = config.parallel();
   if (pins.has_micro_batch()) return {static_cast<int>(std::min<int64_t>(pins.micro_batch(), samples))};
-  const int64_t seq_len = config.data().seq_len();
+  const int64_t seq_len = fewest_tokens(config, mesh);
   const int64_t least = std::min(samples, pins.sequence() ? ceil_div(mesh.tensor, seq_len) : 1);
   const int64_t most_tokens = is_on_gpus(config) ? 131072 : 8192;  // more make no matmul faster
   std::vector sizes{static_cast<int>(least)};
+  if (mesh.context > 1) return sizes;  // which is for long sequences
   for (int64_t size = least + 1; size <= std::min(samples, most_tokens / seq_len); ++size) {
     const bool is_even = ceil_div(samples, ceil_div(samples, size)) == size;
     if (samples % size == 0 || (is_even && 2 * size >= int64_t{3} * sizes.back()))
@@ -87,13 +111,13 @@ Choices choices_on(const proto::Config& config, const ModelSpec& model, const Me
   const proto::ParallelConfig& pins = config.parallel();
   const bool trains = purpose == Purpose::train;
   std::vector<int> sizes = micro_batches(config, mesh);
-  const bool splits = mesh.tensor > 1 && int64_t{sizes.front()} * config.data().seq_len() >= mesh.tensor;
-  return {
-      std::move(sizes), schedules(pins, model, mesh, trains),
-      values_of(pins.has_sequence(), pins.sequence(), trains && splits, {false, true}),
-      values_of(pins.has_recompute(), pins.recompute(), trains,
-                {proto::RECOMPUTE_NONE, proto::RECOMPUTE_SELECTIVE, proto::RECOMPUTE_FULL}),
-      values_of(pins.has_shard_optimizer(), pins.shard_optimizer(), trains && mesh.data > 1, {false, true})};
+  const bool splits = mesh.tensor > 1 && sizes.front() * fewest_tokens(config, mesh) >= mesh.tensor;
+  return {std::move(sizes), schedules(pins, model, mesh, trains),
+          values_of(pins.has_sequence(), pins.sequence(), trains && splits, {false, true}),
+          values_of(pins.has_recompute(), pins.recompute(), trains,
+                    {proto::RECOMPUTE_NONE, proto::RECOMPUTE_SELECTIVE, proto::RECOMPUTE_FULL}),
+          values_of(pins.has_shard_optimizer(), pins.shard_optimizer(),
+                    trains && mesh.copies() > 1 && !pins_sharded_weights(pins), {false, true})};
 }
 
 }  // namespace
@@ -107,11 +131,15 @@ void check_pins(const proto::ParallelConfig& pins, int ranks) {
   if (meshes_matching(pins, ranks).empty()) {
     std::vector<std::string> pinned;
     if (pins.has_tensor()) pinned.push_back(fmt::format("parallel.tensor={}", pins.tensor()));
+    if (pins.has_context()) pinned.push_back(fmt::format("parallel.context={}", pins.context()));
     if (pins.has_pipeline()) pinned.push_back(fmt::format("parallel.pipeline={}", pins.pipeline()));
     if (pins.has_data()) pinned.push_back(fmt::format("parallel.data={}", pins.data()));
-    throw InputError("{} does not fit {}: tensor x pipeline x data must be the number of ranks",
+    throw InputError("{} does not fit {}: tensor x context x pipeline x data must be the number of ranks",
                      fmt::join(pinned, ", "), counted(ranks, "rank"));
   }
+  if (pins.has_shard_weights() && !pins.shard_weights() && pins.weight_shards() > 1)
+    throw InputError("parallel.weight_shards={} needs parallel.shard_weights=true; leave one out",
+                     pins.weight_shards());
   if (!pins.has_schedule() && !pins.has_max_deferred()) return;
   const auto schedule = pins.has_schedule() ? pins.schedule() : proto::PIPELINE_SCHEDULE_ZERO_BUBBLE;
   if (pins.chunks() > 1 && schedule != proto::PIPELINE_SCHEDULE_INTERLEAVED) {
@@ -125,15 +153,18 @@ void check_pins(const proto::ParallelConfig& pins, int ranks) {
 }
 
 std::vector<Mesh> meshes_matching(const proto::ParallelConfig& pins, int ranks) {
+  const auto degrees = [](bool is_pinned, int pinned, int among) {
+    if (!is_pinned) return divisors(among);
+    return among % pinned == 0 ? std::vector{pinned} : std::vector<int>();
+  };
   std::vector<Mesh> meshes;
-  const std::vector<int> degrees = divisors(ranks);
-  for (const int replica_ranks : degrees) {
-    for (const int tensor : degrees) {
-      const Mesh mesh{tensor, replica_ranks / tensor, ranks / replica_ranks};
-      if (replica_ranks % tensor == 0 && (!pins.has_tensor() || pins.tensor() == tensor) &&
-          (!pins.has_pipeline() || pins.pipeline() == mesh.pipeline) &&
-          (!pins.has_data() || pins.data() == mesh.data)) {
-        meshes.push_back(mesh);
+  for (const int context : degrees(pins.has_context(), pins.context(), ranks)) {
+    for (const int replica_ranks : divisors(ranks / context)) {
+      for (const int tensor : degrees(pins.has_tensor(), pins.tensor(), replica_ranks)) {
+        const Mesh mesh{tensor, replica_ranks / tensor, ranks / context / replica_ranks, context};
+        if ((!pins.has_pipeline() || pins.pipeline() == mesh.pipeline) &&
+            (!pins.has_data() || pins.data() == mesh.data))
+          meshes.push_back(mesh);
       }
     }
   }
@@ -144,6 +175,15 @@ std::optional<std::string> mesh_obstacle(const proto::Config& config, const Mode
                                          const Mesh& mesh) {
   if (mesh.data > config.train().batch())
     return fmt::format("parallel.data={} is more than train.batch={}", mesh.data, config.train().batch());
+  if (mesh.context > config.data().seq_len())
+    return fmt::format("parallel.context={} is more than data.seq_len={}", mesh.context,
+                       config.data().seq_len());
+  if (const int shards = config.parallel().weight_shards(); shards > 1 && mesh.copies() % shards != 0) {
+    return fmt::format("parallel.weight_shards={} does not divide parallel.context={} x parallel.data={}",
+                       shards, mesh.context, mesh.data);
+  }
+  if (config.parallel().shard_weights() && config.parallel().weight_shards() == 1 && mesh.copies() > 1)
+    return "parallel.shard_weights=true cuts nothing with parallel.weight_shards=1; leave one out";
   const int chunks = schedules(config.parallel(), model, mesh, false).front().second;
   if (int64_t{mesh.pipeline} * chunks > model.layers() + 1) {
     return fmt::format("parallel.pipeline={}{} is more stages than {} and the output head can fill",
@@ -151,7 +191,7 @@ std::optional<std::string> mesh_obstacle(const proto::Config& config, const Mode
                        counted(model.layers(), "layer"));
   }
   if (config.parallel().sequence()) {
-    if (const int64_t tokens = int64_t{micro_batches(config, mesh).front()} * config.data().seq_len();
+    if (const int64_t tokens = micro_batches(config, mesh).front() * fewest_tokens(config, mesh);
         tokens < mesh.tensor) {
       return fmt::format("parallel.sequence=true cannot split a micro-batch of {} over parallel.tensor={}",
                          counted(tokens, "token"), mesh.tensor);
@@ -160,17 +200,47 @@ std::optional<std::string> mesh_obstacle(const proto::Config& config, const Mode
   return slicing_obstacle(model, mesh.tensor);
 }
 
+int most_context_ranks(const proto::Config& config) {
+  const int least_tokens = is_on_gpus(config) ? 4096 : 256;  // fewer make the kernels slow
+  return std::max(1, config.data().seq_len() / least_tokens);
+}
+
+std::vector<Mesh> meshes_to_try(const proto::Config& config, const ModelSpec& model, int ranks) {
+  std::vector<Mesh> meshes;
+  for (const Mesh& mesh : meshes_matching(config.parallel(), ranks)) {
+    if (!meshes.empty() && mesh.context > std::max(most_context_ranks(config), meshes.front().context)) break;
+    if (!mesh_obstacle(config, model, mesh)) meshes.push_back(mesh);
+  }
+  return meshes;
+}
+
 std::vector<Layout> layouts_on(const proto::Config& config, const ModelSpec& model, const Mesh& mesh,
-                               Purpose purpose) {
+                               Purpose purpose, int ranks_a_host) {
   if (mesh_obstacle(config, model, mesh)) return {};
+  const proto::ParallelConfig& pins = config.parallel();
   const Choices choices = choices_on(config, model, mesh, purpose);
+  // Smaller matmuls cost something that is not predicted, which only a slow link is sure to repay.
+  const std::vector<int> tensor_chunks =
+      values_of(pins.has_tensor_chunks() && mesh.tensor > 1, pins.tensor_chunks(),
+                pins.overlap() && ranks_a_host % mesh.tensor != 0, {1, kTensorChunks});
   std::vector<Layout> layouts;
+  const auto add = [&](Layout layout) {
+    for (const int chunks : tensor_chunks) {
+      layout.tensor_chunks = chunks;
+      if (pins_sharded_weights(pins) && mesh.copies() > 1) {
+        std::ranges::copy(with_weights_sharded(pins, layout, purpose, ranks_a_host),
+                          std::back_inserter(layouts));
+      } else {
+        layouts.push_back(layout);
+      }
+    }
+  };
   for (const proto::Recompute recompute : choices.recompute) {
     for (const auto& [schedule, chunks] : choices.schedule) {
       for (const bool sequence : choices.sequence) {
         for (const bool shards : choices.shard_optimizer) {
           for (const int size : choices.micro_batch)
-            layouts.push_back({mesh, size, schedule, chunks, sequence, recompute, shards});
+            add({mesh, size, schedule, chunks, sequence, recompute, shards});
         }
       }
     }
@@ -178,18 +248,39 @@ std::vector<Layout> layouts_on(const proto::Config& config, const ModelSpec& mod
   return layouts;
 }
 
-std::optional<Layout> leanest_layout_on(const proto::Config& config, const ModelSpec& model, const Mesh& mesh,
-                                        Purpose purpose) {
-  if (mesh_obstacle(config, model, mesh)) return std::nullopt;
+std::vector<Layout> leanest_layouts_on(const proto::Config& config, const ModelSpec& model, const Mesh& mesh,
+                                       Purpose purpose) {
+  if (mesh_obstacle(config, model, mesh)) return {};
+  const proto::ParallelConfig& pins = config.parallel();
   const Choices choices = choices_on(config, model, mesh, purpose);
   const auto [schedule, chunks] = choices.schedule.front();
-  return Layout{mesh,
-                choices.micro_batch.front(),
-                schedule,
-                chunks,
-                choices.sequence.back(),
-                choices.recompute.back(),
-                choices.shard_optimizer.back()};
+  const Layout layout{mesh,
+                      choices.micro_batch.front(),
+                      schedule,
+                      chunks,
+                      choices.sequence.back(),
+                      choices.recompute.back(),
+                      choices.shard_optimizer.back(),
+                      mesh.tensor > 1 ? std::max(1, pins.tensor_chunks()) : 1};
+  // With few layers, what FSDP gathers can be more than it saves.
+  std::vector<Layout> layouts = with_weights_sharded(pins, layout, purpose, mesh.size());
+  if (layouts.empty() || !pins_sharded_weights(pins)) layouts.insert(layouts.begin(), layout);
+  return layouts;
+}
+
+std::vector<Layout> with_weights_sharded(const proto::ParallelConfig& pins, const Layout& layout,
+                                         Purpose purpose, int ranks_a_host) {
+  const Mesh& mesh = layout.mesh;
+  const bool is_next_step =
+      pins_sharded_weights(pins) || layout.shard_optimizer || purpose == Purpose::evaluate;
+  if (mesh.copies() == 1 || layout.shards_weights() || !allows_sharded_weights(pins) || !is_next_step)
+    return {};
+  if (pins.has_weight_shards()) return {sharded_over(layout, pins.weight_shards())};
+  std::vector layouts{sharded_over(layout, mesh.copies())};
+  const int on_a_host =
+      ranks_a_host % mesh.tensor == 0 ? std::gcd(mesh.copies(), ranks_a_host / mesh.tensor) : 1;
+  if (1 < on_a_host && on_a_host < mesh.copies()) layouts.push_back(sharded_over(layout, on_a_host));
+  return layouts;
 }
 
 }  // namespace kerf

@@ -77,10 +77,10 @@ std::vector<double> Memories::rooms_of(const Mesh& mesh) {
   return rooms;
 }
 
-MemoryLoad Memories::fullest(const Mesh& mesh, std::span<const int64_t> needs, Room room) {
+MemoryLoad Memories::fullest(const Mesh& mesh, std::span<const int64_t> needs, Room room, int64_t more) {
   MemoryLoad fullest{&memories_.front()};
   for (const auto& [index, stages] : distinct_users(mesh)) {
-    MemoryLoad load{&memories_[index]};
+    MemoryLoad load{&memories_[index], index == 0 ? more : 0};
     for (const int stage : stages) load.needed += needs[stage];
     if (load.share_of(room) > fullest.share_of(room)) fullest = load;
   }

@@ -45,8 +45,8 @@ class Memories {
   double bytes_a_rank(int ranks, Room room);
   // The least that a rank at each place in the pipeline has to itself, as a share of the most.
   std::vector<double> rooms_of(const Mesh& mesh);
-  // Given what each pipeline rank needs.
-  MemoryLoad fullest(const Mesh& mesh, std::span<const int64_t> needs, Room room);
+  // Given what each pipeline rank needs, and what the first rank of all needs more.
+  MemoryLoad fullest(const Mesh& mesh, std::span<const int64_t> needs, Room room, int64_t more = 0);
 
  private:
   // A memory's index, and the pipeline rank of each of its users.

@@ -4,37 +4,50 @@
 
 namespace kerf {
 
-double collective_seconds(const Node& node, const Graph& graph, const Wire& wire) {
-  return wire.seconds_for(cost_of(node, graph).traffic, is_one_of<StartAllReduce>(node) ? 2 : 1);
+double collective_seconds(const Node& node, const Graph& graph, const Wire& wire, double part) {
+  return wire.seconds_for(part * cost_of(node, graph).traffic, is_one_of<StartAllReduce>(node) ? 2 : 1);
 }
 
-TimedPass time_pass(const Program& program, Range pass, const Speeds& speeds, const Wire& tensor_wire) {
+TimedPass time_pass(const Program& program, Range pass, const Speeds& speeds, const LayerWires& wires) {
   const Graph& graph = program.graph;
-  TimedPass timed;
+  TimedPass timed{.starts = std::vector<double>(pass.size())};
   double& now = timed.seconds;
-  double wire_free = 0;
-  std::map<ValueId, double> finishes;  // of the collectives under way
-  for (const Node& node : std::span(graph.nodes()).subspan(pass.begin, pass.size())) {
-    timed.starts.push_back(now);
+  std::map<Axis, double> wire_free;
+  // Of the collectives under way, by their results and chunks: when each ends, and what it does to matmuls.
+  std::map<std::pair<ValueId, int>, std::pair<double, double>> open;
+  for (const Task& task : program.tasks_of(pass)) {
+    const Node& node = graph.nodes()[task.node];
+    if (task.chunk == 0) timed.starts[task.node - pass.begin] = now;
+    double part = 1;
+    if (task.tokens != kEveryToken) {
+      const Range tokens = tokens_of(node, graph).value_or(task.tokens);
+      part = static_cast<double>(intersect(tokens, task.tokens).size()) / static_cast<double>(tokens.size());
+    }
     const auto run = [&](const Kernel& kernel) {
       const KernelKind kind = kind_of(kernel);
-      const double seconds = speeds.seconds_for(kind, cost_of(node, graph));
+      const Cost cost = cost_of(node, graph);
+      const double seconds = speeds.seconds_for(kind, {part * cost.flops, part * cost.bytes});
       if (kind != KernelKind::elementwise) {
         timed.matmuls += seconds;
-        if (!finishes.empty()) now += tensor_wire.matmul_stretch * seconds;
+        if (!open.empty()) now += open.begin()->second.second * seconds;
       }
       timed.computing += seconds;
       now += seconds;
     };
     const auto await = [&](const Wait& wait) {
-      if (const auto finish = finishes.extract(wait.out)) now = std::max(now, finish.mapped());
+      if (const auto entry = open.extract({wait.out, task.chunk})) now = std::max(now, entry.mapped().first);
     };
     const auto start = [&](const auto& collective) {
-      if (collective.peers.axis != Axis::tensor) return;
-      const double seconds = collective_seconds(node, graph, tensor_wire);
-      finishes[collective.out] = wire_free = std::max(wire_free, now) + seconds;
+      const auto [axis, size, holders] = collective.peers;
+      if (axis != Axis::tensor && axis != Axis::context) return;
+      const Wire& wire = axis == Axis::tensor ? wires.tensor : wires.context;
+      // A chunk has the rows of only some ranks, so some link carries all of it.
+      if (part < 1 && !is_one_of<StartAllReduce>(node)) part *= static_cast<double>(size) / (size - 1);
+      const double seconds = collective_seconds(node, graph, wire, part);
+      wire_free[axis] = std::max(wire_free[axis], now) + seconds;
+      open[{collective.out, task.chunk}] = {wire_free[axis], wire.matmul_stretch};
       // Only matmuls hide these, so where they are stretched, that is the whole price.
-      if (tensor_wire.matmul_stretch == 0) now += tensor_wire.busy_share * seconds;
+      if (wire.matmul_stretch == 0) now += wire.busy_share * seconds;
     };
     std::visit(Overloaded{run, await, start}, node);
   }

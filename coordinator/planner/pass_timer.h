@@ -5,8 +5,8 @@
 
 namespace kerf {
 
-// A pass, played against two clocks: the device's, and that of the tensor group's wire. The collectives that
-// a step takes once take no time here.
+// A pass, played against the clocks of the device and of its layers' wires. The collectives of weights and
+// gradients take no time here.
 struct TimedPass {
   double computing = 0;
   double matmuls = 0;  // a part of that, with attention's
@@ -14,9 +14,9 @@ struct TimedPass {
   std::vector<double> starts;  // of each node
 };
 
-TimedPass time_pass(const Program& program, Range pass, const Speeds& speeds, const Wire& tensor_wire);
+TimedPass time_pass(const Program& program, Range pass, const Speeds& speeds, const LayerWires& wires);
 
-// Of a node that starts a collective.
-double collective_seconds(const Node& node, const Graph& graph, const Wire& wire);
+// Of a node that starts a collective, or that part of it.
+double collective_seconds(const Node& node, const Graph& graph, const Wire& wire, double part = 1);
 
 }  // namespace kerf

@@ -8,6 +8,7 @@
 #include "coordinator/planner/shortfall.h"
 #include "coordinator/planner/snapshot.h"
 #include "coordinator/planner/stage_cuts.h"
+#include "coordinator/planner/step_time.h"
 #include "coordinator/planner/verdict.h"
 #include "core/error.h"
 #include "core/units.h"
@@ -58,6 +59,14 @@ double step_flops(const proto::Config& config, const ModelSpec& model, Purpose p
   return flops * config.train().batch();
 }
 
+// The first rank of the first stage is the coordinator's.
+void add_commit_bytes(int64_t bytes, proto::Plan& plan) {
+  proto::PipelineRank& first = *plan.mutable_pipeline_ranks(0);
+  first.set_other_bytes(first.other_bytes() + bytes);
+  first.set_total_bytes(first.total_bytes() + bytes);
+  plan.set_peak_bytes(std::max(plan.peak_bytes(), first.total_bytes()));
+}
+
 proto::Plan write_up(Estimator& estimator, const Arrangement& chosen, const proto::Cluster& cluster,
                      const std::string& reason) {
   const proto::Config& config = estimator.config();
@@ -66,6 +75,7 @@ proto::Plan write_up(Estimator& estimator, const Arrangement& chosen, const prot
   proto::Config saving = config;
   if (estimator.purpose() == Purpose::evaluate) saving.mutable_checkpoint()->set_background(false);
   plan_snapshots(saving, cluster, plan);
+  add_commit_bytes(estimator.commit_bytes(chosen.layout), plan);
   plan.set_reason(reason);
   plan.set_ranks(estimator.ranks());
   for (const int threads : threads_of(config, cluster)) plan.add_threads(threads);
@@ -141,8 +151,23 @@ proto::Plan make_plan(const proto::Config& config, const ModelSpec& model, const
   const bool pinned = is_pinned(config.parallel());
   Estimator chooser(config, model, pinned ? without_speeds(cluster) : cluster, purpose);
   Ranking ranking = rank_layouts(chooser, Room::comfortable);
-  const bool is_tight = ranking.best.empty();
-  if (is_tight) ranking = rank_layouts(chooser, Room::all);
+  bool is_tight = ranking.best.empty();
+  if (is_tight || ranking.best.front().layout.shards_weights()) {
+    // FSDP nearly always leaves room, but over a slow link that is not worth its price.
+    constexpr double kMostTimeForRoom = 1.25;
+    const auto seconds = [&](const Ranking& some) {
+      return step_seconds(chooser.trial_of(some.best.front().layout), some.best.front().cuts);
+    };
+    Ranking tight = rank_layouts(chooser, Room::all);
+    is_tight = is_tight || (!tight.best.empty() && seconds(ranking) > kMostTimeForRoom * seconds(tight));
+    if (is_tight) ranking = std::move(tight);
+  }
+  if (ranking.best.empty() && ranking.has_too_many_shards) {
+    throw InputError(
+        "no layout fits in memory whose checkpoint has at most the {} shards that a manifest can list; allow "
+        "more pipeline stages, or fewer parallel.weight_shards",
+        format_count(kMostCheckpointShards));
+  }
   if (ranking.best.empty()) throw InputError("{}", describe_shortfall(chooser, cluster));
 
   std::string reason = pinned
@@ -171,6 +196,7 @@ proto::Config config_as_run(const proto::Job& job) {
   layout.shard_optimizer = layout.shard_optimizer || pins.shard_optimizer();
   proto::Config config = job.config();
   layout.write_to(*config.mutable_parallel());
+  if (pins.shard_weights()) config.mutable_parallel()->set_shard_weights(true);
   return config;
 }
 

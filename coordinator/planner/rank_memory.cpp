@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 
+#include "model/graph/cpu_workspace.h"
 #include "model/graph/matmul_padding.h"
 #include "model/slices.h"
 #include "model/state/ownership.h"
@@ -15,8 +17,18 @@
 namespace kerf {
 namespace {
 
-// Layers repeat, so the first few replicas are dealt every size of matrix.
-constexpr int kReplicasLookedAt = 16;
+// What a snapshot has of holdings that some replicas take turns to save. Layers repeat, so the first few are
+// dealt every size of matrix.
+int64_t most_dealt_bytes(const std::vector<Holding>& holdings, int replicas) {
+  constexpr int kReplicasLookedAt = 16;
+  int64_t most = 0;
+  for (int replica = 0; replica < std::min(replicas, kReplicasLookedAt); ++replica)
+    most = std::max(most, snapshot_bytes(share_of_replica(holdings, replicas, replica)));
+  return most;
+}
+
+// As measured: a loaded program's node with its values, and its share of the program for evaluation.
+constexpr int64_t kBytesANode = 2300;
 
 // What a pipeline rank holds whatever its schedule. Replica 0 has the largest shares.
 struct FixedMemory {
@@ -25,10 +37,12 @@ struct FixedMemory {
 };
 
 FixedMemory fixed_memory_of(const proto::Config& config, const Layout& layout, const ModelSpec& model,
-                            const Partition& partition, int rank, bool trains) {
+                            const Partition& partition, int rank, bool trains, int threads) {
   const TensorRank tensor_rank = busiest_tensor_rank(model, partition.mesh.tensor);
   const Coordinate at{.stage = rank, .tensor_rank = tensor_rank.index};
-  const StateLayout state_layout = find_state_layout(model, partition, at);
+  // Who owns and shares what makes no difference to a program's memory.
+  const Ownership ownership{find_state_layout(model, partition, at), partition.mesh};
+  const StateLayout& state_layout = ownership.layout;
   int64_t held = 0;
   std::vector<Holding> cut;
   std::vector<Holding> whole;
@@ -45,27 +59,31 @@ FixedMemory fixed_memory_of(const proto::Config& config, const Layout& layout, c
   memory.set_gradient_bytes(state.gradients);
   memory.set_optimizer_bytes(state.optimizer);
   memory.set_state_bytes(state.total());
-  int64_t dealt = 0;
-  for (int replica = 0; replica < std::min(partition.mesh.data, kReplicasLookedAt); ++replica)
-    dealt = std::max(dealt, snapshot_bytes(share_of_replica(whole, partition.mesh.data, replica)));
-  memory.set_snapshot_bytes(snapshot_bytes(cut) + dealt);
+  const int copies = partition.mesh.copies();
+  memory.set_snapshot_bytes(most_dealt_bytes(cut, copies / partition.optimizer_shards) +
+                            most_dealt_bytes(whole, copies));
 
-  const int64_t tokens = ceil_div(config.train().batch(), partition.mesh.data) * config.data().seq_len();
+  const int64_t tokens = ceil_div(config.train().batch(), partition.mesh.data) *
+                         ceil_div(config.data().seq_len(), partition.mesh.context);
   const int64_t batch_copies = is_on_gpus(config) ? 1 : 3;  // two take turns on the host
   int64_t other =
       process_bytes(config) + batch_copies * tokens * BatchColumns::kCount * size_of(DType::int32);
-  int64_t padding = 0;
+  int64_t workspace = 0;
   for (const Range units : partition.chunks_of(rank)) {
     StageOptions options = training_options(config, layout, units, tensor_rank);
     options.training = trains;
+    if (layout.shards_weights()) options.ownership = &ownership;
     const Program program = compile_stage(model, options);
     fixed.chunks.push_back(program.memory.region_bytes);
-    if (is_on_gpus(config)) padding = std::max(padding, padding_scratch_bytes(program.graph));
+    workspace = std::max(workspace, is_on_gpus(config) ? padding_scratch_bytes(program.graph)
+                                                       : cpu::workspace_floats(program.graph, threads) *
+                                                             size_of(DType::float32));
+    if (!is_on_gpus(config)) other += kBytesANode * std::ssize(program.graph.nodes());
     // Training keeps a program for evaluation too.
     for (const Constant& table : program.graph.constants())
       other += (trains ? 2 : 1) * program.graph[table.id].bytes();
   }
-  memory.set_other_bytes(other + padding);
+  memory.set_other_bytes(other + workspace);
   return fixed;
 }
 
@@ -86,18 +104,32 @@ int count_kv_groups(const ModelSpec& model, int degree) {
   return std::ranges::max(groups);
 }
 
+// A rank touches a part of each member's share of a group's window in shared memory.
+int64_t window_bytes(const Mesh& mesh, const Network& network) {
+  constexpr int64_t kBytesAMember = 256 << 10;
+  std::set<std::pair<int, int>> groups;
+  for (const Axis axis : kAxes) groups.emplace(mesh.degree(axis), mesh.stride(axis));
+  int64_t members = std::min(mesh.size(), network.ranks_on_first_host()) - 1;  // for MPI's own buffers
+  for (const auto& [degree, stride] : groups)
+    members += degree * stride <= network.ranks_on_first_host() ? degree - 1 : 0;
+  return members * kBytesAMember;
+}
+
 // By pipeline rank, for the groups that it joins. Those of the same ranks have one communicator.
 std::vector<int64_t> communicator_bytes(const proto::Config& config, const ModelSpec& model, const Mesh& mesh,
                                         const Network& network) {
-  std::vector<int64_t> bytes(mesh.pipeline);
+  std::vector<int64_t> bytes(mesh.pipeline, is_on_gpus(config) ? 0 : window_bytes(mesh, network));
   if (config.parallel().transport() != proto::TRANSPORT_NCCL || mesh.size() == 1) return bytes;
   const auto along = [&](int members, int stride, Traffic traffic = Traffic::collectives) {
     return members == 1 ? 0 : nccl_bytes(traffic, network.fewest_on_a_host(mesh.size(), members, stride));
   };
   const int stride = mesh.size() / mesh.pipeline;
-  const int64_t common = nccl_bytes(Traffic::scalars) + along(mesh.data, mesh.tensor) +
-                         along(mesh.tensor, 1) * (1 + count_kv_groups(model, mesh.tensor)) +
-                         along(mesh.pipeline, stride, Traffic::transfers);
+  int64_t common = nccl_bytes(Traffic::scalars) + along(mesh.tensor, 1) * count_kv_groups(model, mesh.tensor);
+  std::set<std::tuple<int, int, Traffic>> groups;
+  for (const Axis axis : kAxes)
+    groups.emplace(mesh.degree(axis), mesh.stride(axis),
+                   axis == Axis::pipeline ? Traffic::transfers : Traffic::collectives);
+  for (const auto& group : groups) common += std::apply(along, group);
   const int64_t between_stages = along(mesh.pipeline, stride);
   for (int rank = 0; rank < mesh.pipeline; ++rank) {
     const bool shares_ends = model.tie_embeddings() && (rank == 0 || rank + 1 == mesh.pipeline);
@@ -111,15 +143,17 @@ std::vector<int64_t> communicator_bytes(const proto::Config& config, const Model
 }  // namespace
 
 int64_t process_bytes(const proto::Config& config) {
-  // As measured: the code and libraries, MPI's buffers and the transport's, and what oneDNN packs matrices
-  // into. A GPU's free memory has that taken off already.
+  // As measured: the code and libraries, MPI's buffers and the transport's. A GPU's free memory has that
+  // taken off already.
   return is_on_gpus(config) ? 0 : int64_t{48} << 20;
 }
 
 std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, const Layout& layout,
                                                   const ModelSpec& model, std::span<const int64_t> first_like,
-                                                  bool trains, const Cuts& cuts, const Network& network) {
-  const Partition partition{layout.mesh, cuts, layout.sequence, trains && layout.shard_optimizer};
+                                                  bool trains, const Cuts& cuts, const Network& network,
+                                                  int threads) {
+  const Partition partition{layout.mesh, cuts, layout.sequence,
+                            trains ? layout.optimizer_shards() : layout.mesh.weight_shards};
   const ScheduleShape shape = ScheduleShape::of(config, layout, trains);
   const bool holds_all = trains && shape.kind == proto::PIPELINE_SCHEDULE_GPIPE;
   const Schedule schedule = add_transfers(make_schedule(holds_all ? shape : shortened(shape, 1 << 14)));
@@ -131,7 +165,7 @@ std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, c
     for (const Range units : partition.chunks_of(rank))
       kinds.emplace_back(first_like.begin() + units.begin, first_like.begin() + units.end);
     if (!known.contains(kinds))
-      known[kinds] = fixed_memory_of(config, layout, model, partition, rank, trains);
+      known[kinds] = fixed_memory_of(config, layout, model, partition, rank, trains, threads);
     const FixedMemory& fixed = known[kinds];
     const ActionList actions = with_overlap(schedule.ranks[rank], overlap_of(config.parallel()));
     proto::PipelineRank& memory = ranks.emplace_back(fixed.memory);
@@ -142,12 +176,14 @@ std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, c
   return ranks;
 }
 
-int64_t least_state_bytes(const StateBytes& unsharded, int replicas) {
-  return unsharded.weights + unsharded.gradients + unsharded.optimizer / replicas;
+int64_t least_state_bytes(const StateBytes& unsharded, const Layout& layout, bool trains) {
+  const int shards = layout.mesh.weight_shards;
+  return (unsharded.weights + unsharded.gradients) / shards +
+         unsharded.optimizer / (trains ? layout.optimizer_shards() : shards);
 }
 
 int64_t least_bytes(const Trial& trial, const UnitCost& units, int in_flight) {
-  return least_state_bytes(units.state, trial.replicas_sharing_state()) + in_flight * units.saved_bytes;
+  return least_state_bytes(units.state, trial.layout, trial.shape.trains) + in_flight * units.saved_bytes;
 }
 
 std::vector<int64_t> least_rank_bytes(const Trial& trial, const Cuts& cuts) {

@@ -49,18 +49,11 @@ Cuts polish(Estimator& estimator, const Trial& trial, Cuts cuts, Room room) {
 class Search {
  public:
   Search(Estimator& estimator, Room room) : estimator_(estimator), room_(room) {
-    int meshes = 0;
-    for (const Mesh& mesh : meshes_matching(estimator.config().parallel(), estimator.ranks())) {
-      const std::vector<Layout> layouts =
-          layouts_on(estimator.config(), estimator.model(), mesh, estimator.purpose());
-      meshes += layouts.empty() ? 0 : 1;
-      for (const Layout& layout : layouts) {
-        ++ranking_.layouts;
-        queue_.push({score_of(estimator.config(), layout, least_step_seconds(estimator.trial_of(layout))),
-                     ranking_.layouts, layout});
-      }
-    }
-    ranks_meshes_ = meshes > 1;
+    const std::vector<Mesh> meshes = meshes_to_try(estimator.config(), estimator.model(), estimator.ranks());
+    for (const Mesh& mesh : meshes)
+      offer(layouts_on(estimator.config(), estimator.model(), mesh, estimator.purpose(),
+                       estimator.ranks_a_host()));
+    ranks_meshes_ = meshes.size() > 1;
   }
 
   Ranking run() && {
@@ -98,8 +91,27 @@ class Search {
   using Kind = std::tuple<int, int, int>;
 
   Kind kind_of(const Layout& layout) const {
-    if (ranks_meshes_) return {layout.mesh.tensor, layout.mesh.pipeline, 0};
+    if (ranks_meshes_) return {layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.context};
     return {layout.schedule, layout.recompute, layout.mesh.pipeline == 1 ? layout.micro_batch : 0};
+  }
+
+  void offer(const std::vector<Layout>& layouts) {
+    for (const Layout& layout : layouts) {
+      if (estimator_.checkpoint_shards(layout) > kMostCheckpointShards) {
+        ranking_.has_too_many_shards = true;
+        continue;
+      }
+      ++ranking_.layouts;
+      queue_.push({score_of(estimator_.config(), layout, least_step_seconds(estimator_.trial_of(layout))),
+                   ranking_.layouts, layout});
+    }
+  }
+
+  // Once, when its balanced stages turn out not to fit.
+  void fall_back_from(const Entry& entry) {
+    if (!fallen_back_.insert(entry.order).second) return;
+    offer(with_weights_sharded(estimator_.config().parallel(), entry.layout, estimator_.purpose(),
+                               estimator_.ranks_a_host()));
   }
 
   bool enqueue(const Entry& entry, const Trial& trial, Cuts cuts) {
@@ -110,13 +122,17 @@ class Search {
   }
 
   void cut(const Entry& entry, const Trial& trial) {
-    if (estimator_.least_share(entry.layout, room_) > 1 || estimator_.least_share_of_a_rank(trial, room_) > 1)
+    if (estimator_.least_share(entry.layout, room_) > 1 ||
+        estimator_.least_share_of_a_rank(trial, room_) > 1) {
+      fall_back_from(entry);
       return rule_out(entry.layout);
+    }
     const Cuts cuts = cut_for_time(trial);
     if (!enqueue(entry, trial, cuts)) relieve(entry, trial, cuts);
   }
 
   void relieve(const Entry& entry, const Trial& trial, const Cuts& too_full) {
+    fall_back_from(entry);
     const Cuts cuts = cut_for_memory(trial);
     if (cuts == too_full || !enqueue(entry, trial, cuts)) rule_out(entry.layout);
   }
@@ -144,6 +160,7 @@ class Search {
   bool ranks_meshes_ = false;
   std::priority_queue<Entry> queue_;
   std::set<Kind> kinds_;
+  std::set<int64_t> fallen_back_;  // the entries' orders
   std::optional<Layout> too_big_;
   int64_t spare_passes_ = kPassesForRunnersUp;
   Ranking ranking_;
@@ -153,14 +170,20 @@ class Search {
 
 double score_of(const proto::Config& config, const Layout& layout, double seconds) {
   constexpr double kHandicap = 0.005;
-  const std::array differences{
-      layout.sequence, layout.shard_optimizer, layout.recompute != proto::RECOMPUTE_NONE,
-      layout.schedule != proto::PIPELINE_SCHEDULE_1F1B, layout.schedule == proto::PIPELINE_SCHEDULE_GPIPE};
+  const std::array differences{layout.sequence,
+                               layout.shard_optimizer,
+                               layout.shards_weights(),
+                               layout.mesh.context > 1,
+                               layout.tensor_chunks > 1,
+                               layout.recompute != proto::RECOMPUTE_NONE,
+                               layout.schedule != proto::PIPELINE_SCHEDULE_1F1B,
+                               layout.schedule == proto::PIPELINE_SCHEDULE_GPIPE};
   const auto count = static_cast<double>(std::ranges::count(differences, true));
   // On a CPU, more tokens than these push activations out of the cache, which no throughput shows.
   constexpr double kCachedTokens = 512;
   constexpr double kCacheHandicap = 0.03;
-  const double tokens = static_cast<double>(layout.micro_batch) * config.data().seq_len();
+  const double tokens =
+      static_cast<double>(layout.micro_batch) * config.data().seq_len() / layout.mesh.context;
   const double spilling = is_on_gpus(config) ? 0 : std::max(0.0, std::log2(tokens / kCachedTokens));
   return seconds * (1 + kHandicap * (count + std::log2(layout.micro_batch)) + kCacheHandicap * spilling);
 }

@@ -18,21 +18,38 @@ namespace {
 constexpr int kMostRanks = 1 << 16;
 constexpr double kAnyShare = std::numeric_limits<double>::infinity();
 
-// The arrangement that takes the least of the memory, if that is no more than `most`.
+// In ranks wired, or the like. It is not by the clock, so that the advice is repeatable.
+constexpr int64_t kSearchEffort = 2'000'000;
+
+struct Effort {
+  int64_t left = kSearchEffort;
+
+  bool is_left() const { return left > 0; }
+};
+
+// The arrangement that takes the least of the memory, if that is no more than `most`. With no effort left,
+// only the likeliest is compiled.
 std::optional<Arrangement> leanest_on(Estimator& estimator, const proto::Config& config, int ranks,
-                                      double most) {
+                                      double most, Effort& effort) {
+  const int64_t layers = estimator.model().layers();
+  effort.left -= layers;
   std::multimap<double, std::pair<Layout, Cuts>> by_bound;
-  for (const Mesh& mesh : meshes_matching(config.parallel(), ranks)) {
-    const auto layout = leanest_layout_on(config, estimator.model(), mesh, estimator.purpose());
-    if (!layout || estimator.least_share(*layout, Room::all) > most) continue;
-    const Trial trial = estimator.trial_of(*layout);
-    if (estimator.least_share_of_a_rank(trial, Room::all) > most) continue;
-    const Cuts cuts = cut_for_memory(trial);
-    by_bound.emplace(estimator.least_share(trial, cuts, Room::all), std::pair(*layout, cuts));
+  for (const Mesh& mesh : meshes_to_try(config, estimator.model(), ranks)) {
+    // Any number of ranks has such a mesh, so it is no advice.
+    if (ranks != estimator.ranks() && mesh.context > most_context_ranks(config)) break;
+    for (const Layout& layout : leanest_layouts_on(config, estimator.model(), mesh, estimator.purpose())) {
+      if (estimator.least_share(layout, Room::all) > most) continue;
+      const Trial trial = estimator.trial_of(layout);
+      effort.left -= ranks + 4 * layers;
+      if (estimator.least_share_of_a_rank(trial, Room::all) > most) continue;
+      const Cuts cuts = cut_for_memory(trial);
+      by_bound.emplace(estimator.least_share(trial, cuts, Room::all), std::pair(layout, cuts));
+    }
   }
   std::optional<Arrangement> leanest;
   for (const auto& [bound, cut] : by_bound) {
-    if (bound > most) break;
+    if (bound > most || (!effort.is_left() && &cut != &by_bound.begin()->second)) break;
+    effort.left -= 100 * layers;
     Arrangement arrangement = estimator.arrange(cut.first, cut.second);
     const double share = estimator.load_of(arrangement, Room::all).share_of(Room::all);
     if (share > most) continue;
@@ -47,17 +64,20 @@ bool could_ever_fit(Estimator& estimator, const proto::Config& config) {
   const ModelSpec& model = estimator.model();
   const int most_slices = std::min({model.heads(), model.ffn_width(), model.vocab()});
   const Mesh finest{config.parallel().has_tensor() ? config.parallel().tensor() : most_slices, 1,
-                    config.train().batch()};
-  const auto layout = leanest_layout_on(config, model, finest, estimator.purpose());
-  return layout && estimator.least_share_of_a_unit(*layout) <= 1;
+                    config.train().batch(), most_context_ranks(config)};
+  return std::ranges::any_of(
+      leanest_layouts_on(config, model, finest, estimator.purpose()),
+      [&](const Layout& layout) { return estimator.least_share_of_a_unit(layout) <= 1; });
 }
 
 std::string keys_of(const Layout& layout) {
   std::string keys =
       fmt::format("parallel.tensor={} parallel.pipeline={} parallel.data={} parallel.micro_batch={}",
                   layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.data, layout.micro_batch);
+  if (layout.mesh.context > 1) keys += fmt::format(" parallel.context={}", layout.mesh.context);
   if (layout.sequence) keys += " parallel.sequence=true";
-  if (layout.shard_optimizer) keys += " parallel.shard_optimizer=true";
+  if (layout.shard_optimizer)
+    keys += layout.shards_weights() ? " parallel.shard_weights=true" : " parallel.shard_optimizer=true";
   if (layout.recompute == proto::RECOMPUTE_SELECTIVE) keys += " parallel.recompute=selective";
   if (layout.recompute == proto::RECOMPUTE_FULL) keys += " parallel.recompute=full";
   return keys;
@@ -70,14 +90,14 @@ struct Remedy {
 
 // It tries each number of ranks until many have come close and failed, and then only powers of two.
 std::optional<Remedy> on_fewest_ranks(Estimator& estimator, const proto::Config& config) {
-  constexpr size_t kMostMeshes = 1500;
   const int most = could_ever_fit(estimator, config) ? kMostRanks : 0;
-  const size_t before = estimator.meshes_tried();
-  bool tries_each = true;
+  Effort effort;
   for (int ranks = 1; ranks <= most;
-       ranks = tries_each ? ranks + 1 : static_cast<int>(std::bit_ceil(ranks + 1U))) {
-    if (const auto found = leanest_on(estimator, config, ranks, 1)) return Remedy{found->layout, tries_each};
-    tries_each = estimator.meshes_tried() - before < kMostMeshes;
+       ranks = effort.is_left() ? ranks + 1 : static_cast<int>(std::bit_ceil(ranks + 1U))) {
+    if (!estimator.could_hold_state(ranks)) continue;
+    const bool tried_each = effort.is_left();
+    if (const auto found = leanest_on(estimator, config, ranks, 1, effort))
+      return Remedy{found->layout, tried_each};
   }
   return std::nullopt;
 }
@@ -85,7 +105,7 @@ std::optional<Remedy> on_fewest_ranks(Estimator& estimator, const proto::Config&
 std::string what_would_fit(Estimator& estimator, const proto::Cluster& cluster) {
   proto::Config config = estimator.config();
   config.clear_parallel();
-  if (leanest_on(estimator, config, estimator.ranks(), 1)) {
+  if (Effort effort; leanest_on(estimator, config, estimator.ranks(), 1, effort)) {
     Estimator unpinned(config, estimator.model(), cluster, estimator.purpose());
     for (const Room room : {Room::comfortable, Room::all}) {
       const Ranking ranking = rank_layouts(unpinned, room);
@@ -122,7 +142,8 @@ std::string share_of_nccl(const proto::Config& config, const Mesh& mesh) {
 }  // namespace
 
 std::string describe_shortfall(Estimator& estimator, const proto::Cluster& cluster) {
-  const auto leanest = leanest_on(estimator, estimator.config(), estimator.ranks(), kAnyShare);
+  Effort effort;
+  const auto leanest = leanest_on(estimator, estimator.config(), estimator.ranks(), kAnyShare, effort);
   if (!leanest) throw Error("internal error: no layout is the leanest");
   const MemoryLoad load = estimator.load_of(*leanest, Room::all);
   return fmt::format(

@@ -62,6 +62,7 @@ Cuts even_out_ranks(Cuts cuts, int ranks, const std::function<double(int, Range)
 // With more than both of these, the exact search would be slow, and one thing hardly matters to a part.
 constexpr int kManyThings = 160;
 constexpr int kManyThingsAPart = 8;
+constexpr int kLargestExactTable = 100'000;  // things by parts
 
 // Bisects on the dearest part's cost, starting from that of an even cut. Each part takes all that it can.
 Cuts cut_greedily(int64_t count, int parts, const std::function<double(int, Range)>& cost, double ceiling) {
@@ -101,7 +102,8 @@ Cuts cut_by_cost(int64_t count, int parts, const std::function<double(int part, 
   // No part of the best cut is dearer than the dearest of an even one.
   double ceiling = 0;
   for (int part = 0; part < parts; ++part) ceiling = std::max(ceiling, cost(part, share(count, parts, part)));
-  if (count > kManyThings && count > int64_t{kManyThingsAPart} * parts)
+  if ((count > kManyThings && count > int64_t{kManyThingsAPart} * parts) ||
+      count * parts > kLargestExactTable)
     return cut_greedily(count, parts, cost, ceiling);
   // best[p][n] cuts the first n things into p parts.
   std::vector best(parts + 1, std::vector<Best>(count + 1));

@@ -6,28 +6,49 @@
 namespace kerf {
 namespace {
 
+ShardingCost cost_of_sharding(const Program& program, Range pass, const Speeds& speeds, const Wire& wire) {
+  const Graph& graph = program.graph;
+  ShardingCost cost;
+  for (const Node& node : std::span(graph.nodes()).subspan(pass.begin, pass.size())) {
+    if (is_one_of<Add>(node) && !tokens_of(node, graph))
+      cost.kernels += speeds.seconds_for(KernelKind::elementwise, cost_of(node, graph));
+    if (peers_of(node).value_or(Peers{}).axis != Axis::shard) continue;
+    const double seconds = collective_seconds(node, graph, wire);
+    cost.wire += seconds;
+    if (is_one_of<StartReduceScatter>(node)) {
+      cost.last_reduce_scatter = seconds;
+    } else if (cost.first_all_gather == 0) {
+      cost.first_all_gather = seconds;
+    }
+  }
+  return cost;
+}
+
 StepCost cost_of_step(const Program& program, const StateLayout& layout, const Network& network,
-                      const Wire& tensor_wire, const Wiring& wiring) {
+                      const LayerWires& wires, const Wiring& wiring) {
   const Graph& graph = program.graph;
   std::vector<double> starts;  // by node
-  for (const Range pass : {program.forward, program.backward, program.weights}) {
-    const TimedPass timed = time_pass(program, pass, network.speeds(), tensor_wire);
+  StepCost cost;
+  for (size_t index = 0; const Range pass : {program.forward, program.backward, program.weights}) {
+    const TimedPass timed = time_pass(program, pass, network.speeds(), wires);
+    if (layout.shards_weights())
+      cost.sharding.at(index++) = cost_of_sharding(program, pass, network.speeds(), wiring.shard);
     starts.insert(starts.end(), timed.starts.begin(), timed.starts.end());
   }
   starts.resize(graph.nodes().size());
 
-  StepCost cost;
   std::map<ValueId, double> first_waits;
   for (size_t index = 0; index < graph.nodes().size(); ++index) {
     const Node& node = graph.nodes()[index];
     if (const auto* wait = std::get_if<Wait>(&node)) first_waits.try_emplace(wait->out, starts[index]);
     const std::optional<Peers> peers = peers_of(node);
-    if (!peers) continue;
+    if (!peers || peers->axis == Axis::shard) continue;
     const ValueId root = graph.root(operands_of(node).front().id);
     if (graph.values()[root].storage == Storage::activation) continue;
-    const Wire wire = peers->axis == Axis::data       ? wiring.data
-                      : peers->axis == Axis::pipeline ? wiring.ends
-                                                      : network.tensor_wire(peers->size);
+    const Wire wire = peers->axis == Axis::data        ? wiring.data
+                      : peers->axis == Axis::replicate ? wiring.replicate
+                      : peers->axis == Axis::pipeline  ? wiring.ends
+                                                       : network.tensor_wire(peers->size);
     const double seconds = collective_seconds(node, graph, wire);
     if (is_one_of<StartAllGather>(node)) {
       cost.all_gathers.push_back({first_waits[root], seconds});
@@ -54,10 +75,12 @@ UnitOwnerships find_unit_ownerships(const ModelSpec& model, const Layout& layout
   UnitOwnerships ownerships;
   for (int64_t unit = 0; unit <= head; ++unit) {
     if (first_like[unit] != unit) continue;
-    Partition partition{{layout.mesh.tensor, 1, layout.mesh.data},
-                        {{unit, unit + 1}},
-                        layout.sequence,
-                        layout.shard_optimizer};
+    if (unit == head && layout.mesh.pipeline == 1) {
+      ownerships.emplace(unit, ownerships.at(0));
+      continue;
+    }
+    Partition partition{layout.mesh, {{unit, unit + 1}}, layout.sequence, layout.optimizer_shards()};
+    partition.mesh.pipeline = 1;
     if (unit == 0 || unit == head) {
       partition.mesh.pipeline = std::min(2, layout.mesh.pipeline);
       partition.stages = {{0, 1}, {head, head + 1}};
@@ -68,17 +91,18 @@ UnitOwnerships find_unit_ownerships(const ModelSpec& model, const Layout& layout
   return ownerships;
 }
 
-StepCosts::StepCosts(const proto::Config& config, const Layout& layout, const ModelSpec& model,
+StepCosts::StepCosts(const proto::Config& config, const Layout& layout, const ModelSpec& model, bool trains,
                      std::span<const int64_t> first_like, const UnitOwnerships& ownerships,
                      const Network& network, const Wiring& wiring)
     : first_like_(first_like) {
   StageOptions options = training_options(config, layout, {}, busiest_tensor_rank(model, layout.mesh.tensor));
-  const Wire tensor_wire = network.tensor_wire(layout.mesh.tensor);
+  options.training = trains;
+  const LayerWires wires = network.layer_wires(layout.mesh);
   for (const auto& [unit, ownership] : ownerships) {
     options.units = {unit, unit + 1};
     options.ownership = &ownership;
     StepCost& cost = kinds_[unit] =
-        cost_of_step(compile_stage(model, options), ownership.layout, network, tensor_wire, wiring);
+        cost_of_step(compile_stage(model, options), ownership.layout, network, wires, wiring);
     cost.update_bytes =
         static_cast<double>(ownership.layout.bytes(options.units, options.compute, true).update);
   }

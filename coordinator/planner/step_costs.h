@@ -8,7 +8,17 @@
 
 namespace kerf {
 
-// What a unit takes once a step: the nodes from add_step_collectives, and the update.
+// What FSDP adds to a pass, in seconds.
+struct ShardingCost {
+  double kernels = 0;
+  double wire = 0;
+  // Parts of that, which nothing hides if the pass starts or ends with this unit.
+  double first_all_gather = 0;
+  double last_reduce_scatter = 0;
+};
+
+// What a unit's weights and gradients take: the nodes from add_step_collectives and add_weight_sharding, and
+// the update.
 struct StepCost {
   struct Collective {
     double at = 0;  // seconds into its pass
@@ -23,6 +33,7 @@ struct StepCost {
   double closing_latency = 0;
   double between_stages = 0;  // for a tied embedding
   double update_bytes = 0;
+  std::array<ShardingCost, 3> sharding;  // by Pass
 };
 
 // The ownership of each kind of unit, on the busiest tensor rank of replica 0. The embedding and the head are
@@ -31,10 +42,10 @@ using UnitOwnerships = std::map<int64_t, Ownership>;
 UnitOwnerships find_unit_ownerships(const ModelSpec& model, const Layout& layout,
                                     std::span<const int64_t> first_like);
 
-// By unit, for a layout that trains.
+// By unit.
 class StepCosts {
  public:
-  StepCosts(const proto::Config& config, const Layout& layout, const ModelSpec& model,
+  StepCosts(const proto::Config& config, const Layout& layout, const ModelSpec& model, bool trains,
             std::span<const int64_t> first_like, const UnitOwnerships& ownerships, const Network& network,
             const Wiring& wiring);
 

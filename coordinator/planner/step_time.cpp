@@ -59,12 +59,37 @@ class Step {
                                  ? kShareBesideSends * wire(trial_.wiring.onward[rank]).matmul_stretch
                                  : 0;
       const auto seconds_of = [&](Pass pass) {
-        return slowness * (time.of(pass) + stretch * units.matmuls.of(pass));
+        const double seconds = slowness * (time.of(pass) + stretch * units.matmuls.of(pass));
+        return trial_.layout.shards_weights()
+                   ? with_sharding(cuts_[stage], pass, seconds, units.matmuls.of(pass))
+                   : seconds;
       };
       times.push_back({seconds_of(Pass::forward) + copying, seconds_of(Pass::backward) + copying,
                        seconds_of(Pass::weights), trial_.overlaps ? transfer : 0});
     }
     return times;
+  }
+
+  // FSDP's collectives run beside a pass, but for the first all-gather and the last reduce-scatter.
+  double with_sharding(Range units, Pass pass, double seconds, double matmuls) {
+    const StepCosts& costs = trial_.step_costs();
+    ShardingCost all;
+    for (int64_t index = 0; index < units.size(); ++index) {
+      const int64_t unit = pass == Pass::forward ? units.begin + index : units.end - 1 - index;
+      const ShardingCost& cost = costs[unit].sharding.at(static_cast<size_t>(pass));
+      all.kernels += cost.kernels;
+      all.wire += cost.wire;
+      if (all.first_all_gather == 0) all.first_all_gather = cost.first_all_gather;
+      if (cost.last_reduce_scatter > 0) all.last_reduce_scatter = cost.last_reduce_scatter;
+    }
+    computing_ += trial_.shape.micro_batches * all.kernels;
+    seconds += all.kernels;
+    if (!exchanges_) return seconds;
+    if (!trial_.overlaps) return seconds + all.wire;
+    const Wire& shard = trial_.wiring.shard;
+    const double bare = all.first_all_gather + all.last_reduce_scatter;
+    const double hidden = all.wire - bare;
+    return bare + std::max(hidden, seconds + shard.busy_share * hidden + shard.matmul_stretch * matmuls);
   }
 
   // What a further micro-batch adds: the time of the busiest rank or link.
@@ -143,7 +168,7 @@ class Step {
     const std::vector<double>& finish = timeline_.finish[rank];
     const Pass last_pass = trial_.layout.defers_weights() ? Pass::weights : Pass::backward;
     const double scale = trial_.last_share * trial_.wiring.slowness[rank];
-    const Wire& data = trial_.wiring.data;
+    const Wire& data = trial_.wiring.replicate;
     double wire_free = 0;
     double busy = 0;
     double closing = 0;
@@ -228,8 +253,10 @@ double least_step_seconds(const Trial& trial) {
   const int64_t traffic =
       sharing > 1 ? (model.state.gradients + model.state.weights) / 2 : model.state.gradients;
   const auto mean = [&](int64_t bytes) { return static_cast<double>(bytes) / shape.ranks; };
-  return std::max(passes, trial.wiring.data.seconds_for(mean(traffic))) +
-         trial.speeds.seconds_to_update(mean(model.state.update) / sharing);
+  const double on_the_wire = trial.layout.shards_weights() ? trial.wiring.shard.seconds_for(mean(traffic)) *
+                                                                 (shape.micro_batches - 1 + trial.last_share)
+                                                           : trial.wiring.data.seconds_for(mean(traffic));
+  return std::max(passes, on_the_wire) + trial.speeds.seconds_to_update(mean(model.state.update) / sharing);
 }
 
 }  // namespace kerf

@@ -29,10 +29,12 @@ struct Trial {
   const Wiring& wiring;
   const std::vector<double>& rooms;  // by pipeline rank, as shares of the largest
   const Speeds& speeds;
-  // Only if it trains. Most layouts are ruled out before these are needed.
+  // Most layouts are ruled out before these are needed.
   std::function<const StepCosts&()> step_costs;
 
-  int replicas_sharing_state() const { return shape.trains && layout.shard_optimizer ? layout.mesh.data : 1; }
+  int replicas_sharing_state() const {
+    return shape.trains ? layout.optimizer_shards() : layout.mesh.weight_shards;
+  }
   bool holds_tied_copy(int rank) const { return rank > 0 && rank + 1 == shape.ranks; }
 };
 

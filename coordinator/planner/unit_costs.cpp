@@ -11,12 +11,12 @@
 namespace kerf {
 namespace {
 
-UnitCost cost_of_unit(const Program& program, const Speeds& speeds, const Wire& wire) {
+UnitCost cost_of_unit(const Program& program, const Speeds& speeds, const LayerWires& wires) {
   UnitCost unit;
   for (const auto& [nodes, part] : {std::pair{program.forward, &StageTime::forward},
                                     {program.backward, &StageTime::backward},
                                     {program.weights, &StageTime::weights}}) {
-    const TimedPass pass = time_pass(program, nodes, speeds, wire);
+    const TimedPass pass = time_pass(program, nodes, speeds, wires);
     unit.computing.*part = pass.computing;
     unit.matmuls.*part = pass.matmuls;
     unit.time.*part = pass.seconds;
@@ -57,7 +57,7 @@ TensorRank busiest_tensor_rank(const ModelSpec& model, int degree) {
 UnitCosts::UnitCosts(const proto::Config& config, const Layout& layout, const ModelSpec& model, bool trains,
                      std::span<const int64_t> first_like, const Network& network) {
   const int degree = layout.mesh.tensor;
-  const Wire wire = network.tensor_wire(degree);
+  const LayerWires wires = network.layer_wires(layout.mesh);
   StageOptions options = training_options(config, layout, {}, busiest_tensor_rank(model, degree));
   options.training = trains;
   std::set<std::string> embedding_names;
@@ -66,7 +66,7 @@ UnitCosts::UnitCosts(const proto::Config& config, const Layout& layout, const Mo
     if (first_like[unit] != unit) continue;
     options.units = {unit, unit + 1};
     const Program program = compile_stage(model, options);
-    kinds_.push_back(cost_of_unit(program, network.speeds(), wire));
+    kinds_.push_back(cost_of_unit(program, network.speeds(), wires));
     for (const Parameter& parameter : program.graph.parameters()) {
       if (unit == 0) embedding_names.insert(parameter.name);
       (unit > 0 && embedding_names.contains(parameter.name) ? tied_ : kinds_.back()).state +=

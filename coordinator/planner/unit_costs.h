@@ -13,7 +13,7 @@ namespace kerf {
 // sums of its units'.
 struct UnitCost {
   StageTime computing{0, 0, 0};
-  StageTime time{0, 0, 0};     // with the tensor group's collectives
+  StageTime time{0, 0, 0};     // with the tensor and context groups' collectives
   StageTime matmuls{0, 0, 0};  // a part of `computing`, with attention's
   StateBytes state;            // with no sharding
   // Lower bounds for a stage that has the unit.

@@ -62,10 +62,22 @@ Wire Network::tensor_wire(int degree) const {
   return group_wire(std::max(degree, static_cast<int>(hosts_.size())), degree, 1);
 }
 
+LayerWires Network::layer_wires(const Mesh& mesh) const {
+  const int ranks = std::max(mesh.tensor * mesh.context, static_cast<int>(hosts_.size()));
+  return {tensor_wire(mesh.tensor), group_wire(ranks, mesh.context, mesh.tensor)};
+}
+
+int Network::ranks_on_first_host() const {
+  return static_cast<int>(std::ranges::upper_bound(hosts_, 0) - hosts_.begin());
+}
+
 Wiring Network::wiring_of(const Mesh& mesh) const {
   const int ranks = mesh.size();
   const int block = ranks / mesh.pipeline;
-  Wiring wiring{.data = group_wire(ranks, mesh.data, mesh.tensor), .everyone = group_wire(ranks, ranks, 1)};
+  const auto along = [&](Axis axis) { return group_wire(ranks, mesh.degree(axis), mesh.stride(axis)); };
+  Wiring wiring{
+      .data = along(Axis::data), .shard = along(Axis::shard), .everyone = group_wire(ranks, ranks, 1)};
+  wiring.replicate = mesh.weight_shards == 1 ? wiring.data : along(Axis::replicate);
   const int sms = nccl_sms(Traffic::transfers, fewest_on_a_host(ranks, mesh.pipeline, block));
   for (int stage = 0; stage < mesh.pipeline; ++stage) {
     const int next = (stage + 1) % mesh.pipeline;

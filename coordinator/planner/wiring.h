@@ -20,9 +20,17 @@ struct Wire {
   }
 };
 
+// Those of the collectives inside a layer.
+struct LayerWires {
+  Wire tensor;
+  Wire context;
+};
+
 // The slowest wire of each of a mesh's kinds of group.
 struct Wiring {
   Wire data;
+  Wire shard;
+  Wire replicate;
   Wire ends;  // an all-reduce between the first stage and the last
   Wire everyone;
   std::vector<Wire> onward;      // from each pipeline rank to the next, and from the last to the first
@@ -36,6 +44,8 @@ class Network {
 
   const Speeds& speeds() const { return speeds_; }
   Wire tensor_wire(int degree) const;
+  LayerWires layer_wires(const Mesh& mesh) const;
+  int ranks_on_first_host() const;
   Wiring wiring_of(const Mesh& mesh) const;
   // Of all groups of `members` ranks that lie `stride` apart in the first `ranks`; none if each is on one
   // host.

@@ -34,6 +34,8 @@ PageJson layout_data(const StoredJob& stored) {
                   {"tensor", plan.tensor()},
                   {"pipeline", plan.pipeline()},
                   {"data", plan.data()},
+                  {"context", plan.context()},
+                  {"weight_shards", plan.weight_shards()},
                   {"micro_batch", plan.micro_batch()},
                   {"schedule", plan.schedule()},
                   {"chunks", plan.chunks()},

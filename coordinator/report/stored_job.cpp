@@ -64,12 +64,13 @@ bool plan_fits(const proto::Plan& plan, const proto::ParallelConfig& parallel, c
     if (stage.first_unit() != end || stage.units() < 1) return false;
     end += stage.units();
   }
-  return end == all_units(model).end && plan.tensor() == parallel.tensor() &&
-         plan.pipeline() == parallel.pipeline() && plan.data() == parallel.data() &&
-         plan.micro_batch() == parallel.micro_batch() &&
+  const Mesh mesh = Layout::of(parallel).mesh;
+  return end == all_units(model).end && plan.context() == mesh.context &&
+         plan.tensor() == parallel.tensor() && plan.pipeline() == parallel.pipeline() &&
+         plan.data() == parallel.data() && plan.micro_batch() == parallel.micro_batch() &&
          plan.stages_size() == int64_t{parallel.pipeline()} * parallel.chunks() &&
-         1.0 * plan.tensor() * plan.pipeline() * plan.data() <= kMostShownRanks &&
-         !slicing_obstacle(model, plan.tensor());
+         1.0 * plan.tensor() * plan.pipeline() * plan.data() * plan.context() <= kMostShownRanks &&
+         mesh.copies() % mesh.weight_shards == 0 && !slicing_obstacle(model, plan.tensor());
 }
 
 // None unless the config is filled in, and is the one that the plan was made for.

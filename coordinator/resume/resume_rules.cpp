@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "model/learning_rate.h"
 #include "model/spec.h"
+#include "parallel/layout.h"
 #include "proto/fields.h"
 
 namespace kerf {
@@ -167,7 +168,10 @@ std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const
 std::vector<std::string> layout_changes(const proto::ParallelConfig& stored,
                                         const proto::ParallelConfig& planned) {
   std::vector<std::string> notes;
-  for (const proto::Difference& difference : proto::differences(stored, planned)) {
+  proto::ParallelConfig before;
+  Layout::of(stored).write_to(before);  // for the keys that are newer than the checkpoint
+  before.MergeFrom(stored);
+  for (const proto::Difference& difference : proto::differences(before, planned)) {
     notes.push_back("parallel." + describe_change(difference));
   }
   return notes;

@@ -9,6 +9,7 @@
 #include "coordinator/planner/estimator.h"
 #include "model/partition.h"
 #include "model/slices.h"
+#include "model/stage.h"
 
 namespace kerf {
 namespace {
@@ -50,8 +51,8 @@ std::vector<double> planned_stage_seconds(const proto::Job& job, const proto::Cl
 }  // namespace
 
 SlowRanks::SlowRanks(const proto::Job& job, const proto::Cluster& cluster)
-    : by_plan_(job.plan().tensor() * job.plan().data() == 1),
-      group_size_(by_plan_ ? job.plan().pipeline() : job.plan().tensor() * job.plan().data()),
+    : by_plan_(mesh_of(job.plan()).stride(Axis::pipeline) == 1),
+      group_size_(by_plan_ ? job.plan().pipeline() : mesh_of(job.plan()).stride(Axis::pipeline)),
       margin_(margin_for(by_plan_, is_on_gpus(job.config()))) {
   const Mesh mesh = Partition::of(job.plan()).mesh;
   if (mesh.size() == 1) return;

@@ -84,7 +84,7 @@ Log::Bar StepLines::bar() const {
                              format_duration(seconds()), time_left())};
 }
 
-Lines StepLines::summary() const {
+Lines StepLines::summary(int64_t peak_bytes) const {
   const int64_t tokens =
       int64_t{steps_taken()} * job_.config().train().batch() * job_.config().data().seq_len();
   Row speed{counted(steps_taken(), "step"),
@@ -92,7 +92,7 @@ Lines StepLines::summary() const {
                         format_count(std::llround(static_cast<double>(tokens) / step_seconds_)))};
   if (latest_.has_peak_share())
     speed.push_back(fmt::format("{:.0f}% MFU", 100 * seconds_at_peak_ / step_seconds_));
-  speed.push_back(fmt::format("at most {} a rank", format_bytes(latest_.peak_bytes())));
+  speed.push_back(fmt::format("at most {} a rank", format_bytes(peak_bytes)));
 
   if (evaluations_ > 0) {
     speed.push_back(fmt::format(

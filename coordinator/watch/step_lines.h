@@ -19,7 +19,7 @@ class StepLines {
   // The step's line, and those of its events. `usual_loss` comes with a spike.
   Lines add(const proto::StepReport& row, std::optional<double> usual_loss, double eval_seconds);
   Log::Bar bar() const;
-  Lines summary() const;
+  Lines summary(int64_t peak_bytes) const;
   double seconds() const { return stopwatch_.seconds(); }
 
  private:

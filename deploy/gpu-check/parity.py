@@ -78,7 +78,8 @@ def train_in_kerf(kerf: Path, device: str, case: Case, problem: Problem) -> Outc
             return log.read_text(errors="replace")
 
         keys = [f"run.dir={run}", f"train.device={device}", f"train.dtype={case.dtype}", *case.keys]
-        keys += [f"parallel.{axis}={n}" for axis, n in zip(("tensor", "pipeline", "data"), case.layout, strict=True)]
+        axes = ("tensor", "pipeline", "data", "context")
+        keys += [f"parallel.{axis}={n}" for axis, n in zip(axes, case.layout, strict=False)]
         keys.append(f"run.hang_timeout={HANG_SECONDS}")
         if case.transport:
             keys.append(f"parallel.transport={case.transport.lower()}")

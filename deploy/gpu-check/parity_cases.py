@@ -21,6 +21,7 @@ MODELS = {
 
 CUDNN, RAGGED, OWN = "cuDNN attention", "cuDNN ragged attention", "kerf's own attention"
 SEQUENCE, SHARDED = "parallel.sequence=true", "parallel.shard_optimizer=true"
+FSDP = "parallel.shard_weights=true"
 # It moves the gradients by less than 1%.
 WRONG_Z_LOSS = "train.z_loss=0.009"
 
@@ -29,7 +30,7 @@ WRONG_Z_LOSS = "train.z_loss=0.009"
 class Case:
     model: str
     dtype: str = "float32"
-    layout: tuple[int, int, int] = (1, 1, 1)  # tensor, pipeline, data
+    layout: tuple[int, ...] = (1, 1, 1)  # tensor, pipeline, data, and perhaps context
     keys: tuple[str, ...] = ()
     attention: str = ""  # what the log must name, since another kernel would pass too
     transport: str = ""  # likewise
@@ -44,6 +45,7 @@ def kernel_cases(device: str) -> list[Case]:
     layouts = ((1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 2))
     cases = [Case(model, layout=layout) for model in ("untied", "tied") for layout in layouts]
     cases += [Case("tied", layout=(2, 2, 1)), Case("packed"), Case("zipf"), Case("odd widths")]
+    cases.append(Case("packed", layout=(1, 1, 1, 2), keys=(FSDP,)))
     cases.append(Case("untied", keys=(WRONG_Z_LOSS,), planted=True))
     if device == "cpu":
         return cases
@@ -56,6 +58,7 @@ def kernel_cases(device: str) -> list[Case]:
         Case("odd vocab", "bfloat16", attention=CUDNN),
         Case("odd widths", "bfloat16"),
         Case("head 64", "bfloat16", (2, 2, 1)),
+        Case("head 128", "bfloat16", (1, 1, 1, 2), attention=CUDNN),
         Case("head 64", "bfloat16", keys=("optimizer.eps=0.024",), planted=True),
         Case("packed", "bfloat16", keys=("data.mask_documents=false",), planted=True),
         *cases,
@@ -71,12 +74,14 @@ def nccl_cases(device: str) -> list[Case]:
         Case("untied", layout=(2, 1, 1), keys=(SEQUENCE,)),
         Case("untied", layout=(1, 1, 2), keys=(SHARDED,)),
         Case("tied", layout=(2, 2, 2), keys=(SEQUENCE, SHARDED)),
+        Case("tied", layout=(2, 1, 2, 2), keys=(FSDP, "parallel.tensor_chunks=2")),
         Case("tied", layout=(1, 1, 2), keys=(WRONG_Z_LOSS,), planted=True),
     ]
     if device == "cpu":
         return cases
     cases.append(Case("head 64", "bfloat16", (2, 2, 1), (SEQUENCE,)))
     cases.append(Case("head 64", "bfloat16", (1, 1, 2), (SHARDED,)))
+    cases.append(Case("head 64", "bfloat16", (1, 1, 1, 2), (FSDP,)))
     return [replace(case, transport="NCCL") for case in cases]
 
 

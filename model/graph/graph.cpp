@@ -49,6 +49,16 @@ ValueId Graph::activation_like(ValueId other, std::string name) {
   return id;
 }
 
+ValueId Graph::buffer(std::string name, int64_t rows, int64_t cols, DType dtype,
+                      std::optional<Range> serves) {
+  return add({.name = std::move(name),
+              .dtype = dtype,
+              .rows = {0, rows},
+              .cols = cols,
+              .per_token = false,
+              .serves = serves});
+}
+
 void Graph::align_rows(ValueId id) {
   Value& value = values_.at(id);
   ensure(value.storage == Storage::activation, "{} has no rows of its own", value.name);
@@ -123,12 +133,22 @@ ValueId Graph::gradient_of_parameter(ValueId weight) {
   return add_once(std::move(value));
 }
 
-ValueId Graph::bucket(Storage storage, int32_t index, int64_t rows, int64_t cols) {
+void Graph::move_into(ValueId id, ValueId buffer, int64_t first_row) {
+  Value& value = values_.at(id);
+  const Value& place = values_.at(buffer);
+  value.storage = Storage::view;
+  value.source = buffer;
+  value.rows = value.rows.shifted(first_row);
+  ensure(place.rows.contains(value.rows) && place.cols == value.cols && place.dtype == value.dtype,
+         "{} does not fit in {}", value.name, place.name);
+}
+
+ValueId Graph::bucket(Storage storage, int32_t index, Range rows, int64_t cols) {
   const bool holds_weights = storage == Storage::weight_bucket;
   return add_once({.name = fmt::format("{}bucket{}", holds_weights ? "" : "d_", index),
                    .storage = storage,
                    .dtype = holds_weights ? compute_ : DType::float32,
-                   .rows = {0, rows},
+                   .rows = rows,
                    .cols = cols,
                    .per_token = false,
                    .source = index});

@@ -72,6 +72,8 @@ class Graph {
   ValueId activation_beside(ValueId rows_of, std::string name, int64_t cols, Placement placement,
                             std::optional<DType> dtype = {});
   ValueId activation_like(ValueId other, std::string name);
+  // An activation whose rows are not the micro-batch's tokens.
+  ValueId buffer(std::string name, int64_t rows, int64_t cols, DType dtype, std::optional<Range> serves = {});
   // Pads an activation so that each of its rows starts on 16 bytes, whatever its width.
   void align_rows(ValueId id);
   ValueId view(ValueId parent, Range rows, Range columns, Placement placement);
@@ -83,7 +85,9 @@ class Graph {
   ValueId parameter(const Parameter& parameter);
   // kNoValue for a frozen parameter, or for none.
   ValueId gradient_of_parameter(ValueId weight);
-  ValueId bucket(Storage storage, int32_t index, int64_t rows, int64_t cols);
+  // Makes a weight or a gradient a view of a buffer, from that row on.
+  void move_into(ValueId id, ValueId buffer, int64_t first_row);
+  ValueId bucket(Storage storage, int32_t index, Range rows, int64_t cols);
   ValueId constant(std::string name, int64_t rows, int64_t cols, std::function<void(std::span<float>)> fill,
                    DType dtype = DType::float32);
   ValueId cache(std::string name, int64_t rows, int64_t cols);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <utility>
 
 #include "core/error.h"
 
@@ -22,7 +23,7 @@ class MemoryPlanner {
     for (size_t id = 0; id < buffers_.size(); ++id) buffers_[id].holder = static_cast<ValueId>(id);
   }
 
-  MemoryPlan plan(const Ports& ports) {
+  MemoryPlan plan(const Ports& ports, std::span<const Range> chunked) {
     pin(ports.outputs, Region::saved);
     pin(ports.output_gradients, Region::saved);
     pin(ports.inputs, Region::boundary);
@@ -30,6 +31,7 @@ class MemoryPlanner {
     find_lifetimes();
     overwrite_in_place();
     hold_for_exchanges();
+    hold_through(chunked);
 
     MemoryPlan plan{.recomputed_at = recomputed_at_};
     for (const Region region : kRegions) plan.region_bytes[region] = pack(region);
@@ -134,6 +136,17 @@ class MemoryPlanner {
     }
   }
 
+  void hold_through(std::span<const Range> runs) {
+    const auto run_of = [&](int64_t node) {
+      const auto run = std::ranges::partition_point(runs, [&](Range each) { return each.end <= node; });
+      return run != runs.end() && run->contains(node) ? *run : Range{node, node + 1};
+    };
+    for (Buffer& buffer : buffers_) {
+      Range& lifetime = buffer.lifetime;
+      if (!lifetime.empty()) lifetime = {run_of(lifetime.begin).begin, run_of(lifetime.end - 1).end};
+    }
+  }
+
   // Largest first, each at the lowest offset that is free for its lifetime. Returns the region's size.
   int64_t pack(Region region) {
     std::vector<ValueId> waiting;
@@ -144,17 +157,29 @@ class MemoryPlanner {
     }
     std::ranges::stable_sort(waiting, std::greater{}, [&](ValueId id) { return bytes(id); });
 
-    std::vector<ValueId> placed;  // by offset
     int64_t size = 0;
+    if (region != Region::scratch) {  // all of these are alive at the end of one pass
+      for (const ValueId id : waiting) buffers_[id].offset = std::exchange(size, size + bytes(id));
+      return size;
+    }
+    constexpr int64_t kNodesABin = 16;
+    std::vector<std::vector<ValueId>> placed(node_count() / kNodesABin + 1);  // by when they are alive
+    std::vector<Range> taken;
     for (const ValueId id : waiting) {
       Buffer& buffer = buffers_[id];
-      for (const ValueId other : placed) {
-        if (intersect(buffer.lifetime, buffers_[other].lifetime).empty()) continue;
-        if (buffer.offset + bytes(id) <= buffers_[other].offset) break;
-        buffer.offset = std::max(buffer.offset, buffers_[other].offset + bytes(other));
+      taken.clear();
+      for (int64_t bin = buffer.lifetime.begin / kNodesABin; bin * kNodesABin < buffer.lifetime.end; ++bin) {
+        for (const ValueId other : placed[bin]) {
+          if (!intersect(buffer.lifetime, buffers_[other].lifetime).empty())
+            taken.push_back(Range{0, bytes(other)}.shifted(buffers_[other].offset));
+        }
+        placed[bin].push_back(id);
       }
-      const auto offset_of = [&](ValueId other) { return buffers_[other].offset; };
-      placed.insert(std::ranges::upper_bound(placed, buffer.offset, {}, offset_of), id);
+      std::ranges::sort(taken);
+      for (const Range other : taken) {
+        if (buffer.offset + bytes(id) <= other.begin) break;
+        buffer.offset = std::max(buffer.offset, other.end);
+      }
       size = std::max(size, buffer.offset + bytes(id));
     }
     return size;
@@ -169,8 +194,9 @@ class MemoryPlanner {
 
 }  // namespace
 
-MemoryPlan plan_memory(const Graph& graph, const Passes& passes, const Ports& ports) {
-  return MemoryPlanner(graph, passes).plan(ports);
+MemoryPlan plan_memory(const Graph& graph, const Passes& passes, const Ports& ports,
+                       std::span<const Range> chunked) {
+  return MemoryPlanner(graph, passes).plan(ports, chunked);
 }
 
 }  // namespace kerf

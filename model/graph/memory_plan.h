@@ -59,7 +59,9 @@ struct MemoryPlan {
 };
 
 // Gives each activation a place. This is the only code that lets two values share memory: when their
-// lifetimes do not meet, or when an op may overwrite an input that nothing reads later.
-MemoryPlan plan_memory(const Graph& graph, const Passes& passes, const Ports& ports);
+// lifetimes do not meet, or when an op may overwrite an input that nothing reads later. The nodes of a
+// `chunked` run take turns, so their values all live at once.
+MemoryPlan plan_memory(const Graph& graph, const Passes& passes, const Ports& ports,
+                       std::span<const Range> chunked);
 
 }  // namespace kerf

@@ -17,6 +17,17 @@ std::optional<Peers> peers_of(const Node& node) {
   });
 }
 
+std::optional<Range> tokens_of(const Node& node, const Graph& graph) {
+  std::optional<Range> common;
+  for (const Operand& operand : operands_of(node)) {
+    const Value& value = graph.values()[operand.id];
+    // A rank with none of those tokens of its own still takes part in an exchange of them.
+    if (!std::holds_alternative<Kernel>(node) && value.placement == Placement::split_tokens) continue;
+    if (const auto tokens = value.tokens()) common = intersect(*tokens, common.value_or(*tokens));
+  }
+  return common;
+}
+
 Cost cost_of(const Node& node, const Graph& graph) {
   return visit_op(node, [&](const auto& op) {
     if constexpr (requires { op.cost(graph); }) {

@@ -41,6 +41,9 @@ bool is_one_of(const Node& node) {
 Operands operands_of(const Node& node);
 // None unless it starts a collective.
 std::optional<Peers> peers_of(const Node& node);
+// The tokens that it works on. None if it runs whatever the micro-batch, even on an empty one.
+std::optional<Range> tokens_of(const Node& node, const Graph& graph);
+
 Cost cost_of(const Node& node, const Graph& graph);
 
 // Kernels of one kind have one throughput, which is all that the probe measures and the planner knows.

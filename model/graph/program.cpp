@@ -62,22 +62,33 @@ Cost Program::cost(Range nodes) const {
   return total;
 }
 
+std::span<const Task> Program::tasks_of(Range nodes) const {
+  const auto first_from = [&](int64_t node) {
+    return std::ranges::partition_point(tasks, [&](const Task& task) { return task.node < node; });
+  };
+  return {first_from(nodes.begin), first_from(nodes.end)};
+}
+
 Program compile(Graph graph, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
-                const BackwardOptions& options, const std::function<void(Graph&, Passes&)>& extend) {
+                const BackwardOptions& options, const std::function<void(Graph&, Passes&)>& extend,
+                int tensor_chunks) {
   Ports ports{.inputs = std::move(inputs), .outputs = std::move(outputs)};
   const Range forward{0, std::ssize(graph.nodes())};
   if (graph.training()) derive_backward(graph, ports);
   std::vector<Node> later =
       with_recomputation(graph, forward.end, ports.inputs, options.recomputation, options.overlaps);
   const int64_t deferred = options.defers_weights ? defer_weight_gradients(later) : 0;
-  if (options.overlaps) hide_exchanges(later);
+  if (options.overlaps) hide_exchanges(later, tensor_chunks > 1);
   graph.replace_nodes_from(forward.end, later);
 
   const int64_t end = std::ssize(graph.nodes());
   Passes passes{forward, {forward.end, end - deferred}, {end - deferred, end}};
   if (extend) extend(graph, passes);
-  MemoryPlan memory = plan_memory(graph, passes, ports);
-  return {passes, std::move(graph), std::move(ports), std::move(memory)};
+  const std::vector<Range> chunked =
+      tensor_chunks > 1 ? find_chunked_runs(graph, passes) : std::vector<Range>();
+  MemoryPlan memory = plan_memory(graph, passes, ports, chunked);
+  std::vector<Task> tasks = list_tasks(graph, chunked, tensor_chunks);
+  return {passes, std::move(graph), std::move(ports), std::move(memory), std::move(tasks)};
 }
 
 std::string to_string(const Program& program) {

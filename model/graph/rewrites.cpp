@@ -25,20 +25,25 @@ class Replay {
     }
   }
 
-  // Appends the repeats that `node` needs, and that have not been made yet.
+  // Appends the repeats that `node` needs, and that have not been made yet, in the forward pass's order.
   void prepare(const Node& node, std::vector<Node>& nodes) {
+    std::set<size_t> due;
+    find_due(node, due);
+    for (const size_t maker : due) nodes.push_back(repeat_of(maker));
+  }
+
+ private:
+  void find_due(const Node& node, std::set<size_t>& due) {
     for (const ValueId root : reads_of(node)) {
       if (!is_repeatable(root)) continue;
       for (const size_t maker : makers_.at(root)) {
         if (!repeated_.insert(maker).second) continue;
-        const Node repeat = repeat_of(maker);
-        prepare(repeat, nodes);
-        nodes.push_back(repeat);
+        due.insert(maker);
+        find_due(repeat_of(maker), due);
       }
     }
   }
 
- private:
   std::vector<ValueId> reads_of(const Node& node) const {
     std::vector<ValueId> roots;
     for (const Operand& operand : operands_of(node)) {
@@ -60,9 +65,11 @@ class Replay {
     if (found == makers_.end()) return false;
     const size_t maker = found->second.front();
     if (recomputation_ == Recomputation::full) {
-      return std::ranges::any_of(graph_.layers(), [&](const Graph::Layer& layer) {
-        return layer.nodes.contains(static_cast<int64_t>(maker)) && graph_.root(layer.output) != root;
-      });
+      const auto node = static_cast<int64_t>(maker);
+      const auto layer = std::ranges::partition_point(
+          graph_.layers(), [&](const Graph::Layer& each) { return each.nodes.end <= node; });
+      return layer != graph_.layers().end() && layer->nodes.contains(node) &&
+             graph_.root(layer->output) != root;
     }
     const Node repeat = repeat_of(maker);
     const Norm* norm = std::get_if<Norm>(std::get_if<Kernel>(&repeat));
@@ -108,13 +115,15 @@ int64_t defer_weight_gradients(std::vector<Node>& backward) {
       backward, [](const Node& node) { return !is_one_of<LinearWeightGrad>(node); }));
 }
 
-void hide_exchanges(std::vector<Node>& backward) {
-  for (size_t index = 1; index < backward.size(); ++index) {
-    if (is_one_of<StartAllReduce, StartReduceScatter>(backward[index]) &&
-        is_one_of<LinearWeightGrad>(backward[index - 1])) {
-      std::swap(backward[index], backward[index - 1]);
-      ++index;
-    }
+void hide_exchanges(std::vector<Node>& backward, bool uses_all) {
+  const auto stays = [](const Node& node) { return !is_one_of<LinearWeightGrad>(node); };
+  auto unused = backward.begin();
+  for (auto node = backward.begin(); node != backward.end(); ++node) {
+    if (!is_one_of<StartAllReduce, StartReduceScatter>(*node) ||
+        peers_of(*node).value_or(Peers{}).axis != Axis::tensor)
+      continue;
+    std::stable_partition(uses_all || node == unused ? unused : node - 1, node + 1, stays);
+    unused = node + 1;
   }
 }
 

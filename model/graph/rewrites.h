@@ -23,7 +23,8 @@ std::vector<Node> with_recomputation(const Graph& graph, size_t first_backward_n
 // Moves the matrices' gradients to the end, in their order, and returns how many there are.
 int64_t defer_weight_gradients(std::vector<Node>& backward);
 
-// Starts each exchange before the matrix gradient that comes just before it, which then hides it.
-void hide_exchanges(std::vector<Node>& backward);
+// Starts each exchange before the matrix gradient that comes just before it, which then hides it. With
+// `uses_all`, so do all the others since the exchange before, whose operands must then be kept for longer.
+void hide_exchanges(std::vector<Node>& backward, bool uses_all);
 
 }  // namespace kerf

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -60,6 +61,9 @@ struct Value {
   int64_t unit = 0;            // of the model, in whose forward pass it was added
   bool requires_grad = false;  // it depends on a trained parameter, or on the graph's input
 
+  std::optional<Range> serves;  // if not per_token: the tokens that it is for, unless it is for all or none
+
+  std::optional<Range> tokens() const { return per_token ? rows : serves; }
   int64_t size() const { return rows.size() * cols; }
   int64_t stride() const { return cols + padding; }
   int64_t bytes() const { return rows.size() * stride() * size_of(dtype); }

@@ -19,11 +19,11 @@ struct Holder {
 // For each logical tensor, who holds a slice of it within one replica, in rank order.
 using Holders = std::map<std::string, std::vector<Holder>>;
 
-Holders find_holders(const ModelSpec& model, const Partition& partition, Range stages, int replica) {
+Holders find_holders(const ModelSpec& model, const Partition& partition, Range stages, Coordinate me) {
   Holders holders;
   for (auto stage = static_cast<int>(stages.begin); stage < stages.end; ++stage) {
     for (int tensor_rank = 0; tensor_rank < partition.mesh.tensor; ++tensor_rank) {
-      const Coordinate at{stage, replica, tensor_rank};
+      const Coordinate at{stage, me.replica, tensor_rank, me.context_rank};
       for (const Holding& held : holdings_of(rank_parameters(model, partition, at))) {
         holders[held.piece.tensor.name].push_back({at, held.piece.slice});
       }
@@ -84,10 +84,13 @@ void append_joined(std::vector<Holding>& holdings, const Holding& part) {
 
 StateLayout find_state_layout(const ModelSpec& model, const Partition& partition, Coordinate at) {
   std::vector<Parameter> parameters = rank_parameters(model, partition, at);
-  if (!partition.shard_optimizer || partition.mesh.data == 1) return StateLayout(std::move(parameters));
+  const int shards = partition.optimizer_shards;
+  if (shards == 1) return StateLayout(std::move(parameters));
   // Stages that share a tensor hold the same slices of it, so this stage's ranks tell all.
-  const Holders holders = find_holders(model, partition, {at.stage, at.stage + 1}, at.replica);
-  Sharding sharding{.replica = at.replica, .replicas = partition.mesh.data};
+  const Holders holders = find_holders(model, partition, {at.stage, at.stage + 1}, at);
+  Sharding sharding{.replica = partition.mesh.copy_of(at) % shards,
+                    .replicas = shards,
+                    .cuts_weights = partition.mesh.weight_shards > 1};
   for (const Parameter& parameter : parameters) sharding.parameters.push_back(cut_of(parameter, holders));
   return StateLayout(std::move(parameters), sharding);
 }
@@ -113,11 +116,13 @@ int64_t snapshot_bytes(std::span<const Holding> holdings) {
 Ownership find_ownership(const ModelSpec& model, const Partition& partition, int rank) {
   const Mesh& mesh = partition.mesh;
   const Coordinate me = mesh.coordinate_of(rank);
-  const Holders holders = find_holders(model, partition, {0, mesh.pipeline}, me.replica);
-  Ownership ownership{find_state_layout(model, partition, me), mesh.data};
+  const Holders holders = find_holders(model, partition, {0, mesh.pipeline}, me);
+  Ownership ownership{find_state_layout(model, partition, me), mesh};
   const StateLayout& layout = ownership.layout;
 
-  std::vector<Holding> on_every_replica;  // of which this rank is the first holder
+  // Of which this rank is the first holder.
+  std::vector<Holding> in_own_shard;
+  std::vector<Holding> on_every_replica;
   std::map<std::vector<int>, std::vector<Holding>> groups;
   for (const Holding& piece : holdings_of(layout.parameters())) {
     const Holding updated = layout.updated_part(piece);
@@ -129,7 +134,7 @@ Ownership find_ownership(const ModelSpec& model, const Partition& partition, int
     for (const Holding& part : cut_at_edges(updated, others)) {
       const auto holds = [&](const Holder& holder) { return holder.slice.contains(part.piece.slice); };
       if (std::ranges::find_if(others, holds)->at == me)
-        append_joined(bucket.is_sharded ? ownership.owned : on_every_replica, part);
+        append_joined(bucket.is_sharded ? in_own_shard : on_every_replica, part);
       std::vector<int> ranks;
       for (const Holder& holder : others) {
         if (holds(holder) && (!whole_on_each_slice || holder.at.tensor_rank == me.tensor_rank)) {
@@ -143,7 +148,9 @@ Ownership find_ownership(const ModelSpec& model, const Partition& partition, int
     }
   }
 
-  for (const Holding& dealt : share_of_replica(on_every_replica, mesh.data, me.replica))
+  const int shards = partition.optimizer_shards;
+  ownership.owned = share_of_replica(in_own_shard, mesh.copies() / shards, mesh.copy_of(me) / shards);
+  for (const Holding& dealt : share_of_replica(on_every_replica, mesh.copies(), mesh.copy_of(me)))
     ownership.owned.push_back(dealt);
   for (auto& [ranks, holdings] : groups) {
     std::ranges::sort(holdings, {},

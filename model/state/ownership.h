@@ -19,7 +19,7 @@ struct SharedHoldings {
 // slices alone.
 struct Ownership {
   StateLayout layout;
-  int replicas = 1;
+  Mesh mesh;
   // Each element of the model has one owner among all ranks, which counts it in the gradient's norm and saves
   // it.
   std::vector<Holding> owned;

@@ -14,6 +14,8 @@ using Cut = Sharding::Cut;
 constexpr int64_t kAlignedElements = kAlignment / 2;  // in bf16 too
 // A bucket of this size is past any link's latency, and a larger one would only start later.
 constexpr int64_t kFullBucketElements = 1 << 23;
+// What FSDP gathers at once also takes memory.
+constexpr int64_t kFullGatheredElements = 1 << 19;
 
 bool is_split(const Parameter& parameter) {
   return parameter.placement == Placement::split_rows || parameter.placement == Placement::split_columns;
@@ -21,35 +23,42 @@ bool is_split(const Parameter& parameter) {
 
 // A ring's order of additions depends on an element's place in its bucket. So what all tensor ranks have
 // whole never shares a bucket with what they have unequal slices of, or the copies' bits would drift apart.
-bool may_join(const Bucket& bucket, const Parameter& first, const Parameter& next) {
+bool may_join(const Bucket& bucket, const Parameter& first, const Parameter& next, int64_t full) {
   if (first.update() != next.update() || first.is_matrix() != next.is_matrix()) return false;
   if (bucket.holds_vectors) return first.placement == next.placement;
   const int64_t size = bucket.rows * bucket.cols;
   return is_split(first) && is_split(next) && first.unit == next.unit && first.cols() == next.cols() &&
-         size < kFullBucketElements && size % kAlignedElements == 0;
+         size < full && size % kAlignedElements == 0;
 }
 
 // With no offsets yet.
-std::vector<Bucket> group_into_buckets(const std::vector<Parameter>& parameters, std::span<const Cut> cuts) {
+std::vector<Bucket> group_into_buckets(const std::vector<Parameter>& parameters, std::span<const Cut> cuts,
+                                       int64_t full) {
   std::vector<Bucket> buckets;
+  std::vector<size_t> open;  // those of vectors, and those of the latest unit
   for (size_t index = 0; index < parameters.size(); ++index) {
     const Parameter& parameter = parameters[index];
-    auto bucket = std::find_if(buckets.rbegin(), buckets.rend(), [&](const Bucket& open) {
-      const size_t first = open.parameters.front();
-      return cuts[first] == cuts[index] && cuts[index] != Cut::by_piece &&
-             may_join(open, parameters[first], parameter);
+    std::erase_if(open, [&](size_t each) {
+      return !buckets[each].holds_vectors && buckets[each].unit != parameter.unit;
     });
-    if (bucket == buckets.rend()) {
+    auto joined = std::find_if(open.rbegin(), open.rend(), [&](size_t each) {
+      const size_t first = buckets[each].parameters.front();
+      return cuts[first] == cuts[index] && cuts[index] != Cut::by_piece &&
+             may_join(buckets[each], parameters[first], parameter, full);
+    });
+    if (joined == open.rend()) {
+      open.push_back(buckets.size());
       buckets.push_back({.unit = parameter.unit,
                          .cols = parameter.cols(),
                          .update = parameter.update(),
                          .holds_vectors = !parameter.is_matrix(),
                          .has_weight_decay = parameter.pieces.front().tensor.has_weight_decay(),
                          .is_sharded = cuts[index] != Cut::none});
-      bucket = buckets.rbegin();
+      joined = open.rbegin();
     }
-    bucket->parameters.push_back(index);
-    bucket->rows += bucket->holds_vectors ? round_up(parameter.rows(), kAlignedElements) : parameter.rows();
+    Bucket& bucket = buckets[*joined];
+    bucket.parameters.push_back(index);
+    bucket.rows += bucket.holds_vectors ? round_up(parameter.rows(), kAlignedElements) : parameter.rows();
   }
   std::ranges::stable_sort(buckets, {}, [](const Bucket& bucket) {
     return std::tuple(bucket.update, bucket.is_sharded, !bucket.holds_vectors);
@@ -68,10 +77,16 @@ int64_t padded_rows(int64_t rows, int replicas) {
 }  // namespace
 
 StateLayout::StateLayout(std::vector<Parameter> parameters, const Sharding& sharding)
-    : parameters_(std::move(parameters)), offsets_(parameters_.size()), first_buckets_(parameters_.size()) {
+    : parameters_(std::move(parameters)),
+      shards_weights_(sharding.cuts_weights),
+      offsets_(parameters_.size()),
+      first_buckets_(parameters_.size()) {
   std::vector<Cut> cuts = sharding.parameters;
   cuts.resize(parameters_.size(), Cut::none);
-  for (const Bucket& bucket : group_into_buckets(parameters_, cuts))
+  for (size_t index = 0; index < parameters_.size(); ++index)
+    indices_.emplace(parameters_[index].name, index);
+  for (const Bucket& bucket :
+       group_into_buckets(parameters_, cuts, shards_weights_ ? kFullGatheredElements : kFullBucketElements))
     place(bucket, cuts[bucket.parameters.front()] == Cut::by_piece, sharding);
 }
 
@@ -100,9 +115,9 @@ void StateLayout::place(const Bucket& bucket, bool is_cut_by_piece, const Shardi
 }
 
 size_t StateLayout::index_of(const std::string& parameter) const {
-  const auto found = std::ranges::find(parameters_, parameter, &Parameter::name);
-  ensure(found != parameters_.end(), "a program has {}, which its store lacks", parameter);
-  return found - parameters_.begin();
+  const auto found = indices_.find(parameter);
+  ensure(found != indices_.end(), "a program has {}, which its store lacks", parameter);
+  return found->second;
 }
 
 size_t StateLayout::bucket_of(const Holding& holding) const {
@@ -125,7 +140,7 @@ int64_t StateLayout::full_size() const {
 
 int64_t StateLayout::gradient_size() const {
   const auto frozen = std::ranges::find(buckets_, UpdateRule::frozen, &Bucket::update);
-  return frozen == buckets_.end() ? full_size() : frozen->offset;
+  return frozen == buckets_.end() ? held_size() : (shards_weights_ ? frozen->compact_offset : frozen->offset);
 }
 
 int64_t StateLayout::compact_size(State state) const {
@@ -138,8 +153,8 @@ StateBytes StateLayout::bytes(Range units, DType compute, bool trains) const {
   StateBytes bytes;
   for (const Bucket& bucket : buckets_) {
     if (!units.contains(bucket.unit)) continue;
-    bytes += StateBytes::of(trains ? bucket.update : UpdateRule::frozen, compute, bucket.elements().size(),
-                            bucket.own_elements().size());
+    bytes += StateBytes::of(trains ? bucket.update : UpdateRule::frozen, compute,
+                            held_rows(bucket).size() * bucket.cols, bucket.own_elements().size());
   }
   return bytes;
 }

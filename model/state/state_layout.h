@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <map>
 #include <vector>
 
 #include "model/state/holding.h"
@@ -10,7 +11,7 @@ namespace kerf {
 
 inline constexpr Range kEveryUnit{0, std::numeric_limits<int64_t>::max()};
 
-// How a sharded optimizer (ZeRO-1) cuts a rank's parameters over the replicas.
+// How a rank's parameters are cut over the replicas: their moments (ZeRO-1), or all of their state (FSDP).
 struct Sharding {
   enum class Cut : uint8_t {
     none,
@@ -21,6 +22,7 @@ struct Sharding {
   std::vector<Cut> parameters;  // if empty, none is cut
   int replica = 0;
   int replicas = 1;
+  bool cuts_weights = false;
 };
 
 // Consecutive elements of the flat buffers, seen as a matrix, that one collective moves between the replicas:
@@ -40,7 +42,8 @@ struct Bucket {
 
   Range elements() const { return Range{0, rows * cols}.shifted(offset); }
   Range own_elements() const { return own_rows.scaled(cols).shifted(offset); }
-  Range compact_elements() const { return Range{0, own_rows.size() * cols}.shifted(compact_offset); }
+  Range compacted(Range some) const { return some.shifted(compact_offset - own_elements().begin); }
+  Range compact_elements() const { return compacted(own_elements()); }
 };
 
 // Where a rank's state lies in its flat buffers, and which of it the rank updates. Gaps stay zero.
@@ -49,7 +52,7 @@ struct Bucket {
 //   the compact layout   | vectors | whole matrices | this replica's rows | frozen |
 //
 // Gradients and the weights that kernels read have the full layout. Moments have the compact one, and so have
-// the float32 master weights under bf16.
+// the float32 master weights under bf16. Under FSDP everything has the compact one.
 class StateLayout {
  public:
   explicit StateLayout(std::vector<Parameter> parameters, const Sharding& sharding = {});
@@ -57,6 +60,8 @@ class StateLayout {
   const std::vector<Parameter>& parameters() const { return parameters_; }
   // In the order of their offsets.
   const std::vector<Bucket>& buckets() const { return buckets_; }
+  bool shards_weights() const { return shards_weights_; }
+
   size_t index_of(const std::string& parameter) const;
 
   // In the full layout.
@@ -72,8 +77,17 @@ class StateLayout {
   size_t bucket_of(const Holding& holding) const;
   Holding updated_part(const Holding& holding) const;
 
+  // Of a bucket, the rows whose gradients and kernels' weights the rank holds; and where their buffers have
+  // some elements of the full layout that start in those.
+  Range held_rows(const Bucket& bucket) const {
+    return shards_weights_ ? bucket.own_rows : Range{0, bucket.rows};
+  }
+  Range held_elements(const Bucket& bucket, Range elements) const {
+    return shards_weights_ ? bucket.compacted(elements) : elements;
+  }
+
   // The lengths of the buffers.
-  int64_t full_size() const;
+  int64_t held_size() const { return shards_weights_ ? compact_size(State::weight) : full_size(); }
   int64_t gradient_size() const;
   int64_t compact_size(State state) const;
 
@@ -81,9 +95,12 @@ class StateLayout {
   StateBytes bytes(Range units, DType compute, bool trains) const;
 
  private:
+  int64_t full_size() const;
   void place(const Bucket& bucket, bool is_cut_by_piece, const Sharding& sharding);
 
   std::vector<Parameter> parameters_;
+  bool shards_weights_;
+  std::map<std::string, size_t> indices_;  // of the parameters
   std::vector<Bucket> buckets_;
   std::vector<int64_t> offsets_;       // by parameter
   std::vector<size_t> first_buckets_;  // likewise

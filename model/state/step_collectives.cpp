@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace kerf {
 namespace {
@@ -22,24 +23,29 @@ std::map<size_t, Range> find_uses(const Graph& graph, const StateLayout& layout,
   for (int64_t node = 0; node < std::ssize(graph.nodes()); ++node) {
     for (const Operand& operand : operands_of(graph.nodes()[node])) {
       const Value& value = graph.values()[graph.root(operand.id)];
-      if (value.storage != storage) continue;
-      for (const size_t bucket : buckets_of.at(graph.parameters()[value.source].name))
+      const auto use = [&](size_t bucket) {
         uses.try_emplace(bucket, Range{node, node}).first->second.end = node + 1;
+      };
+      if (value.storage == storage)
+        std::ranges::for_each(buckets_of.at(graph.parameters()[value.source].name), use);
+      if (value.storage == Storage::gradient_bucket && storage == Storage::gradient) use(value.source);
     }
   }
   return uses;
 }
 
-ValueId value_of_bucket(Graph& graph, const StateLayout& layout, size_t index, Storage storage) {
-  const Bucket& bucket = layout.buckets()[index];
-  return graph.bucket(storage, static_cast<int32_t>(index), bucket.rows, bucket.cols);
+// The ranks that each have a term of what this one holds of a bucket's gradient.
+Peers replicas_of(const Ownership& ownership, const Bucket& bucket) {
+  const Axis axis = bucket.is_sharded && ownership.layout.shards_weights() ? Axis::replicate : Axis::data;
+  return {axis, ownership.mesh.degree(axis)};
 }
 
 Exchange reduce_over_replicas(Graph& graph, const Ownership& ownership, size_t index) {
   const Bucket& bucket = ownership.layout.buckets()[index];
-  const Peers replicas{Axis::data, ownership.replicas};
+  const Peers replicas = replicas_of(ownership, bucket);
   const ValueId all = value_of_bucket(graph, ownership.layout, index, Storage::gradient_bucket);
-  if (!bucket.is_sharded) return {StartAllReduce{replicas, all, all}, {all, all}};
+  if (!bucket.is_sharded || ownership.layout.shards_weights())
+    return {StartAllReduce{replicas, all, all}, {all, all}};
   const ValueId own = graph.row_view(all, bucket.own_rows);
   return {StartReduceScatter{replicas, all, own}, {all, own}};
 }
@@ -47,17 +53,18 @@ Exchange reduce_over_replicas(Graph& graph, const Ownership& ownership, size_t i
 Exchange gather_from_replicas(Graph& graph, const Ownership& ownership, size_t index) {
   const ValueId all = value_of_bucket(graph, ownership.layout, index, Storage::weight_bucket);
   const ValueId own = graph.row_view(all, ownership.layout.buckets()[index].own_rows);
-  return {StartAllGather{{Axis::data, ownership.replicas}, own, all}, {own, all}};
+  return {StartAllGather{{Axis::data, ownership.mesh.copies()}, own, all}, {own, all}};
 }
 
 // A stage's tensor ranks lay out their shared vectors alike, so one all-reduce can take them all.
 bool is_summed_whole(const StateLayout& layout, const Bucket& bucket, const SharedHoldings& group) {
+  if (!bucket.holds_vectors || group.axis != Axis::tensor) return false;
+  std::set<size_t> members;
+  for (const Holding& holding : group.holdings) members.insert(holding.parameter);
   const auto is_in_group = [&](size_t parameter) {
-    return layout.parameters()[parameter].placement == Placement::shared &&
-           std::ranges::count(group.holdings, parameter, &Holding::parameter) > 0;
+    return layout.parameters()[parameter].placement == Placement::shared && members.contains(parameter);
   };
-  return bucket.holds_vectors && group.axis == Axis::tensor &&
-         std::ranges::all_of(bucket.parameters, is_in_group);
+  return std::ranges::all_of(bucket.parameters, is_in_group);
 }
 
 std::vector<Exchange> reduce_over_holders(Graph& graph, const Ownership& ownership) {
@@ -85,6 +92,11 @@ std::vector<Exchange> reduce_over_holders(Graph& graph, const Ownership& ownersh
 
 }  // namespace
 
+ValueId value_of_bucket(Graph& graph, const StateLayout& layout, size_t index, Storage storage) {
+  const Bucket& bucket = layout.buckets()[index];
+  return graph.bucket(storage, static_cast<int32_t>(index), layout.held_rows(bucket), bucket.cols);
+}
+
 void add_step_collectives(const Ownership& ownership, const StageOptions& options, Graph& graph,
                           Passes& passes) {
   const StateLayout& layout = ownership.layout;
@@ -94,14 +106,14 @@ void add_step_collectives(const Ownership& ownership, const StageOptions& option
   // By the node that they go before.
   std::multimap<int64_t, Exchange> reductions;
   std::multimap<int64_t, Exchange> gathers;
-  if (ownership.replicas > 1) {
+  if (ownership.mesh.copies() > 1) {
     const std::map<size_t, Range> reads = find_uses(graph, layout, Storage::weight);
     for (const auto& [index, updates] : find_uses(graph, layout, Storage::gradient)) {
       const Bucket& bucket = layout.buckets()[index];
-      if (!units.contains(bucket.unit)) continue;
+      if (!units.contains(bucket.unit) || replicas_of(ownership, bucket).size == 1) continue;
       reductions.emplace(std::max(updates.end, last_pass.begin),
                          reduce_over_replicas(graph, ownership, index));
-      if (bucket.is_sharded)
+      if (bucket.is_sharded && !layout.shards_weights())
         gathers.emplace(reads.at(index).begin, gather_from_replicas(graph, ownership, index));
     }
   }

@@ -239,7 +239,7 @@ TEST(Planner, SaysByHowMuchItMissesAndTheFewestRanksThatFit) {
   EXPECT_LE(plan_for(kDeep, "", fewest, kHostBytes).peak_bytes(), kHostBytes);
   for (int ranks = 3; ranks < fewest; ++ranks)
     EXPECT_THROW(plan_for(kDeep, "", ranks, kHostBytes), InputError) << ranks;
-  EXPECT_THAT([&] { plan_for(kDeep, "parallel { data: 16 }", 16, kHostBytes); },
+  EXPECT_THAT([&] { plan_for(kDeep, "parallel { data: 16 shard_weights: false }", 16, kHostBytes); },
               RefusedWith("In place of the pinned keys, parallel.tensor="));
   EXPECT_THAT([&] { plan_for(kDeep, "", 2, 1e7); }, RefusedWith("Nor would it fit"));
 }
@@ -256,8 +256,9 @@ TEST(Search, FindsWhatTryingEveryLayoutFinds) {
         Estimator estimator(config_of(fmt::format("train {{ batch: {} }}", pick(1, 9))), model, cluster,
                             Purpose::train);
         double best = std::numeric_limits<double>::infinity();
-        for (const Mesh& mesh : meshes_matching({}, cluster.ranks_size())) {
-          for (const Layout& layout : layouts_on(estimator.config(), model, mesh, Purpose::train)) {
+        for (const Mesh& mesh : meshes_to_try(estimator.config(), model, cluster.ranks_size())) {
+          for (const Layout& layout :
+               layouts_on(estimator.config(), model, mesh, Purpose::train, estimator.ranks_a_host())) {
             const Trial trial = estimator.trial_of(layout);
             const Cuts cuts = cut_for_time(trial);
             const double share =
@@ -283,7 +284,14 @@ TEST(Planner, SaysWhyALayoutCannotBe) {
   EXPECT_THAT([] { plan_for(kSmall, "parallel { tensor: 8 }", 8); }, RefusedWith("more than model.heads=4"));
   EXPECT_THAT([] { plan_for(kSmall, "parallel { pipeline: 6 }", 6); },
               RefusedWith("more stages than 4 layers"));
-  EXPECT_THAT([] { plan_for(kSmall, "", 17); }, RefusedWith("no layout fits 17 ranks"));
+  EXPECT_THAT([] { plan_for(kSmall, "parallel { context: 1 }", 17); },
+              RefusedWith("no layout fits 17 ranks"));
+  EXPECT_THAT([] { plan_for(kSmall, "parallel { context: 65 }", 65); },
+              RefusedWith("more than data.seq_len=64"));
+  EXPECT_THAT([] { plan_for(kSmall, "parallel { data: 4 weight_shards: 3 }", 4); },
+              RefusedWith("weight_shards=3 does not divide"));
+  EXPECT_THAT([] { plan_for(kSmall, "parallel { shard_weights: false weight_shards: 2 }", 4); },
+              RefusedWith("needs parallel.shard_weights=true"));
   EXPECT_THAT([] { plan_for(kSmall, "parallel { pipeline: 3 chunks: 2 }", 3); },
               RefusedWith("with parallel.chunks=2 is more stages"));
   EXPECT_THAT([] { plan_for(kSmall, "parallel { chunks: 2 schedule: PIPELINE_SCHEDULE_GPIPE }", 2); },
@@ -311,6 +319,51 @@ TEST(Planner, CountsWhatEachSettingSaves) {
     const int64_t bytes = first_rank(keys).activation_bytes();
     EXPECT_LT(bytes, std::exchange(before, bytes)) << keys;
   }
+}
+
+TEST(Planner, ShardsWeightsOnlyIfNothingElseFitsAndThenOnAHostIfThatIsEnough) {
+  const auto shards = [](double bytes_a_parameter, const std::string& keys = "") {
+    const double host =
+        4 * (bytes_a_parameter * static_cast<double>(count_parameters(model_of(kDeep))) + 6e7) / 0.8;
+    return plan_on(kDeep, "parallel { data: 8 " + keys + " }", with_network(hosts_of(2, 4, host), 1e8))
+        .weight_shards();
+  };
+  EXPECT_EQ(shards(10), 1);
+  EXPECT_EQ(shards(6), 4);
+  EXPECT_EQ(shards(3.5), 8);
+  EXPECT_EQ(shards(20, "shard_weights: true shard_optimizer: false"), 4);
+  EXPECT_THROW(shards(6, "shard_weights: false"), InputError);
+}
+
+TEST(Planner, RefusesALayoutWhoseCheckpointCouldNotBeRead) {
+  EXPECT_THAT(
+      [] {
+        plan_for("layers: 1024 width: 64 heads: 1 vocab: 256",
+                 "train { batch: 2048 } parallel { data: 2048 micro_batch: 1 shard_optimizer: true }", 2048);
+      },
+      RefusedWith("shards that a manifest can list"));
+}
+
+TEST(Planner, CutsASequenceThatIsLongOrThatNothingElseCanShare) {
+  const auto context = [](int seq_len, const std::string& keys, int ranks) {
+    auto config = config_of("train { batch: 1 } " + keys);
+    config.mutable_data()->set_seq_len(seq_len);
+    return make_plan(config, model_of(kSmall), with_network(hosts_of(ranks), 1e7)).context();
+  };
+  EXPECT_EQ(context(32768, "", 2), 2);
+  EXPECT_EQ(context(64, "", 2), 1);
+  EXPECT_EQ(context(64, "", 17), 17);
+  EXPECT_EQ(context(32768, "parallel { tensor: 2 pipeline: 1 data: 1 }", 2), 1);
+}
+
+TEST(Planner, ChunksTensorCollectivesOnlyBetweenHosts) {
+  const auto plan = [](const proto::Cluster& cluster, const std::string& keys = "") {
+    return plan_on(kDeep, "parallel { tensor: 2 micro_batch: 8 " + keys + " }", with_network(cluster, 1e8));
+  };
+  EXPECT_EQ(plan(hosts_of(1, 2)).tensor_chunks(), 1);
+  EXPECT_EQ(plan(hosts_of(2)).tensor_chunks(), 4);
+  EXPECT_LT(plan(hosts_of(2)).seconds().communication(),
+            0.9 * plan(hosts_of(2), "tensor_chunks: 1").seconds().communication());
 }
 
 // On a slow network that takes no time from the ranks, and with one micro-batch, so that all else is equal.

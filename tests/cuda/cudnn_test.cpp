@@ -78,6 +78,18 @@ TEST(CudnnGraphs, TakeWindowsAndCaps) {
   EXPECT_EQ(kH100.refusal_in_training(gemma), std::nullopt) << "Gemma 2 2B's heads";
 }
 
+TEST(CudnnGraphs, TakeAContextRanksChunkOfQueries) {
+  for (const Card& card : {kA100, kH100}) {
+    for (const int window : {0, 4096}) {
+      AttentionCase wanted = forward_case(1, 131072, 8, 2, 128);
+      wanted.first_query = 131072 - 8192;
+      wanted.window = window;
+      wanted.strides.k = wanted.strides.v = 2 * wanted.kv_heads * wanted.head_dim;
+      EXPECT_EQ(card.refusal_in_training(wanted), std::nullopt) << card.name << ", " << window;
+    }
+  }
+}
+
 TEST(CudnnGraphs, TakeQueriesAndKeysThatLieApartFromTheValues) {
   AttentionCase wanted = forward_case(2, 1024, 16, 8, 128);
   wanted.strides.q = wanted.heads * wanted.head_dim;

@@ -99,7 +99,13 @@ std::vector<Cut> cuts() {
           {"zero_bubble_eager", {2, 2, 1}, zero_bubble + Words{"parallel.recompute=full"}, eager},
           {"zero_bubble_staged", {2, 2, 1}, zero_bubble + Words{"parallel.recompute=selective"}, staged},
           {"gpipe_lazy", {2, 2, 1}, idle_slices + Words{"parallel.schedule=gpipe"}, lazy},
-          {"three_replicas_eager", {1, 1, 3}, sharded, eager}};
+          {"three_replicas_eager", {1, 1, 3}, sharded, eager},
+          {"fsdp_context_serial",
+           {2, 2, 1, 2},
+           zero_bubble + Words{"parallel.shard_weights=true", "parallel.tensor_chunks=2"},
+           serial},
+          {"hsdp_lazy", {1, 1, 2, 2}, {"parallel.weight_shards=2", "parallel.recompute=full"}, lazy},
+          {"fsdp_context_staged", {1, 1, 1, 3}, {"parallel.shard_weights=true"}, staged}};
 }
 
 class CudaCuts : public OnDoubles, public testing::WithParamInterface<Cut> {};
@@ -141,6 +147,23 @@ TEST_F(OnDoubles, InBf16ShardingRecomputingAndResumingChangeNoBit) {
   }
 }
 
+// Heads of 8, so that cuDNN takes the chunks; and no clipping, as above.
+TEST_F(OnDoubles, InBf16ContextRanksStayCloseToOneAndShardingTheirWeightsChangesNoBit) {
+  const Words model =
+      bfloat16 + Words{"model.head_dim=8", "model.layers=1", "data.seq_len=70", "model.window=50",
+                       "optimizer.clip=0", "train.steps=2",  "train.batch=1",   "data.validation=~"};
+  bench.train("alone", {}, model);
+  EXPECT_THAT(bench.train("cut", {.context = 2}, model),
+              testing::AllOf(HasSubstr("cuDNN attention"), testing::Not(HasSubstr("own attention"))));
+  EXPECT_TRUE(
+      are_close(bench.state("cut", State::first_moment), bench.state("alone", State::first_moment), 0.05));
+  const Words sharded = model + Words{"parallel.shard_weights=true"};
+  bench.train("sharded", {.context = 2}, sharded + Words{"run.stop_after=1"});
+  bench.train("sharded", {.context = 2}, sharded);
+  for (const State state : kAllStates)
+    EXPECT_TRUE(are_close(bench.state("sharded", state), bench.state("cut", state), 0));
+}
+
 TEST_F(OnDoubles, TheFullestRankAllocatesWhatThePlanSays) {
   set_up({"KERF_DOUBLE_GPUS=4", "KERF_DOUBLE_COUNTS=1"});
   const auto planned = [&](const std::string& name) {
@@ -163,7 +186,8 @@ TEST_F(OnDoubles, TheFullestRankAllocatesWhatThePlanSays) {
   const Words zero_bubble{"parallel.schedule=zero_bubble", "parallel.sequence=true",
                           "parallel.recompute=selective"};
   for (const auto& [mesh, keys] :
-       {std::pair{Mesh{1, 2, 2}, interleaved}, std::pair{Mesh{2, 2, 1}, zero_bubble}}) {
+       {std::pair{Mesh{1, 2, 2}, interleaved}, std::pair{Mesh{2, 2, 1}, zero_bubble},
+        std::pair{Mesh{1, 1, 2, 2}, Words{"parallel.weight_shards=2"}}}) {
     const std::string& name = keys.front();
     const double excess = unplanned(name, mesh, keys) - workspace;
     EXPECT_NEAR(excess / planned(name), 0, 0.02) << name;  // padding and position tables

@@ -23,10 +23,12 @@ TEST(Ownership, GivesEachElementOneOwnerAndEachGroupOneOrder) {
             fmt::format("layers: 2 width: {} heads: {} kv_heads: {} head_dim: 2 ffn_width: 13 vocab: "
                         "17 tie_embeddings: {}",
                         pick(0, 1) == 1 ? 4 : 128, heads, kv_heads, pick(0, 1) == 1));
-        const Mesh mesh{pick(1, std::min(heads, 5)), pick(1, 3), pick(1, 3)};
+        Mesh mesh{pick(1, std::min(heads, 5)), pick(1, 3), pick(1, 3), pick(1, 2)};
+        mesh.weight_shards = std::array{1, mesh.data, mesh.copies()}.at(pick(0, 2));
+        const Layout layout{.mesh = mesh, .shard_optimizer = pick(0, 1) == 1};
         Partition partition{
             mesh, std::vector<Range>(size_t{mesh.pipeline == 2 && pick(0, 1) == 1 ? 2U : 1U} * mesh.pipeline),
-            pick(0, 1) == 1, pick(0, 1) == 1};
+            pick(0, 1) == 1, layout.optimizer_shards()};
         const int64_t stages = std::ssize(partition.stages);
         for (int stage = 0; stage < stages; ++stage) partition.stages[stage] = share(4, stages, stage);
 
@@ -68,7 +70,7 @@ TEST(StateLayout, GivesReplicasEqualPartsWhereAFewRowsOfPaddingDo) {
   const ModelSpec model = model_of("layers: 1 width: 256 heads: 4 ffn_width: 704 vocab: 1001");
   for (const int replica : {0, 2}) {
     const StateLayout layout =
-        find_state_layout(model, {{1, 1, 3}, {{0, 3}}, false, true}, {.replica = replica});
+        find_state_layout(model, {{1, 1, 3}, {{0, 3}}, false, 3}, {.replica = replica});
     EXPECT_EQ(std::ranges::count(layout.buckets(), true, &Bucket::is_sharded), 4);
     for (const Bucket& bucket : layout.buckets())
       EXPECT_EQ(bucket.own_rows.size() * (bucket.is_sharded ? 3 : 1), bucket.rows);
@@ -123,7 +125,7 @@ std::vector<std::string> step_of(const Partition& partition, const std::string& 
 }
 
 TEST(StepCollectives, StartAsEachGradientIsDoneAndAreAwaitedAsEachWeightIsNeeded) {
-  const Partition sharded{{1, 1, 2}, {{1, 2}}, false, true};
+  const Partition sharded{{1, 1, 2}, {{1, 2}}, false, 2};
   EXPECT_THAT(
       step_of(sharded, ""),
       ElementsAre("[wait 1]...[wait 2].",
@@ -137,6 +139,50 @@ TEST(StepCollectives, StartAsEachGradientIsDoneAndAreAwaitedAsEachWeightIsNeeded
                   "[start_reduce_scatter data 2][start_reduce_scatter data 1][start_all_reduce data 0]"
                   "[wait 2][wait 1][wait 0]",
                   "[start_all_gather data 1][start_all_gather data 2][wait 1][wait 2]"));
+}
+
+TEST(WeightSharding, GathersBehindAsManyWeightsAndScattersLikewise) {
+  const ModelSpec model = model_of("layers: 12 width: 1024 heads: 8 ffn_width: 2816 vocab: 256");
+  const Ownership ownership =
+      find_ownership(model, {{.data = 4, .weight_shards = 4}, {all_units(model)}, false, 4}, 0);
+  const auto scratch_in_layers = [&](bool overlaps) {
+    const Program program = compile_stage(
+        model, {.units = all_units(model), .backward = {.overlaps = overlaps}, .ownership = &ownership});
+    int unhidden = 0;
+    for (auto node = program.graph.nodes().begin(); node != program.graph.nodes().end(); ++node) {
+      if (peers_of(*node).value_or(Peers{}).axis != Axis::shard) continue;
+      const auto wait = std::find_if(node, program.graph.nodes().end(), [&](const Node& later) {
+        return is_one_of<Wait>(later) && std::get<Wait>(later).out == operands_of(*node).back().id;
+      });
+      if (std::none_of(node, wait, is_one_of<Linear, LinearInputGrad, LinearWeightGrad>)) ++unhidden;
+    }
+    // The embedding's two, the head's reduce-scatter, and the first of each pass and the last.
+    EXPECT_THAT(unhidden, overlaps ? testing::Matcher<int>(testing::Le(6)) : testing::Eq(12 * 12 + 4));
+    return static_cast<double>(program.memory.bytes(Region::scratch)) / (4.0 * 1024 * (4 * 1024 + 3 * 2816));
+  };
+  EXPECT_LT(scratch_in_layers(true), 2.3);
+  EXPECT_LT(scratch_in_layers(false), 0.5);
+  const StateBytes bytes = ownership.layout.bytes(kEveryUnit, DType::float32, true);
+  EXPECT_NEAR(static_cast<double>(bytes.total()) / static_cast<double>(count_parameters(model)), 16.0 / 4,
+              0.01);
+}
+
+TEST(ContextRanks, HaveEachPlaceOnceAndAsManyPairs) {
+  for (const auto& [seq_len, count] : {std::pair{4, 4}, {7, 3}, {1000, 7}, {4096, 8}}) {
+    std::vector<Slice> chunks;
+    std::vector<double> pairs(count);
+    for (int index = 0; index < count; ++index) {
+      const ContextRank rank{index, count};
+      const auto [front, back] = rank.chunks_of(seq_len);
+      EXPECT_EQ(front.size() + back.size(), rank.tokens_of(seq_len));
+      for (const Range chunk : {front, back}) {
+        if (!chunk.empty()) chunks.push_back({chunk, {0, 1}});
+        pairs[index] += static_cast<double>(chunk.size() * (chunk.begin + chunk.end + 1)) / 2;
+      }
+    }
+    EXPECT_TRUE(covers_once({{0, seq_len}, {0, 1}}, chunks));
+    EXPECT_LE(std::ranges::max(pairs) - std::ranges::min(pairs), 2 * seq_len);
+  }
 }
 
 TEST(StepCollectives, AddUpCopiedKvHeadsOneByOneAndSharedGainsAtOnce) {

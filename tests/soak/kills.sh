@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Usage: kills.sh KERF [KILLS [SEED]]. Kills a run of four ranks at random moments, 200 times by default, and launches
-# it again each time. It must end with the metrics and the bits of an undisturbed run.
+# Usage: kills.sh KERF [KILLS [SEED [KEY=VALUE...]]]. Kills a run of four ranks at random moments, 200 times by default,
+# and launches it again each time. It must end with the metrics and the bits of an undisturbed run.
 set -euo pipefail
 shopt -s nullglob
 if [[ ! -x ${1:-} || ! ${2:-1} =~ ^[1-9][0-9]*$ || ! ${3:-1} =~ ^[0-9]+$ ]]; then
-  echo "Usage: $0 KERF [KILLS [SEED]]" >&2
+  echo "Usage: $0 KERF [KILLS [SEED [KEY=VALUE...]]]" >&2
   exit 2
 fi
 kerf=$1 kills=${2:-200} seed=${3:-1}
@@ -15,7 +15,7 @@ RANDOM=$seed poll=0.0005
 write_config
 every=3 keep=2
 train=("$MPIRUN" -np 4 "$kerf" train config.yaml run.dir=run "checkpoint.every=$every" "checkpoint.keep=$keep"
-  model.width=256 model.heads=4 model.tie_embeddings=true parallel.data=2 parallel.shard_optimizer=true)
+  model.width=256 model.heads=4 model.tie_embeddings=true parallel.data=2 parallel.shard_optimizer=true "${@:4}")
 
 has_logged() {
   local log

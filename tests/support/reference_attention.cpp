@@ -63,10 +63,10 @@ void each_query(ReferenceMemory& at, const Attention& op, const std::function<vo
   const Matrix q = at(op.q), k = at(op.k), v = at(op.v), visible = at(op.visible_keys), noise = at(op.noise);
   const AttentionShape& shape = op.shape;
   at(op.lse).each([&](int64_t t, int64_t head) {
-    Query query{t, head, t % shape.seq_len};
+    Query query{t, head, shape.first_query + t % shape.query_len()};
     const int64_t kv = kv_head_of(shape, head);
     for (int64_t place = visible.whole(t, 0); place < visible.whole(t, 1); ++place) {
-      const int64_t row = t - query.place + place;
+      const int64_t row = t / shape.query_len() * shape.seq_len + place;
       Pair& pair =
           query.pairs.emplace_back(Pair{place, &k(row, kv * shape.head_dim), &v(row, kv * shape.value_dim)});
       if (!shape.dropout) continue;
@@ -98,7 +98,7 @@ void apply_attention(ReferenceMemory& at, const AttentionGrad& op) {
     const double* out = &at(op.forward.y)(t, query.head * shape.value_dim);
     const double mean = sum(shape.value_dim, [&](int64_t i) { return d_out[i] * out[i]; });
     for (const Pair& pair : query.pairs) {
-      const int64_t row = t - query.place + pair.place;
+      const int64_t row = t / shape.query_len() * shape.seq_len + pair.place;
       const double d_score = pair.weight * (d_weight(pair) - mean);
       if (d_by_bucket) d_by_bucket(t, pair.bias_column) += shape.bias_scale * d_score;
       const double d_product = d_score * cap_slope(pair.product, shape.cap) * shape.scale;

@@ -90,7 +90,7 @@ Tensors read_tensors(const fs::path& model, State state) {
 
 Words layout_keys(const Mesh& mesh) {
   return {fmt::format("parallel.tensor={}", mesh.tensor), fmt::format("parallel.pipeline={}", mesh.pipeline),
-          fmt::format("parallel.data={}", mesh.data)};
+          fmt::format("parallel.data={}", mesh.data), fmt::format("parallel.context={}", mesh.context)};
 }
 
 }  // namespace kerf::test

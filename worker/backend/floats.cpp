@@ -18,6 +18,8 @@ std::vector<uint16_t> halves_for(const Tensor& tensor, size_t count) {
 }  // namespace
 
 void upload_floats(Device& device, std::span<const float> values, const Tensor& to) {
+  if (to.dtype == DType::int32 && to.size() == std::ssize(values))
+    return device.upload(std::vector<int32_t>(values.begin(), values.end()).data(), to);
   std::vector<uint16_t> halves = halves_for(to, values.size());
   if (halves.empty()) return device.upload(values.data(), to);
   std::ranges::transform(values, halves.begin(), to_bfloat16);

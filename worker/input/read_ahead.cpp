@@ -7,8 +7,9 @@
 
 namespace kerf {
 
-ReadAhead::ReadAhead(int64_t most_tokens, uint64_t seed, Pulse& pulse)
+ReadAhead::ReadAhead(int64_t most_tokens, uint64_t seed, Pulse& pulse, ContextRank context_rank)
     : noise_(seed, "dropout"),
+      context_rank_(context_rank),
       taken_(most_tokens * BatchColumns::kCount),
       rows_(taken_.size()),
       thread_([this, &pulse](const std::stop_token& stop) { serve(stop, pulse); }) {}
@@ -34,13 +35,14 @@ void ReadAhead::fill() {
   for (int64_t number = order_.numbers.begin; number < order_.numbers.end; ++number) {
     order_.samples->read(number, sample_);
     const int64_t seq_len = std::ssize(sample_.positions);
-    rows_.resize(rows_.size() + seq_len * BatchColumns::kCount);
-    const std::span<int32_t> rows = std::span(rows_).last(seq_len * BatchColumns::kCount);
-    for (int32_t place = 0; place < seq_len; ++place) {
-      const std::span<int32_t> row = rows.subspan(place * BatchColumns::kCount);
-      describe_token(row, sample_.ids[place], place, sample_.positions[place]);
-      describe_target(row, sample_.ids[place + 1], order_.loss_weight);
-      row[BatchColumns::kNoise.begin] = static_cast<int32_t>(noise_.bits(number * seq_len + place));
+    for (const Range chunk : context_rank_.chunks_of(seq_len)) {
+      for (auto place = static_cast<int32_t>(chunk.begin); place < chunk.end; ++place) {
+        rows_.resize(rows_.size() + BatchColumns::kCount);
+        const std::span<int32_t> row = std::span(rows_).last(BatchColumns::kCount);
+        describe_token(row, sample_.ids[place], place, sample_.positions[place]);
+        describe_target(row, sample_.ids[place + 1], order_.loss_weight);
+        row[BatchColumns::kNoise.begin] = static_cast<int32_t>(noise_.bits(number * seq_len + place));
+      }
     }
   }
 }

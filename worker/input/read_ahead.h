@@ -7,6 +7,7 @@
 
 #include "core/random.h"
 #include "data/samples.h"
+#include "model/graph/context_rank.h"
 #include "parallel/pulse.h"
 
 namespace kerf {
@@ -23,10 +24,10 @@ struct BatchOrder {
 // Reads a batch on a thread of its own while the one before is at work. The samples must outlive it.
 class ReadAhead {
  public:
-  ReadAhead(int64_t most_tokens, uint64_t seed, Pulse& pulse);
+  ReadAhead(int64_t most_tokens, uint64_t seed, Pulse& pulse, ContextRank context_rank = {});
 
-  // A row of BatchColumns for each token of `now`, valid until the next call. It starts on `next`, whose
-  // faults are thrown only if that is then taken.
+  // A row of BatchColumns for each of this rank's tokens of `now`, valid until the next call. It starts on
+  // `next`, whose faults are thrown only if that is then taken.
   std::span<const int32_t> take(const BatchOrder& now, const BatchOrder& next);
   // Whether taking that now would neither wait nor throw.
   bool has_read(const BatchOrder& order);
@@ -38,6 +39,7 @@ class ReadAhead {
   void await(std::unique_lock<std::mutex>& lock);
 
   Random noise_;
+  ContextRank context_rank_;
   std::vector<int32_t> taken_;
   std::mutex mutex_;
   std::condition_variable_any changed_;

@@ -64,6 +64,10 @@ class TrainingLoop {
       throw;
     }
     trainer_.finish();
+    send([](proto::Report& report) { report.set_awaits_commit(true); });
+    std::array peak{static_cast<double>(backend_.device().peak_bytes())};
+    world_.all_reduce_max(peak);
+    end.set_peak_bytes(static_cast<int64_t>(peak.front()));
     send([&](proto::Report& report) { *report.mutable_end() = end; });
     return end.has_stopped_by() ? Ending::stopped_early : Ending::done;
   }

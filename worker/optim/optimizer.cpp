@@ -13,7 +13,7 @@ Optimizer::Optimizer(const proto::OptimizerConfig& config, Device& device, const
                           before->is_sharded == bucket.is_sharded;
     if (!is_alike || bucket.is_sharded) sweeps_.push_back({&bucket, bucket.own_elements()});
     sweeps_.back().elements.end = bucket.own_elements().end;
-    if (bucket.is_sharded)
+    if (bucket.is_sharded && !store.layout().shards_weights())
       (is_alike ? sharded_.back() : sharded_.emplace_back(bucket.elements())).end = bucket.elements().end;
     before = &bucket;
   }
@@ -50,10 +50,11 @@ void Optimizer::apply(const UpdateStep& step, const Bucket& bucket, const Update
 
 void Optimizer::update(const UpdateStep& step) const {
   for (const auto& [first, elements] : sweeps_) {
-    UpdateTensors tensors{.gradient = store_.all_gradients().col_slice(elements)};
+    const Range held = store_.layout().held_elements(*first, elements);
+    UpdateTensors tensors{.gradient = store_.all_gradients().col_slice(held)};
     for (const State state : states_of(first->update))
       tensors.states.at(static_cast<size_t>(state)) = store_.state(state, *first, elements);
-    if (store_.compute_copy()) tensors.compute_copy = store_.compute_copy().col_slice(elements);
+    if (store_.compute_copy()) tensors.compute_copy = store_.compute_copy().col_slice(held);
     apply(step, *first, tensors);
   }
   for (const Range elements : sharded_) device_.zero(store_.all_gradients().col_slice(elements));

@@ -20,7 +20,7 @@ struct UpdateTensors {
   Tensor compute_copy;
 };
 
-// Updates a rank's weights from their whole gradients, and clears those. Under a sharded optimizer (ZeRO-1)
+// Updates a rank's weights from their whole gradients, and clears those. Under ZeRO-1 or FSDP
 // it updates only this replica's rows.
 class Optimizer {
  public:

@@ -22,14 +22,15 @@ Executor::Executor(std::vector<Program> programs, const Runtime& runtime, const 
 }
 
 // A smaller batch leaves out the last micro-batches' actions, on every rank alike.
-void Executor::run(const Tensor& batch, std::span<const int32_t> host_batch, std::byte* arena) {
+void Executor::run(const Tensor& batch, std::span<const int32_t> host_batch, int64_t micro_batches,
+                   std::byte* arena) {
   const int64_t full = chunks_.front().program().graph.tokens();
-  const int64_t micro_batches = ceil_div(batch.rows, full);
   ensure(micro_batches <= place_.schedule.micro_batches, "a batch outgrows its schedule");
   ensure(micro_batches > 0 || !place_.schedule.trains, "a replica with no samples would start no reduction");
   for (const Action& action : actions_) {
     if (action.micro >= micro_batches) continue;
-    const Range tokens = block(batch.rows, full, action.micro);
+    const Range tokens = {std::min(batch.rows, action.micro * full),
+                          std::min(batch.rows, (action.micro + 1) * full)};
     const RegionBytes& offsets = buffers_.offsets.at({action.stage, action.micro});
     MicroBatch micro{tokens.size(), batch.row_slice(tokens)};
     micro.host_batch = host_batch.subspan(tokens.begin * batch.cols, micro.batch.size());

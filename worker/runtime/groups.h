@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "model/graph/ops/collectives.h"
 #include "model/state/ownership.h"
 #include "parallel/transport.h"
@@ -12,9 +14,12 @@ class Groups {
   // By default, those of a rank that is alone.
   explicit Groups(Transport& transport, const Mesh& mesh = {}, Coordinate at = {},
                   std::span<const SharedHoldings> shared = {}) {
+    std::map<std::pair<std::vector<int>, Traffic>, Group> joined;  // axes often have the same ranks
     for (const Axis axis : kAxes) {
-      axes_.push_back(transport.join(mesh.group(axis, at),
-                                     axis == Axis::pipeline ? Traffic::transfers : Traffic::collectives));
+      const std::pair key{mesh.group(axis, at),
+                          axis == Axis::pipeline ? Traffic::transfers : Traffic::collectives};
+      if (!joined.contains(key)) joined[key] = transport.join(key.first, key.second);
+      axes_.push_back(joined[key]);
     }
     everyone_ = transport.join(mesh.all_ranks(), Traffic::scalars);
     for (const SharedHoldings& holdings : shared) holders_.push_back(transport.join(holdings.ranks));

@@ -18,10 +18,7 @@ MicroBatch MicroBatch::alone(const Tensor& batch, const MemoryPlan& memory, std:
 }
 
 LoadedProgram::LoadedProgram(Program program, const Runtime& runtime)
-    : program_(std::move(program)),
-      runtime_(runtime),
-      frame_(program_.graph.values().size()),
-      exchanges_(program_.graph.values().size()) {
+    : program_(std::move(program)), runtime_(runtime), frame_(program_.graph.values().size()) {
   const Graph& graph = program_.graph;
   for (const Parameter& parameter : graph.parameters()) {
     const size_t index = parameters_.emplace_back(runtime.store.layout().index_of(parameter.name));
@@ -40,19 +37,16 @@ LoadedProgram::LoadedProgram(Program program, const Runtime& runtime)
   }
   for (const Node& node : graph.nodes()) {
     Needs& needs = needs_.emplace_back();
-    // A rank whose own tokens are past the end still takes part in an exchange of all tokens.
-    const bool is_exchange = !std::holds_alternative<Kernel>(node);
+    needs.tokens = tokens_of(node, graph);
     for (const Operand& operand : operands_of(node)) {
       needs.operands.push_back(operand.id);
-      const Value& value = graph.values()[operand.id];
-      if (value.per_token && (!is_exchange || value.placement != Placement::split_tokens))
-        needs.first_token = std::max(needs.first_token, value.rows.begin);
-      // The passes that a step takes once have no micro-batch at all.
-      if (value.storage == Storage::weight_bucket ||
-          graph[graph.root(operand.id)].storage == Storage::gradient_bucket)
-        needs.first_token = -1;
-      if (value.storage == Storage::gradient_bucket) needs.needs_last = true;
+      if (!std::holds_alternative<Kernel>(node) &&
+          graph.values()[graph.root(operand.id)].storage == Storage::gradient_bucket)
+        needs.needs_last = true;
     }
+  }
+  for (const Task& task : program_.tasks) {
+    if (task.chunk == std::ssize(exchanges_)) exchanges_.emplace_back(graph.values().size());
   }
   runtime.device.prepare(graph);
 }
@@ -80,7 +74,7 @@ Tensor LoadedProgram::locate(ValueId id, const MicroBatch& micro, int64_t node) 
     case Storage::gradient: return store.part(store.all_gradients(), parameters_[value.source]);
     case Storage::weight_bucket: return store.compute_weights(store.layout().buckets()[value.source]);
     case Storage::gradient_bucket:
-      return ParameterStore::part(store.all_gradients(), store.layout().buckets()[value.source]);
+      return store.part(store.all_gradients(), store.layout().buckets()[value.source]);
     case Storage::constant:
     case Storage::cache: return Tensor::dense(own_memory_.at(id).get(), value.dtype, rows.size(), value.cols);
     case Storage::batch: return micro.batch;
@@ -89,19 +83,29 @@ Tensor LoadedProgram::locate(ValueId id, const MicroBatch& micro, int64_t node) 
   throw Error("internal error: {} has no storage", value.name);
 }
 
-// A short micro-batch ends within some peer's share of a full one.
-std::span<const int64_t> LoadedProgram::cuts_of(ValueId whole, const Peers& peers) {
+void LoadedProgram::bind(ValueId id, const MicroBatch& micro, const Task& task) {
+  Tensor tensor = locate(id, micro, task.node);
+  if (const Value& value = program_.graph.values()[id]; value.per_token && task.tokens != kEveryToken) {
+    const Range rows = intersect(task.tokens.shifted(-value.rows.begin), {0, tensor.rows});
+    tensor = tensor.row_slice(rows.empty() ? Range{} : rows);
+  }
+  frame_.bind(id, tensor);
+}
+
+// A short micro-batch, or a chunk, has only parts of some peers' shares.
+std::span<const int64_t> LoadedProgram::cuts_of(ValueId whole, const Peers& peers, const Task& task) {
   const int64_t rows = program_.graph.values()[whole].rows.size();
   cuts_.assign(1, 0);
   for (int peer = 0; peer < peers.size; ++peer)
-    cuts_.push_back(std::min(frame_[whole].rows, share(rows, peers.size, peer).end));
+    cuts_.push_back(
+        std::clamp<int64_t>(share(rows, peers.size, peer).end - task.tokens.begin, 0, frame_[whole].rows));
   return cuts_;
 }
 
-void LoadedProgram::run(Range nodes, const MicroBatch& micro) {
+void LoadedProgram::run(const Task& task) {
   Transport& transport = runtime_.transport;
   const Groups& groups = runtime_.groups;
-  frame_.bind_host_batch(micro.host_batch);
+  std::vector<Ticket>& tickets = exchanges_[task.chunk];
   const Overloaded run_node{
       [&](const Kernel& kernel) {
         if (runtime_.diagnostics != nullptr)
@@ -110,23 +114,30 @@ void LoadedProgram::run(Range nodes, const MicroBatch& micro) {
         runtime_.device.run(kernel, frame_);
       },
       [&](const StartAllReduce& op) {
-        exchanges_[op.out] = transport.start_all_reduce(groups.of(op.peers), frame_[op.in], frame_[op.out]);
+        tickets[op.out] = transport.start_all_reduce(groups.of(op.peers), frame_[op.in], frame_[op.out]);
       },
       [&](const StartReduceScatter& op) {
-        exchanges_[op.out] = transport.start_reduce_scatter(groups.of(op.peers), frame_[op.in],
-                                                            frame_[op.out], cuts_of(op.in, op.peers));
+        tickets[op.out] = transport.start_reduce_scatter(groups.of(op.peers), frame_[op.in], frame_[op.out],
+                                                         cuts_of(op.in, op.peers, task));
       },
       [&](const StartAllGather& op) {
-        exchanges_[op.out] = transport.start_all_gather(groups.of(op.peers), frame_[op.in], frame_[op.out],
-                                                        cuts_of(op.out, op.peers));
+        tickets[op.out] = transport.start_all_gather(groups.of(op.peers), frame_[op.in], frame_[op.out],
+                                                     cuts_of(op.out, op.peers, task));
       },
-      [&](const Wait& op) { transport.wait(std::exchange(exchanges_[op.out], Ticket::none)); }};
-  for (int64_t node = nodes.begin; node < nodes.end; ++node) {
-    const Needs& needs = needs_[node];
-    if (needs.first_token >= micro.tokens || (needs.needs_last && !micro.is_last)) continue;
-    for (const ValueId id : needs.operands) frame_.bind(id, locate(id, micro, node));
-    std::visit(run_node, program_.graph.nodes()[node]);
-    transport.poll();
+      [&](const Wait& op) { transport.wait(std::exchange(tickets[op.out], Ticket::none)); }};
+  std::visit(run_node, program_.graph.nodes()[task.node]);
+  transport.poll();
+}
+
+void LoadedProgram::run(Range nodes, const MicroBatch& micro) {
+  frame_.bind_host_batch(micro.host_batch);
+  for (const Task& task : program_.tasks_of(nodes)) {
+    const Needs& needs = needs_[task.node];
+    const Range present = intersect(task.tokens, {0, micro.tokens});
+    if ((needs.tokens && intersect(*needs.tokens, present).empty()) || (needs.needs_last && !micro.is_last))
+      continue;
+    for (const ValueId id : needs.operands) bind(id, micro, task);
+    run(task);
   }
 }
 

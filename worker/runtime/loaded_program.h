@@ -54,12 +54,14 @@ class LoadedProgram {
   // What is worked out once for each node.
   struct Needs {
     std::vector<ValueId> operands;
-    int64_t first_token = 0;  // it has nothing to do on a micro-batch that ends there
+    std::optional<Range> tokens;  // it has nothing to do without any of those
     bool needs_last = false;
   };
 
   // Where each peer's rows of a value start, and where the last ends.
-  std::span<const int64_t> cuts_of(ValueId whole, const Peers& peers);
+  std::span<const int64_t> cuts_of(ValueId whole, const Peers& peers, const Task& task);
+  void bind(ValueId id, const MicroBatch& micro, const Task& task);
+  void run(const Task& task);
 
   Program program_;
   Runtime runtime_;
@@ -68,7 +70,7 @@ class LoadedProgram {
   std::vector<Needs> needs_;
   std::vector<int64_t> cuts_;
   Frame frame_;
-  std::vector<Ticket> exchanges_;  // by their results
+  std::vector<std::vector<Ticket>> exchanges_;  // by chunk, then by their results
 };
 
 }  // namespace kerf

@@ -30,9 +30,9 @@ RankModel::RankModel(const proto::Job& job, const World& world, const Backend& b
       totals_(Tensor::dense(totals_memory_.get(), DType::float64, 1, 2)),
       runtime_{device_,          backend.transport(), role.groups, store_, totals_.col_slice({0, 1}),
                backend.tracer(), diagnostics},
-      batch_(device_,
-             role.share_of({0, job.config().train().batch()}).size() * job.config().data().seq_len()),
-      reader_(batch_.most_tokens(), job.config().train().seed(), world.pulse()),
+      batch_(device_, role.share_of({0, job.config().train().batch()}).size() *
+                          role.context_rank().tokens_of(job.config().data().seq_len())),
+      reader_(batch_.most_tokens(), job.config().train().seed(), world.pulse(), role.context_rank()),
       training_(contents == ParameterStore::Contents::training_state ? std::optional(make_executor(true))
                                                                      : std::nullopt),
       evaluation_(make_executor(false)),
@@ -55,6 +55,7 @@ Executor RankModel::make_executor(bool training) const {
   for (const Range units : role_.partition.chunks_of(role_.at.stage)) {
     StageOptions options = training_options(config, role_.layout, units, role_.tensor_rank());
     options.training = training;
+    options.context_rank = role_.context_rank();
     options.ownership = &role_.ownership;
     options.overlaps_all_gather = job_.plan().overlaps_all_gather();
     programs.push_back(compile_stage(job_.model(), options));
@@ -80,7 +81,11 @@ void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next) {
   }
   accountant_.switch_to(Activity::compute);
   device_.zero(totals_);
-  executor.run(batch, rows, arena_.get());
+  // Under FSDP a replica with fewer samples still has shards that the others need.
+  const Layout& layout = role_.layout;
+  const int64_t samples =
+      layout.shards_weights() ? ceil_div(now.numbers.size(), layout.mesh.data) : share_of(now).numbers.size();
+  executor.run(batch, rows, ceil_div(samples, layout.micro_batch), arena_.get());
 }
 
 double RankModel::mean_loss(const Samples& samples, Range numbers) {

@@ -25,6 +25,8 @@ struct Role {
   }
 
   TensorRank tensor_rank() const { return {at.tensor_rank, layout.mesh.tensor}; }
+  ContextRank context_rank() const { return {at.context_rank, layout.mesh.context}; }
+
   // This replica's share of some samples.
   Range share_of(Range samples) const {
     return share(samples.size(), layout.mesh.data, at.replica).shifted(samples.begin);

@@ -17,13 +17,28 @@ ParameterStore::ParameterStore(Device& device, StateLayout layout, DType compute
 
 Tensor ParameterStore::all(State state) const {
   return Tensor::dense(states_.at(static_cast<size_t>(state)).get(), DType::float32, 1,
-                       is_compact(state) ? layout_.compact_size(state) : layout_.full_size());
+                       is_compact(state) ? layout_.compact_size(state) : layout_.held_size());
+}
+
+Tensor ParameterStore::part(const Tensor& all, const Bucket& bucket, Range elements, int64_t cols) const {
+  ensure(!layout_.shards_weights() || bucket.own_elements().contains(elements),
+         "another rank holds that part of {}", parameters()[bucket.parameters.front()].name);
+  return Tensor::dense(all.col_slice(layout_.held_elements(bucket, elements)).data, all.dtype,
+                       elements.size() / cols, cols);
 }
 
 Tensor ParameterStore::part(const Tensor& all, size_t parameter) const {
-  const Parameter& held = parameters()[parameter];
-  return Tensor::dense(all.col_slice(layout_.elements_of(parameter)).data, all.dtype, held.rows(),
-                       held.cols());
+  return part(all, layout_.first_bucket_of(parameter), layout_.elements_of(parameter),
+              parameters()[parameter].cols());
+}
+
+Tensor ParameterStore::part(const Tensor& all, const Holding& holding) const {
+  const Bucket& bucket = layout_.buckets()[layout_.bucket_of(holding)];
+  return part(all, bucket, layout_.elements_of(holding), bucket.cols);
+}
+
+Tensor ParameterStore::part(const Tensor& all, const Bucket& bucket) const {
+  return part(all, bucket, layout_.held_rows(bucket).scaled(bucket.cols).shifted(bucket.offset), bucket.cols);
 }
 
 Tensor ParameterStore::compute_weights(size_t parameter) const {
@@ -37,8 +52,7 @@ Tensor ParameterStore::compute_weights(size_t parameter) const {
 Tensor ParameterStore::state(State state, const Bucket& bucket, Range elements) const {
   ensure(has_state(bucket.update, state), "{} has no such state",
          parameters()[bucket.parameters.front()].name);
-  return all(state).col_slice(
-      is_compact(state) ? elements.shifted(bucket.compact_offset - bucket.own_elements().begin) : elements);
+  return all(state).col_slice(is_compact(state) ? bucket.compacted(elements) : elements);
 }
 
 Tensor ParameterStore::state(State state, const Holding& holding) const {

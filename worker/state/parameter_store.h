@@ -26,16 +26,13 @@ class ParameterStore {
     return Tensor::dense(gradients_.get(), DType::float32, 1, layout_.gradient_size());
   }
   // Null for float32 compute.
-  Tensor compute_copy() const { return Tensor::dense(copy_.get(), DType::bfloat16, 1, layout_.full_size()); }
+  Tensor compute_copy() const { return Tensor::dense(copy_.get(), DType::bfloat16, 1, layout_.held_size()); }
 
-  // A parameter, a holding or a bucket, within a row that has the full layout.
+  // A parameter, a holding or what the rank holds of a bucket, within a row that lies as the gradients do.
   Tensor part(const Tensor& all, size_t parameter) const;
-  Tensor part(const Tensor& all, const Holding& holding) const {
-    return part(all, holding.parameter).row_slice(holding.rows);
-  }
-  static Tensor part(const Tensor& all, const Bucket& bucket) {
-    return Tensor::dense(all.col_slice(bucket.elements()).data, all.dtype, bucket.rows, bucket.cols);
-  }
+  Tensor part(const Tensor& all, const Holding& holding) const;
+  Tensor part(const Tensor& all, const Bucket& bucket) const;
+
   // What kernels read of a parameter, and of a sharded bucket.
   Tensor compute_weights(size_t parameter) const;
   Tensor compute_weights(const Bucket& bucket) const {
@@ -51,7 +48,10 @@ class ParameterStore {
   Tensor state(State state, const Bucket& bucket, Range elements) const;
 
  private:
-  bool is_compact(State state) const { return state != State::weight || compute_ != DType::float32; }
+  Tensor part(const Tensor& all, const Bucket& bucket, Range elements, int64_t cols) const;
+  bool is_compact(State state) const {
+    return state != State::weight || compute_ != DType::float32 || layout_.shards_weights();
+  }
 
   StateLayout layout_;
   DType compute_;

@@ -21,7 +21,7 @@ void fill(State state, Device& device, const ParameterStore& store, Filling fill
   for (const Holding& piece : holdings_of(store.parameters())) {
     if (!has_state(piece.piece.tensor.update, state)) continue;
     const Holding kept = store.kept_part(state, piece);
-    const Holding& wanted = has_copy ? piece : kept;
+    const Holding& wanted = has_copy && !store.layout().shards_weights() ? piece : kept;
     if (wanted.rows.empty()) continue;
     for (const Range rows : row_blocks_of(wanted.piece.slice)) {
       const Holding read = wanted.within(rows);

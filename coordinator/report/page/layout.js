@@ -10,13 +10,15 @@ const kBars = {
 };
 
 function describeLayout(layout) {
+  const context = layout.context > 1 ? ` × context ${layout.context}` : '';
   return [
-    `tensor ${layout.tensor} × pipeline ${layout.pipeline} × data ${layout.data}`,
+    `tensor ${layout.tensor}${context} × pipeline ${layout.pipeline} × data ${layout.data}`,
     `micro-batch ${layout.micro_batch}`,
     layout.pipeline > 1 && layout.schedule + (layout.chunks > 1 ? ` in ${layout.chunks} chunks` : ''),
     layout.sequence && 'sequence-parallel',
     layout.recompute !== 'none' && `${layout.recompute} recomputation`,
-    layout.shard_optimizer && 'sharded optimizer (ZeRO-1)',
+    layout.weight_shards > 1 ? `weights sharded over ${layout.weight_shards} (FSDP)` :
+                               layout.shard_optimizer && 'sharded optimizer (ZeRO-1)',
   ].filter(Boolean)
       .join(', ');
 }
@@ -25,9 +27,10 @@ function abridged(items) {
   return (items.length > 4 ? [items[0], items[1], '…', items.at(-1)] : items).join(', ');
 }
 
-// Stages by tensor ranks. Each cell has a rank of every replica.
+// Stages by tensor ranks. Each cell has the context ranks of every replica.
 function rankMap(layout) {
-  const {tensor, data, hosts} = layout;
+  const {tensor, hosts} = layout;
+  const copies = layout.context * layout.data;
   const headings = layout.slices.map(
       ({heads, kv_heads, ffn, vocab}, tensorRank) =>
           [`Tensor rank ${tensorRank}`,
@@ -36,9 +39,9 @@ function rankMap(layout) {
            html('small', {}, `vocabulary ${formatRange(vocab)}`),
   ]);
   const cell = (stage, tensorRank) => {
-    const ranks = Array.from({length: data}, (_, replica) => (stage * data + replica) * tensor + tensorRank);
+    const ranks = Array.from({length: copies}, (_, copy) => (stage * copies + copy) * tensor + tensorRank);
     const where = hosts && html('small', {}, abridged([...new Set(ranks.map(rank => hosts[rank]))]));
-    return [`${data > 1 ? 'ranks' : 'rank'} ${abridged(ranks)}`, where];
+    return [`${copies > 1 ? 'ranks' : 'rank'} ${abridged(ranks)}`, where];
   };
   const rows = layout.stages.map(
       ({holds, bytes}, stage) => [

@@ -6,20 +6,25 @@
 namespace kerf {
 namespace {
 
+// Those that meet among a sequence's first `places`.
+double count_pairs(const AttentionShape& shape, int64_t places) {
+  double pairs = 0;
+  for (int index = 0; index < shape.sweeps(); ++index) {
+    // There are places - d pairs at each distance d.
+    const Sweep sweep = shape.sweep(index);
+    const int64_t first = round_up(sweep.distances.begin, sweep.step);
+    const auto count = static_cast<double>(sweep.before(std::min(sweep.distances.end, places), first));
+    pairs +=
+        count * (static_cast<double>(places - first) - static_cast<double>(sweep.step) * (count - 1) / 2);
+  }
+  return pairs;
+}
+
 // One matmul over the pairs that meet, for each of its dimensions.
 double flops_a_dimension(const Graph& graph, const Attention& op) {
   const AttentionShape& shape = op.shape;
-  const auto length = static_cast<double>(shape.seq_len);
-  double pairs = 0;
-  for (int index = 0; index < shape.sweeps(); ++index) {
-    // There are length - d pairs at each distance d.
-    const Sweep sweep = shape.sweep(index);
-    const int64_t first = round_up(sweep.distances.begin, sweep.step);
-    const auto count = static_cast<double>(sweep.before(std::min(sweep.distances.end, shape.seq_len), first));
-    pairs +=
-        count * (length - static_cast<double>(first) - static_cast<double>(sweep.step) * (count - 1) / 2);
-  }
-  const int64_t sequences = graph[op.q].rows.size() / shape.seq_len;
+  const double pairs = count_pairs(shape, shape.seq_len) - count_pairs(shape, shape.first_query);
+  const int64_t sequences = graph[op.q].rows.size() / shape.query_len();
   return 2 * pairs * static_cast<double>(sequences * shape.heads.size());
 }
 

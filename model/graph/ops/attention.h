@@ -42,6 +42,12 @@ struct AttentionShape {
   Dropout dropout;          // of the weights, after the softmax
   bool causal = true;       // promises that each query's visible keys are just its sequence up to itself
   bool is_one_off = false;  // a library's plan for it would never be used again
+  // Under context parallelism there is one sequence, cut short after a chunk, and only that chunk has
+  // queries.
+  bool is_chunk = false;
+  int64_t first_query = 0;
+
+  constexpr int64_t query_len() const { return seq_len - first_query; }
 
   constexpr Range kv_heads() const { return {heads.begin / group, ceil_div(heads.end, group)}; }
   // These two count heads from the rank's first.
@@ -77,8 +83,8 @@ struct DistanceBias {
 // A score is s = scale q k, or cap * tanh(s / cap), plus the distance's bias.
 struct Attention {
   static constexpr std::string_view kName = "attention";
-  ValueId q, k,
-      v;  // [tokens, heads * head_dim], [tokens, KV heads * head_dim], [tokens, KV heads * value_dim]
+  ValueId q;             // [tokens, heads * head_dim]
+  ValueId k, v;          // [places, KV heads * head_dim or value_dim]: the tokens, unless those are a chunk
   ValueId visible_keys;  // [tokens, 2]: from the first of its document to itself, within the sequence
   AttentionShape shape;
   DistanceBias bias;

@@ -89,6 +89,7 @@ TEST(Diagnostics, AreTheSameOnAnyLayoutAndChangeNoBit) {
   const std::vector<std::pair<Mesh, Words>> layouts{
       {{2, 2, 2},
        {"parallel.sequence=true", "parallel.shard_optimizer=true", "parallel.schedule=zero_bubble"}},
+      {{1, 1, 2, 2}, {"parallel.shard_weights=true"}},
       {{3, 2, 1}, {"parallel.chunks=2", "parallel.recompute=full"}}};
   for (const auto& [mesh, keys] : layouts) {
     const std::string name = std::to_string(mesh.size());

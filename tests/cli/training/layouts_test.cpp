@@ -13,6 +13,7 @@ struct LayoutCase {
 };
 
 std::vector<LayoutCase> layouts() {
+  const Words fsdp{"parallel.shard_weights=true"};
   const Words tied{"model.tie_embeddings=true"};
   const Words tied_multi_query = tied + Words{"model.kv_heads=1"};
   const Words everything{"parallel.sequence=true", "parallel.recompute=selective",
@@ -58,6 +59,22 @@ std::vector<LayoutCase> layouts() {
        {1, 1, 7},
        tied_multi_query,
        {"parallel.shard_optimizer=true"}},
+      // One replica has a micro-batch more than the others, and in validation some have none.
+      {"fsdp_uneven_tied", {1, 1, 3}, tied, fsdp},
+      {"fsdp_over_more_ranks_than_rows", {1, 1, 7}, tied_multi_query, fsdp},
+      {"hsdp_with_context_and_tied_stages", {1, 2, 2, 2}, tied, {"parallel.weight_shards=2"}},
+      {"fsdp_with_copied_heads_and_chunks",
+       {2, 1, 2},
+       large + tied_multi_query,
+       fsdp + Words{"parallel.tensor_chunks=4"}},
+      {"context3_uneven_with_documents",
+       {1, 1, 1, 3},
+       {"data.mask_documents=true", "data.eod=7", "model.kv_heads=6", "model.dropout=0.1"}},
+      {"context_of_single_tokens", {1, 1, 1, 4}, {"data.seq_len=5", "model.position=alibi"}},
+      {"context_of_several_tiles",
+       {2, 1, 1, 2},
+       large + Words{"model.vocab=53", "model.position=t5", "model.window=30", "model.stride=7"},
+       {"parallel.sequence=true", "parallel.recompute=full"}},
   };
 }
 
@@ -100,12 +117,16 @@ TEST(LayoutCase, RecomputationAndOverlapChangeNoBit) {
   const Workbench bench;
   const Words layout{"model.dropout=0.1", "model.tie_embeddings=true", "parallel.sequence=true",
                      "parallel.schedule=zero_bubble"};
-  bench.train("plain", {2, 2, 1}, layout);
-  for (const std::string change :
-       {"parallel.recompute=selective", "parallel.recompute=full", "parallel.overlap=false"}) {
-    bench.train(change, {2, 2, 1}, layout + Words{change});
-    EXPECT_EQ(bench.results(change), bench.results("plain"));
-    EXPECT_EQ(bench.state(change, State::weight), bench.state("plain", State::weight));
+  const Words sharded{"model.dropout=0.1", "parallel.shard_weights=true"};
+  for (const auto& [mesh, keys] : {std::pair{Mesh{2, 2, 1}, layout}, {Mesh{1, 1, 1, 3}, sharded}}) {
+    const std::string plain = keys.back();
+    bench.train(plain, mesh, keys);
+    for (const std::string change :
+         {"parallel.recompute=selective", "parallel.recompute=full", "parallel.overlap=false"}) {
+      bench.train(plain + change, mesh, keys + Words{change});
+      EXPECT_EQ(bench.results(plain + change), bench.results(plain));
+      EXPECT_EQ(bench.state(plain + change, State::weight), bench.state(plain, State::weight));
+    }
   }
 }
 
@@ -130,14 +151,15 @@ TEST(LayoutCase, SeveralBucketsGiveTheSameBitsWithAndWithoutOverlap) {
   }
 }
 
-TEST(LayoutCase, AShardedOptimizersCheckpointsRestoreOnAnyOther) {
+TEST(LayoutCase, ShardedCheckpointsRestoreOnAnyOther) {
   const Workbench bench;
-  const Words run{"train.steps=4", "model.tie_embeddings=true"};
+  const Words run{"train.steps=5", "model.tie_embeddings=true"};
   const Words sharded = run + Words{"parallel.shard_optimizer=true"};
   bench.train("alone", {}, run);
   bench.train("moved", {2, 1, 3}, sharded + Words{"run.stop_after=1"});
   bench.train("moved", {1, 2, 2}, sharded + Words{"run.stop_after=2", "parallel.chunks=2"});
-  bench.train("moved", {}, run + Words{"run.stop_after=3"});
+  bench.train("moved", {1, 1, 2, 2}, run + Words{"run.stop_after=3", "parallel.shard_weights=true"});
+  bench.train("moved", {}, run + Words{"run.stop_after=4"});
   bench.train("moved", {1, 1, 2}, sharded);
   EXPECT_TRUE(bench.agree("moved", "alone"));
 

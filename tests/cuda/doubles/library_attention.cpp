@@ -56,10 +56,10 @@ class LibraryDouble final : public LibraryAttention {
         return true;
       });
     }
-    const auto at = [&](const Tensor& start, int64_t cols, int64_t stride) {
+    const auto at = [&](const Tensor& start, int64_t cols, int64_t stride, int64_t first = 0) {
       doubles::require(reinterpret_cast<uintptr_t>(start.data) % 16 == 0 && stride % 8 == 0,
                        "cuDNN needs 16-byte alignment");
-      return Tensor{start.data, DType::bfloat16, c.sequences * c.seq_len, cols, stride};
+      return Tensor{start.data, DType::bfloat16, c.sequences * (c.seq_len - first), cols, stride};
     };
     const int64_t queries = c.heads * c.head_dim, keys = c.kv_heads * c.head_dim;
     const int64_t values = c.kv_heads * c.value_dim, outputs = c.heads * c.value_dim;
@@ -74,11 +74,12 @@ class LibraryDouble final : public LibraryAttention {
          .group = c.heads / c.kv_heads,
          .scale = c.scale,
          .cap = fault == kNoCap ? 0 : c.cap,
-         .window = fault == kLongWindow ? c.window + 1 : c.window},
-        {at(t.q, queries, rows.q), at(t.k, keys, rows.k),
+         .window = fault == kLongWindow ? c.window + 1 : c.window,
+         .first_query = c.first_query},
+        {at(t.q, queries, rows.q, c.first_query), at(t.k, keys, rows.k),
          at(t.dy && fault == kKeysAsValues ? t.k : t.v, values, rows.v), t.visible_keys,
-         at(t.y, outputs, rows.y), t.lse, at(t.dy, outputs, rows.dy), at(t.dq, queries, rows.dq),
-         at(t.dk, keys, rows.dk), at(t.dv, values, rows.dv)});
+         at(t.y, outputs, rows.y, c.first_query), t.lse, at(t.dy, outputs, rows.dy, c.first_query),
+         at(t.dq, queries, rows.dq, c.first_query), at(t.dk, keys, rows.dk), at(t.dv, values, rows.dv)});
   }
 
  private:

@@ -70,11 +70,10 @@ class CpuDevice final : public Device {
 
   void prepare(const Graph& graph) override {
     ensure(graph.compute() == DType::float32, "the CPU has no {} kernels", name_of(graph.compute()));
+    reserve_workspace(cpu::workspace_floats(graph, threads_));
     for (const Node& node : graph.nodes()) {
-      visit_op(node, [&](const auto& op) {
-        if constexpr (requires { cpu::workspace_floats(op, graph); })
-          reserve_workspace(cpu::workspace_floats(op, graph));
-      });
+      if (const auto* op = std::get_if<CachedAttention>(std::get_if<Kernel>(&node)))
+        reserve_workspace(cpu::workspace_floats(*op, graph));
     }
   }
 

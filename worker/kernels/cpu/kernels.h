@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "model/graph/cpu_workspace.h"
 #include "worker/backend/device.h"
 
 // The CPU's kernels; the ops in model/graph/ops say what they compute. Every sum has a fixed order. Outside
@@ -43,11 +44,8 @@ void run(const LogitStats& op, const Call& call);
 void run(const CrossEntropy& op, const Call& call);
 void run(const AddUp& op, const Call& call);
 
-// Enough for a full micro-batch or any shorter one.
-int64_t workspace_floats(const NormGrad& op, const Graph& graph);
+// model/graph/cpu_workspace.h has that of the others.
 int64_t workspace_floats(const CachedAttention& op, const Graph& graph);
-int64_t workspace_floats(const Attention& op, const Graph& graph);
-int64_t workspace_floats(const AttentionGrad& op, const Graph& graph);
 
 void round_to_bfloat16(const Tensor& from, const Tensor& to);
 double sum_of_squares(const Tensor& x);

@@ -13,9 +13,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace kerf::cpu::HWY_NAMESPACE {
 
-// The vectors' gradients are summed within blocks of this many tokens, and then over the blocks.
-constexpr int64_t kBlockTokens = 32;
-
 // A gain for each column, one for all, or none.
 class Gains {
  public:
@@ -115,11 +112,11 @@ void norm_backward(const NormGrad& op, const Call& call) {
   const int64_t tokens = call[op.s].rows;
   const int64_t width = call[op.s].cols / op.kind.groups;
   const Tensor block_sums =
-      Tensor::dense(call.workspace, DType::float32, ceil_div(tokens, kBlockTokens), 2 * width);
+      Tensor::dense(call.workspace, DType::float32, ceil_div(tokens, kNormBlockTokens), 2 * width);
 #pragma omp parallel for
   for (int64_t index = 0; index < block_sums.rows; ++index) {
     std::fill_n(block_sums.row(index), block_sums.cols, 0.0F);
-    const Range rows = block(tokens, kBlockTokens, index);
+    const Range rows = block(tokens, kNormBlockTokens, index);
     for (int64_t token = rows.begin; token < rows.end; ++token) {
       for (int64_t group = 0; group < op.kind.groups; ++group)
         norm_group_backward(op, call, token, group, block_sums.row(index));
@@ -172,11 +169,6 @@ void run(const NormGrad& op, const Call& call) {
 }
 void run(const RowDots& op, const Call& call) {
   HWY_DYNAMIC_DISPATCH(row_dots)(op, call);
-}
-
-int64_t workspace_floats(const NormGrad& op, const Graph& graph) {
-  return ceil_div(graph[op.s].rows.size(), HWY_NAMESPACE::kBlockTokens) * 2 *
-         (graph[op.s].cols / op.kind.groups);
 }
 
 }  // namespace kerf::cpu

@@ -1,7 +1,5 @@
 #include <omp.h>
 
-#include <numeric>
-
 #include "worker/kernels/cpu/kernels.h"
 
 // clang-format off
@@ -28,13 +26,6 @@ struct KeysAndValues {
 // cap, dk += scale ds^T q and dq = scale ds k.
 class BackwardBlock {
  public:
-  static int64_t floats_for(const AttentionShape& shape) {
-    return 2 * Columns::floats_for(shape.head_dim) + Columns::floats_for(shape.value_dim) +
-           kBlockQueries *
-               (round_up(shape.head_dim, kWidestPanel) + round_up(shape.value_dim, kWidestPanel)) +
-           2 * kTileKeys * (kBlockQueries + kWidestPanel);
-  }
-
   BackwardBlock(const AttentionGrad& op, const Call& call, Carver memory)
       : op_(op),
         call_(call),
@@ -177,15 +168,6 @@ class BackwardBlock {
   std::array<float, kBlockQueries> overlap_{};
 };
 
-// A KV head's gradient is a sum over queries, so one worker takes the whole head. Where that would leave
-// threads idle, several take turns at its query blocks, each with sums of its own, and those are then added
-// in order.
-constexpr int64_t kEnoughItemsAThread = 4;
-
-int64_t workers_a_head(int64_t heads, int64_t threads) {
-  return std::min(threads / std::gcd(threads, heads), ceil_div(kEnoughItemsAThread * threads, heads));
-}
-
 // out [seq_len, a head] = or += the sum of `workers` packed matrices that follow one another from `sums`.
 void gather_sums(Rows sums, int64_t workers, int64_t step, const Tensor& out, Result result) {
   for (int64_t place = 0; place < out.rows; ++place) {
@@ -212,8 +194,7 @@ void sweep_backward(const AttentionGrad& op, const Call& call, const Sweep& swee
 #pragma omp parallel
   {
     packed.fill(sweep);
-    BackwardBlock work(op, call,
-                       Carver(memory.rest() + omp_get_thread_num() * BackwardBlock::floats_for(shape)));
+    BackwardBlock work(op, call, Carver(memory.rest() + omp_get_thread_num() * backward_block_floats(shape)));
 #pragma omp for schedule(dynamic)
     for (int64_t item = 0; item < items; ++item) {
       const int64_t index = item / workers;
@@ -257,22 +238,6 @@ HWY_EXPORT(attention_backward);
 
 void run(const AttentionGrad& op, const Call& call) {
   HWY_DYNAMIC_DISPATCH(attention_backward)(op, call);
-}
-
-int64_t workspace_floats(const AttentionGrad& op, const Graph& graph) {
-  namespace any_target = HWY_NAMESPACE;
-  const AttentionShape& shape = op.forward.shape;
-  const int64_t threads = omp_get_max_threads();
-  int64_t items = 0;  // a shorter micro-batch may have more
-  for (int64_t sequences = 1; sequences * shape.seq_len <= graph[op.dy].rows.size(); ++sequences) {
-    const int64_t heads = sequences * shape.kv_heads().size();
-    items = std::max(items, heads * any_target::workers_a_head(heads, threads));
-  }
-  return any_target::PackedHeads::floats_for(op.forward, graph) +
-         items * shape.seq_len *
-             (round_up(shape.head_dim, any_target::kWidestPanel) +
-              round_up(shape.value_dim, any_target::kWidestPanel)) +
-         threads * any_target::BackwardBlock::floats_for(shape);
 }
 
 }  // namespace kerf::cpu

@@ -17,11 +17,6 @@ namespace kerf::cpu::HWY_NAMESPACE {
 // One thread's work on a block of queries: an online softmax, tile by tile.
 class ForwardBlock {
  public:
-  static int64_t floats_for(const AttentionShape& shape) {
-    return Columns::floats_for(shape.head_dim) + Columns::floats_for(shape.value_dim) +
-           kTileKeys * kWidestPanel;
-  }
-
   ForwardBlock(const Attention& op, const Call& call, Carver memory)
       : op_(op),
         call_(call),
@@ -119,15 +114,14 @@ void attention_forward(const Attention& op, const Call& call) {
   Carver memory(call.workspace);
   const PackedHeads packed(op, call, memory);
   const int64_t heads = shape.heads.size();
-  const int64_t sequences = call[op.q].rows / shape.seq_len;
+  const int64_t sequences = call[op.q].rows / shape.query_len();
   for (int index = 0; index < shape.sweeps(); ++index) {
     const Sweep sweep = shape.sweep(index);
     const int64_t blocks = QueryBlock::a_head(shape, sweep);
 #pragma omp parallel
     {
       packed.fill(sweep);
-      ForwardBlock work(op, call,
-                        Carver(memory.rest() + omp_get_thread_num() * ForwardBlock::floats_for(shape)));
+      ForwardBlock work(op, call, Carver(memory.rest() + omp_get_thread_num() * forward_block_floats(shape)));
 #pragma omp for schedule(dynamic) nowait
       for (int64_t item = 0; item < sequences * heads * blocks; ++item) {
         const int64_t sequence = item / blocks / heads;
@@ -155,11 +149,6 @@ HWY_EXPORT(attention_forward);
 
 void run(const Attention& op, const Call& call) {
   HWY_DYNAMIC_DISPATCH(attention_forward)(op, call);
-}
-
-int64_t workspace_floats(const Attention& op, const Graph& graph) {
-  return HWY_NAMESPACE::PackedHeads::floats_for(op, graph) +
-         omp_get_max_threads() * HWY_NAMESPACE::ForwardBlock::floats_for(op.shape);
 }
 
 }  // namespace kerf::cpu

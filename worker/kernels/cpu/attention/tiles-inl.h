@@ -18,10 +18,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace kerf::cpu::HWY_NAMESPACE {
 
-inline constexpr int64_t kBlockQueries = 64;
-inline constexpr int64_t kTileKeys = 96;
 inline constexpr int64_t kBlockPanels = kBlockQueries / kPanel;
-inline constexpr int64_t kWidestPanel = 32;  // of any instruction set, for sizing the workspace
+static_assert(kPanel <= kWidestPanel);
 
 // Hands out consecutive parts of a workspace, each on its own cache lines.
 class Carver {
@@ -48,10 +46,6 @@ inline int64_t packed_row(int64_t place, int64_t seq_len, int64_t step) {
 // cache when that is a power of two.
 class PackedHeads {
  public:
-  static int64_t floats_for(const Attention& op, const Graph& graph) {
-    return Carver::floats_for(graph[op.k].size(), 1) + Carver::floats_for(graph[op.v].size(), 1);
-  }
-
   PackedHeads(const Attention& op, const Call& call, Carver& memory)
       : shape_(op.shape),
         k_(call[op.k]),
@@ -129,8 +123,11 @@ struct QueryBlock {
   std::array<PanelMask, kBlockPanels> masks;
   Range keys;  // that any of them sees
 
+  static Range nth_block(Range all, int64_t index) {
+    return block(all.size(), kBlockQueries, index).shifted(all.begin);
+  }
   static int64_t a_strand(const AttentionShape& shape, const Sweep& sweep) {
-    return ceil_div(ceil_div(shape.seq_len, sweep.step), kBlockQueries);
+    return ceil_div(ceil_div(shape.query_len(), sweep.step), kBlockQueries);
   }
   static int64_t a_head(const AttentionShape& shape, const Sweep& sweep) {
     return sweep.step * a_strand(shape, sweep);
@@ -141,8 +138,9 @@ struct QueryBlock {
       : step(sweep.step),
         strand(index / a_strand(shape, sweep)),
         packed_rows(share(shape.seq_len, step, strand)),
-        queries(block(packed_rows.size(), kBlockQueries, index % a_strand(shape, sweep))),
-        first_token(sequence * shape.seq_len + strand + queries.begin * step),
+        queries(nth_block({sweep.before(shape.first_query, strand), packed_rows.size()},
+                          index % a_strand(shape, sweep))),
+        first_token(sequence * shape.query_len() + strand + queries.begin * step - shape.first_query),
         head(head_index),
         heads(shape.heads.size()),
         panels(ceil_div(queries.size(), kPanel)) {

@@ -8,6 +8,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/kernels/cpu/matmul/matmul.cpp"
 #include <hwy/foreach_target.h>
+#include "model/graph/cpu_workspace.h"
 #include "worker/kernels/cpu/matmul/packed_tiles-inl.h"
 // clang-format on
 
@@ -22,6 +23,7 @@ constexpr int64_t kMostRows = 24 * kGroupRows;
 constexpr int64_t kMostDepth = 512;
 constexpr int64_t kThreadFloats =
     round_up(kMostBlockFloats + kMostRows / kStripRows * strip_floats(kMostDepth), 16);
+static_assert(kThreadFloats == kMatmulThreadFloats);
 
 // Consecutive parts of a range, as equal as whole multiples of `unit` allow.
 class Parts {

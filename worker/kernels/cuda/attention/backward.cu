@@ -82,7 +82,8 @@ struct AllFacts {
 template <class T, int kCols, bool kPlain>
 __global__ void query_grad_kernel(SweepJob<T> job, const float* all_lse, AllFacts all) {
   const AttentionShape& shape = job.shape;
-  const OwnRows own(job.template known_sweep<kPlain>(), shape.seq_len, shape.heads.size(), true);
+  const OwnRows own(job.template known_sweep<kPlain>(), {shape.first_query, shape.seq_len},
+                    shape.heads.size(), true);
   if (own.rows.empty()) return;
   const Visibility seen(own, job.visible);
   const OwnQueries<T, kPlain> rule(job, own);
@@ -137,8 +138,8 @@ template <class T>
 __device__ Range queries_in_reach(const SweepJob<T>& job, const OwnRows& own) {
   const Sweep& sweep = own.sweep;
   const int64_t end = std::min(job.shape.seq_len, own.place_of(own.rows.end - 1) + sweep.distances.end);
-  Range reach{sweep.before(own.place_of(own.rows.begin) + sweep.distances.begin, own.strand),
-              sweep.before(end, own.strand)};
+  const int64_t begin = std::max(job.shape.first_query, own.place_of(own.rows.begin) + sweep.distances.begin);
+  Range reach{sweep.before(begin, own.strand), sweep.before(end, own.strand)};
   for (int64_t least = reach.begin; !job.shape.causal && least < reach.end;) {
     const int64_t middle = (least + reach.end) / 2;
     if (keys_met(own, job.visible, middle).begin < own.rows.end) {
@@ -162,7 +163,7 @@ struct HeadSplits {
 template <class T, int kCols, bool kPlain>
 __global__ void key_grad_kernel(SweepJob<T> job, AllFacts all, HeadSplits splits) {
   const AttentionShape& shape = job.shape;
-  OwnRows own(job.template known_sweep<kPlain>(), shape.seq_len, shape.kv_heads().size() * splits.count,
+  OwnRows own(job.template known_sweep<kPlain>(), {0, shape.seq_len}, shape.kv_heads().size() * splits.count,
               false);
   if (own.rows.empty()) return;
   const auto split = static_cast<int>(own.head % splits.count);
@@ -235,7 +236,7 @@ __global__ void key_grad_kernel(SweepJob<T> job, AllFacts all, HeadSplits splits
     own.write(d_keys, shape.head_dim, job.dk);
     own.write(d_values, shape.value_dim, job.dv);
   } else {
-    own.start += split * job.q.rows;
+    own.start += split * job.k.rows;
     own.write(d_keys, shape.head_dim, splits.dk);
     own.write(d_values, shape.value_dim, splits.dv);
   }
@@ -263,7 +264,7 @@ int count_splits(const Queue& queue, const AttentionShape& shape, int64_t tokens
 int64_t attention_workspace_bytes(const Queue& queue, const AttentionShape& shape,
                                   const AttentionTensors& like) {
   if (!like.dy) return like.lse.bytes();
-  const int splits = count_splits(queue, shape, like.q.rows);
+  const int splits = count_splits(queue, shape, like.k.rows);
   return like.lse.size() * kQueryFactsBytes +
          (splits == 1 ? 0 : splits * (like.dk.size() + like.dv.size()) * size_of(DType::float32));
 }
@@ -271,8 +272,8 @@ int64_t attention_workspace_bytes(const Queue& queue, const AttentionShape& shap
 void attention_grad(const Queue& queue, const AttentionShape& shape, const AttentionTensors& tensors) {
   auto* facts = reinterpret_cast<QueryFacts*>(queue.workspace);
   const AllFacts all{facts, reinterpret_cast<MoreQueryFacts*>(facts + tensors.lse.size())};
-  const int splits = count_splits(queue, shape, tensors.q.rows);
-  const int64_t rows = splits == 1 ? 0 : splits * tensors.q.rows;
+  const int splits = count_splits(queue, shape, tensors.k.rows);
+  const int64_t rows = splits == 1 ? 0 : splits * tensors.k.rows;
   const Tensor dk_terms = Tensor::dense(all.more + tensors.lse.size(), DType::float32, rows, tensors.dk.cols);
   const Tensor dv_terms = Tensor::dense(dk_terms.row(rows), DType::float32, rows, tensors.dv.cols);
   if (tensors.d_by_bucket) add(queue, {}, tensors.d_by_bucket);  // zeros
@@ -280,10 +281,11 @@ void attention_grad(const Queue& queue, const AttentionShape& shape, const Atten
     for (int index = 0; index < shape.sweeps(); ++index) {
       const SweepJob<T> job(shape, index, tensors);
       launch_sweep<T, kCols>("to launch query_grad", query_grad_kernel<T, kCols, kPlain>, queue,
-                             {shape.heads.size(), shape.head_dim, true}, job, tensors.lse.row(0), all);
+                             {shape.heads.size(), shape.head_dim, true, shape.query_len()}, job,
+                             tensors.lse.row(0), all);
       launch_sweep<T, kCols>("to launch key_grad", key_grad_kernel<T, kCols, kPlain>, queue,
                              {shape.kv_heads().size() * splits, std::max(shape.head_dim, shape.value_dim),
-                              true, kTileRows * kQueryFactsBytes},
+                              true, shape.seq_len, kTileRows * kQueryFactsBytes},
                              job, all, HeadSplits{splits, dk_terms, dv_terms});
       if (splits == 1) continue;
       for (const auto& [terms, total] : {std::pair{dk_terms, tensors.dk}, {dv_terms, tensors.dv}}) {

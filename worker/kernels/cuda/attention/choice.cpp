@@ -24,6 +24,9 @@ std::variant<AttentionCase, std::string> case_for_library(const AttentionShape& 
   if (t.bias.slopes) return "cuDNN's ALiBi slopes would depend on the layout";
   if (t.bias.by_bucket) return "cuDNN would need a bias for every pair, not every bucket";
   if (shape.sweeps() > 1) return "cuDNN has no strided mask";
+  if (shape.is_chunk && !shape.causal) return "cuDNN's ragged layout takes only whole documents";
+  if (shape.first_query > 0 && shape.cap > 0)
+    return "cuDNN's mask for capped scores needs a query for each key";
   if (shape.head_dim % kAlignedElements != 0 || shape.value_dim % kAlignedElements != 0)
     return "cuDNN needs a head size that is a multiple of 8";
   for (int64_t kv_head = 0; kv_head < kv_heads; ++kv_head) {
@@ -34,7 +37,7 @@ std::variant<AttentionCase, std::string> case_for_library(const AttentionShape& 
     if (part.stride % kAlignedElements != 0 || reinterpret_cast<uintptr_t>(part.data) % kAlignedBytes != 0)
       return "cuDNN needs rows that are aligned to 16 bytes";
   }
-  return AttentionCase{.sequences = t.q.rows / shape.seq_len,
+  return AttentionCase{.sequences = t.k.rows / shape.seq_len,
                        .seq_len = shape.seq_len,
                        .heads = heads,
                        .kv_heads = kv_heads,
@@ -44,15 +47,16 @@ std::variant<AttentionCase, std::string> case_for_library(const AttentionShape& 
                        .scale = shape.scale,
                        .cap = shape.cap,
                        .strides = {t.q.stride, t.k.stride, t.v.stride, t.y.stride, t.dy.stride, t.dq.stride,
-                                   t.dk.stride, t.dv.stride}};
+                                   t.dk.stride, t.dv.stride},
+                       .first_query = shape.first_query};
 }
 
 std::string describe(const AttentionCase& c) {
   const AttentionStrides& rows = c.strides;
   return fmt::format("cuDNN's attention: {}, {} and {};",
                      fmt::join(std::array{c.sequences, c.seq_len, c.heads, c.kv_heads, c.head_dim,
-                                          c.value_dim, c.window, c.ragged_tokens, rows.q, rows.k, rows.v,
-                                          rows.y, rows.dy, rows.dq, rows.dk, rows.dv},
+                                          c.value_dim, c.window, c.ragged_tokens, c.first_query, rows.q,
+                                          rows.k, rows.v, rows.y, rows.dy, rows.dq, rows.dk, rows.dv},
                                " "),
                      c.scale, c.cap);
 }

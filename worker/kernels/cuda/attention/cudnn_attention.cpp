@@ -48,14 +48,16 @@ void describe(fe::graph::Graph& graph, fe::graph::Tensor_attributes& tensor, Uid
   tensor.set_uid(data_id(uid)).set_name(std::to_string(data_id(uid)));
   if (has_offsets(uid, c))
     tensor.set_ragged_offset(column(graph, offsets_id(uid), c.sequences + 1, fe::DataType_t::INT64));
+  const int64_t queries = c.seq_len - c.first_query;
   if (uid == kLse) {
     tensor.set_data_type(fe::DataType_t::FLOAT)
-        .set_dim({c.sequences, c.heads, c.seq_len, 1})
-        .set_stride({c.heads * c.seq_len, c.packs_lse ? 1 : c.seq_len, c.packs_lse ? c.heads : 1, 1});
+        .set_dim({c.sequences, c.heads, queries, 1})
+        .set_stride({c.heads * queries, c.packs_lse ? 1 : queries, c.packs_lse ? c.heads : 1, 1});
     return;
   }
   const auto by_heads = [&](int64_t heads, int64_t size, int64_t row) {
-    tensor.set_dim({c.sequences, heads, c.seq_len, size}).set_stride({c.seq_len * row, size, row, 1});
+    const int64_t tokens = uid == kK || uid == kV || uid == kDk || uid == kDv ? c.seq_len : queries;
+    tensor.set_dim({c.sequences, heads, tokens, size}).set_stride({tokens * row, size, row, 1});
   };
   const AttentionStrides& rows = c.strides;
   if (uid == kQ || uid == kDq) by_heads(c.heads, c.head_dim, uid == kQ ? rows.q : rows.dq);
@@ -127,7 +129,7 @@ Options options_for(fe::graph::Graph& graph, const AttentionCase& c) {
     }
   }
   if (c.cap == 0) {
-    options.set_causal_mask(true);
+    options.set_causal_mask(c.first_query == 0).set_causal_mask_bottom_right(c.first_query > 0);
     if (c.window > 0) options.set_diagonal_band_left_bound(static_cast<int>(c.window));
     return options;
   }

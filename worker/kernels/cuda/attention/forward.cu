@@ -11,7 +11,8 @@ namespace {
 template <class T, int kCols, bool kPlain>
 __global__ void attention_kernel(SweepJob<T> job, const float* earlier_lse, float* lse) {
   const AttentionShape& shape = job.shape;
-  const OwnRows own(job.template known_sweep<kPlain>(), shape.seq_len, shape.heads.size(), true);
+  const OwnRows own(job.template known_sweep<kPlain>(), {shape.first_query, shape.seq_len},
+                    shape.heads.size(), true);
   if (own.rows.empty()) return;
   const Visibility seen(own, job.visible);
   const OwnQueries<T, kPlain> rule(job, own);
@@ -71,8 +72,9 @@ void attention(const Queue& queue, const AttentionShape& shape, const AttentionT
   with_variant(shape, tensors, [&]<class T, int kCols, bool kPlain>() {
     for (int index = 0; index < shape.sweeps(); ++index) {
       launch_sweep<T, kCols>("to launch attention", attention_kernel<T, kCols, kPlain>, queue,
-                             {shape.heads.size(), shape.value_dim, false}, SweepJob<T>(shape, index, tensors),
-                             earlier_lse, index + 1 < shape.sweeps() ? earlier_lse : tensors.lse.row(0));
+                             {shape.heads.size(), shape.value_dim, false, shape.query_len()},
+                             SweepJob<T>(shape, index, tensors), earlier_lse,
+                             index + 1 < shape.sweeps() ? earlier_lse : tensors.lse.row(0));
     }
   });
 }

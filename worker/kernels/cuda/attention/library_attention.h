@@ -34,6 +34,8 @@ struct AttentionCase {
   int64_t ragged_tokens = 0;
   bool packs_lse = false;
 
+  int64_t first_query = 0;  // as AttentionShape has it
+
   bool is_backward() const { return strides.dy > 0; }
   auto operator<=>(const AttentionCase&) const = default;
 };

@@ -7,6 +7,11 @@
 // keys make dense tiles. Each kernel has a variant, kPlain, for one sweep with no cap, bias or dropout.
 namespace kerf::cuda {
 
+// A chunk's queries, addressed by their places as its keys are. The rows before the first are never touched.
+inline Tensor by_place(const AttentionShape& shape, const Tensor& rows) {
+  return rows ? rows.row_slice({-shape.first_query, rows.rows}) : rows;
+}
+
 // What a kernel is given.
 template <class T>
 struct SweepJob {
@@ -21,18 +26,18 @@ struct SweepJob {
       : shape(whole),
         sweep(whole.sweep(index)),
         goes_on(index > 0),
-        rule(whole, t.bias),
-        q(t.q),
+        rule(whole, {t.bias.slopes, t.bias.buckets, by_place(whole, t.bias.by_bucket)}),
+        q(by_place(whole, t.q)),
         k(t.k),
         v(t.v),
-        y(t.y),
-        dy(t.dy),
-        dq(t.dq),
+        y(by_place(whole, t.y)),
+        dy(by_place(whole, t.dy)),
+        dq(by_place(whole, t.dq)),
         dk(t.dk),
         dv(t.dv),
-        d_by_bucket(t.d_by_bucket),
-        visible(t.visible_keys),
-        noise(t.noise) {}
+        d_by_bucket(by_place(whole, t.d_by_bucket)),
+        visible(by_place(whole, t.visible_keys)),
+        noise(by_place(whole, t.noise)) {}
 
   // With a step that the compiler knows, the strands' arithmetic goes away.
   template <bool kPlain>
@@ -57,9 +62,9 @@ struct OwnRows {
 
   // Blocks start roughly in order. Late queries and early keys have the most work, so they come first, lest
   // the card wait for them at the end: but only within a few strands, whose keys the cache can hold.
-  __device__ OwnRows(const Sweep& whole, int64_t seq_len, int64_t heads, bool late_first) : sweep(whole) {
+  __device__ OwnRows(const Sweep& whole, Range places, int64_t heads, bool late_first) : sweep(whole) {
     constexpr unsigned kTogether = 16;
-    const auto blocks = static_cast<unsigned>(ceil_div(sweep.before(seq_len, 0), capacity()));
+    const auto blocks = static_cast<unsigned>(ceil_div(sweep.before(places.size(), 0), capacity()));
     const unsigned first = blockIdx.x / (kTogether * blocks) * kTogether;
     const unsigned left = gridDim.x / blocks - first;
     const unsigned together = left < kTogether ? left : kTogether;
@@ -67,8 +72,11 @@ struct OwnRows {
     const int64_t number = first + (blockIdx.x - first * blocks) % together;
     strand = number % sweep.step;
     head = number / sweep.step % heads;
-    start = number / sweep.step / heads * seq_len;
-    rows = block(sweep.before(seq_len, strand), capacity(), late_first ? blocks - 1 - index : index);
+    start = number / sweep.step / heads * places.end;
+    const int64_t skipped = sweep.before(places.begin, strand);
+    rows =
+        block(sweep.before(places.end, strand) - skipped, capacity(), late_first ? blocks - 1 - index : index)
+            .shifted(skipped);
   }
 
   __device__ static int capacity() { return static_cast<int>(blockDim.x) / kWarp * kWarpRows; }
@@ -81,7 +89,7 @@ struct OwnRows {
   }
   // Where a query's number lies in lse, or in anything of its form.
   __device__ int64_t lse_index(const AttentionShape& shape, int64_t query_head, int64_t query) const {
-    return start * shape.heads.size() + query_head * shape.seq_len + place_of(query);
+    return start * shape.heads.size() + query_head * shape.query_len() + place_of(query) - shape.first_query;
   }
 
   __device__ bool has(int row) const { return row < rows.size(); }
@@ -210,6 +218,7 @@ struct Ownership {
   int64_t heads;
   int64_t cols;             // of a head's sums, which the grid's y cuts into parts
   bool holds_values;        // whether its own rows have a tile as wide as v, beside that as wide as k
+  int64_t places;           // of each sequence
   int64_t extra_bytes = 0;  // in each stage
 };
 
@@ -226,11 +235,11 @@ void launch_sweep(const char* doing, Kernel kernel, const Queue& queue, const Ow
     return warps * kWarpRows * (key_bytes + (owned.holds_values ? value_bytes : 0)) +
            kStages<T> * (kTileRows * (key_bytes + value_bytes) + owned.extra_bytes);
   };
-  const int64_t longest = job.sweep.before(job.shape.seq_len, 0);
+  const int64_t longest = job.sweep.before(owned.places, 0);
   int warps = 4;
   while (warps > 1 && (bytes(warps) > queue.shared_bytes || longest <= int64_t{warps / 2} * kWarpRows))
     warps /= 2;
-  const int64_t strands = job.q.rows / job.shape.seq_len * owned.heads * job.sweep.step;
+  const int64_t strands = job.k.rows / job.shape.seq_len * owned.heads * job.sweep.step;
   launch(doing, kernel,
          blocks(strands * ceil_div(longest, int64_t{warps} * kWarpRows), ceil_div(owned.cols, kCols)),
          warps * kWarp, bytes(warps), queue, job, arguments...);

@@ -96,7 +96,7 @@ class Trial {
   // Cuts the sequences at random places, into that many documents if there are tokens enough and sequences
   // few enough. One has a single token.
   void cut_into(int64_t documents, int64_t seq_len) {
-    const int64_t tokens = tensors_.q.rows;
+    const int64_t tokens = tensors_.k.rows;
     std::set<int64_t> edges;
     for (int64_t token = 0; token <= tokens; token += seq_len) edges.insert(token);
     const Random random(0, "trial documents");
@@ -110,7 +110,8 @@ class Trial {
       for (int32_t count = 1; count <= edges_[document + 1] - edges_[document]; ++count)
         visible.insert(visible.end(), {first, first + count});
     }
-    device_.upload(visible.data(), tensors_.visible_keys);
+    device_.upload(&visible[2 * (tokens - tensors_.q.rows)],
+                   tensors_.visible_keys);  // a chunk is the last rows
   }
 
   // y, and then any gradients, by name.
@@ -183,7 +184,9 @@ std::optional<std::string> find_disagreement(Device& device, const AttentionShap
     const auto first = trial.run(one, spoil);
     const auto second = trial.run(other, spoil);
     for (size_t i = 0; i < first.size(); ++i) {
-      if (differ(first[i].second, second[i].second, like.q.rows)) return first[i].first;
+      const bool is_of_keys = i >= 2;
+      if (differ(first[i].second, second[i].second, (is_of_keys ? like.k : like.q).rows))
+        return first[i].first;
     }
   }
   return std::nullopt;

@@ -1,0 +1,230 @@
+#include "model/graph/ops/context_attention.h"
+
+#include <memory>
+#include <ranges>
+#include <utility>
+
+#include "core/error.h"
+#include "model/graph/gradients.h"
+
+namespace kerf {
+namespace {
+
+// More would hide and save little more, and leave each kernel fewer heads to share out.
+constexpr int64_t kMostHeadGroups = 4;
+
+// The place in the sequence of each row that an all-gather gives, which has rank after rank.
+void for_each_gathered_row(int ranks, int64_t seq_len, const auto& body) {
+  int64_t row = 0;
+  for (int index = 0; index < ranks; ++index) {
+    for (const Range chunk : ContextRank{index, ranks}.chunks_of(seq_len)) {
+      for (int64_t place = chunk.begin; place < chunk.end; ++place) body(row++, place);
+    }
+  }
+}
+
+// Keys and values travel side by side in one matrix. Looking its rows up in a table reorders them.
+class ContextAttention {
+ public:
+  ContextAttention(Graph& graph, const Attention& op, ContextRank rank, bool overlaps)
+      : op_(op), peers_{Axis::context, rank.count}, overlaps_(overlaps) {
+    const AttentionShape& shape = op.shape;
+    const int64_t length = shape.seq_len;
+    const auto table = [&](const char* name, bool by_place) {
+      const auto fill = [=](std::span<float> out) {
+        for_each_gathered_row(rank.count, length, [&](int64_t row, int64_t place) {
+          out[by_place ? place : row] = static_cast<float>(by_place ? row : place);
+        });
+      };
+      return graph.constant(name, length, 1, fill, DType::int32);
+    };
+    rows_by_place_ = table("gathered_rows", true);
+    if (graph.training()) places_by_row_ = table("gathered_places", false);
+    for (const Range chunk : rank.chunks_of(length)) {
+      if (!chunk.empty()) chunks_.push_back(chunk);
+    }
+
+    const int64_t own = rank.tokens_of(length);
+    const int64_t kv_heads = shape.kv_heads().size();
+    const int64_t groups = std::min(kMostHeadGroups, kv_heads);
+    ensure(own > 0 && graph[op.q].rows.size() % own == 0, "{} has no whole chunks", graph[op.q].name);
+    for (int64_t first = 0; first < graph[op.q].rows.size(); first += own) {
+      for (int64_t group = 0; group < groups; ++group) {
+        const Range kv = share(kv_heads, groups, group);
+        turns_.push_back(
+            {{first, first + own}, kv, {shape.heads_of(kv.begin).begin, shape.heads_of(kv.end - 1).end}});
+      }
+    }
+  }
+
+  ValueId forward(Graph& graph) {
+    op_.y = graph.activation_beside(op_.q, "attended", op_.shape.heads.size() * op_.shape.value_dim,
+                                    graph[op_.q].placement);
+    take_turns(graph, [&](Turn& turn, ValueId in_order) {
+      int64_t first = turn.tokens.begin;
+      for (const Range chunk : chunks_) {
+        const Range tokens = Range{0, chunk.size()}.shifted(std::exchange(first, first + chunk.size()));
+        graph.emit(turn.ops.emplace_back(op_for(graph, turn, chunk, tokens, in_order)));
+      }
+    });
+    return op_.y;
+  }
+
+  void backward(Gradients& gradients, ValueId dy) {
+    Graph& graph = gradients.graph();
+    const ValueId by_bucket = op_.bias.by_bucket;
+    const AttentionGrad all{op_,
+                            dy,
+                            gradients.buffer_for(op_.q),
+                            gradients.buffer_for(op_.k),
+                            gradients.buffer_for(op_.v),
+                            by_bucket == kNoValue ? kNoValue : gradients.buffer_for(by_bucket)};
+    std::optional<std::pair<const Turn*, Wait>> scattering;
+    const auto finish_scattering = [&] {
+      if (!scattering) return;
+      const auto [turn, wait] = *std::exchange(scattering, std::nullopt);
+      graph.emit(wait);
+      const auto [dk, dv] = halves_of(graph, *turn, wait.out, turn->tokens);
+      graph.emit(Add{{.branch = dk}, kv_part(graph, *turn, all.dk)});
+      graph.emit(Add{{.branch = dv}, kv_part(graph, *turn, all.dv)});
+    };
+    take_turns(graph, [&](const Turn& turn, ValueId in_order) {
+      const ValueId d_in_order = attend_backward(graph, turn, all, in_order);
+      finish_scattering();
+      // Places past this rank's last chunk are not in that table, and so get zeros.
+      const ValueId terms = whole_buffer(graph, turn, "d_gathered_kv", op_.shape.seq_len);
+      graph.emit(Embed{places_by_row_, d_in_order, terms, 0});
+      const ValueId own = own_buffer(graph, turn, "d_own_kv");
+      graph.emit(StartReduceScatter{peers_, terms, own});
+      scattering.emplace(&turn, Wait{terms, own});
+      if (!overlaps_) finish_scattering();
+    });
+    finish_scattering();
+    gradients.add(op_.q, all.dq);
+    gradients.add(op_.k, all.dk);
+    gradients.add(op_.v, all.dv);
+    if (by_bucket != kNoValue) gradients.add(by_bucket, all.d_by_bucket);
+  }
+
+ private:
+  // One sequence, and some of the rank's heads, counted from its first.
+  struct Turn {
+    Range tokens;
+    Range kv_heads;
+    Range heads;
+    std::vector<Attention> ops;  // by chunk
+  };
+
+  int64_t width_of(const Turn& turn) const {
+    return turn.kv_heads.size() * (op_.shape.head_dim + op_.shape.value_dim);
+  }
+
+  ValueId own_buffer(Graph& graph, const Turn& turn, const char* name) const {
+    return graph.activation_of(turn.tokens, name, width_of(turn), Placement::split_columns, graph.compute());
+  }
+
+  ValueId whole_buffer(Graph& graph, const Turn& turn, const char* name, int64_t places) const {
+    return graph.buffer(name, places, width_of(turn), graph.compute(), turn.tokens);
+  }
+
+  // Some rows of such a buffer's keys, and of its values.
+  std::pair<ValueId, ValueId> halves_of(Graph& graph, const Turn& turn, ValueId both, Range rows) const {
+    const int64_t keys = turn.kv_heads.size() * op_.shape.head_dim;
+    const ValueId part = graph.row_view(both, rows);
+    return {graph.column_view(part, {0, keys}), graph.column_view(part, {keys, width_of(turn)})};
+  }
+
+  ValueId kv_part(Graph& graph, const Turn& turn, ValueId x) const {
+    return graph.view(x, turn.tokens, turn.kv_heads.scaled(graph[x].cols / op_.shape.kv_heads().size()),
+                      graph[x].placement);
+  }
+
+  ValueId query_part(Graph& graph, const Turn& turn, Range tokens, ValueId x) const {
+    if (x == kNoValue) return x;
+    return graph.view(x, tokens, turn.heads.scaled(graph[x].cols / op_.shape.heads.size()),
+                      graph[x].placement);
+  }
+
+  Wait start_gathering(Graph& graph, const Turn& turn) const {
+    const ValueId own = own_buffer(graph, turn, "own_kv");
+    const auto [k, v] = halves_of(graph, turn, own, turn.tokens);
+    graph.emit(Add{{.branch = kv_part(graph, turn, op_.k)}, k});
+    graph.emit(Add{{.branch = kv_part(graph, turn, op_.v)}, v});
+    const ValueId gathered = whole_buffer(graph, turn, "gathered_kv", op_.shape.seq_len);
+    graph.emit(StartAllGather{peers_, own, gathered});
+    return {own, gathered};
+  }
+
+  // Calls body(turn, its keys and values in their order, as far as this rank's last query).
+  void take_turns(Graph& graph, const auto& body) {
+    std::vector<Wait> waits;
+    for (size_t index = 0; index < turns_.size(); ++index) {
+      while (waits.size() < std::min(turns_.size(), index + (overlaps_ ? 2 : 1)))
+        waits.push_back(start_gathering(graph, turns_[waits.size()]));
+      graph.emit(waits[index]);
+      const Range places{0, chunks_.back().end};
+      const ValueId in_order = whole_buffer(graph, turns_[index], "kv", places.end);
+      graph.emit(Embed{graph.row_view(rows_by_place_, places), waits[index].out, in_order, 0});
+      body(turns_[index], in_order);
+    }
+  }
+
+  Attention op_for(Graph& graph, const Turn& turn, Range chunk, Range tokens, ValueId in_order) const {
+    const auto rows = [&](ValueId x, Range some) { return x == kNoValue ? x : graph.row_view(x, some); };
+    Attention op = op_;
+    op.shape.seq_len = chunk.end;
+    op.shape.first_query = chunk.begin;
+    op.shape.is_chunk = true;
+    op.shape.heads = turn.heads.shifted(op_.shape.heads.begin);
+    op.q = query_part(graph, turn, tokens, op_.q);
+    std::tie(op.k, op.v) = halves_of(graph, turn, in_order, {0, chunk.end});
+    op.visible_keys = rows(op_.visible_keys, tokens);
+    op.noise = rows(op_.noise, tokens);
+    op.bias.slopes = rows(op_.bias.slopes, turn.heads);
+    op.bias.by_bucket = query_part(graph, turn, tokens, op_.bias.by_bucket);
+    op.y = query_part(graph, turn, tokens, op_.y);
+    op.lse = graph.activation_of(tokens, "lse", turn.heads.size(), graph[op_.q].placement, DType::float32);
+    return op;
+  }
+
+  // Returns this rank's terms of the gradient of `in_order`.
+  ValueId attend_backward(Graph& graph, const Turn& turn, const AttentionGrad& all, ValueId in_order) const {
+    ValueId total = kNoValue;
+    for (Attention op : std::views::reverse(turn.ops)) {
+      const Range places{0, op.shape.seq_len};
+      const auto part = [&, tokens = graph[op.q].rows](ValueId x) {
+        return query_part(graph, turn, tokens, x);
+      };
+      std::tie(op.k, op.v) = halves_of(graph, turn, in_order, places);
+      const ValueId terms = whole_buffer(graph, turn, "d_kv", places.end);
+      const auto [dk, dv] = halves_of(graph, turn, terms, places);
+      graph.emit(AttentionGrad{op, part(all.dy), part(all.dq), dk, dv, part(all.d_by_bucket)});
+      if (total == kNoValue) {
+        total = terms;
+        continue;
+      }
+      const ValueId sum = graph.row_view(total, places);
+      graph.emit(Add{{terms, sum}, sum});
+    }
+    return total;
+  }
+
+  Attention op_;
+  Peers peers_;
+  bool overlaps_;
+  ValueId rows_by_place_ = kNoValue;
+  ValueId places_by_row_ = kNoValue;
+  std::vector<Range> chunks_;
+  std::vector<Turn> turns_;
+};
+
+}  // namespace
+
+ValueId context_attention(Graph& graph, const Attention& op, ContextRank rank, bool overlaps) {
+  const auto builder = std::make_shared<ContextAttention>(graph, op, rank, overlaps);
+  const ValueId y = builder->forward(graph);
+  graph.on_backward(y, [builder](Gradients& gradients, ValueId dy) { builder->backward(gradients, dy); });
+  return y;
+}
+
+}  // namespace kerf
