@@ -98,7 +98,7 @@ def measure_links(models: Mapping[str, Trials]) -> None:
 
 
 def measure_scale(kerf: Path, runs: int, log: list[dict[str, Any]]) -> None:
-    print_header(["Model", "Tensor x pipeline x data", "Seconds (range)", "Peak MB"])
+    print_header(["Model", "Tensor x context x pipeline x data", "Seconds (range)", "Peak MB"])
     for name, config in LARGE_CONFIGS.items():
         seconds, peaks = [], []
         with tempfile.TemporaryDirectory() as scratch:
@@ -111,7 +111,7 @@ def measure_scale(kerf: Path, runs: int, log: list[dict[str, Any]]) -> None:
                 peaks.append(peak)
         plan = json.loads(output)
         log.append({"model": name, "phase": "scale", "plan": plan, "seconds": seconds, "peak_bytes": peaks})
-        mesh = f"{plan['tensor']} x {plan['pipeline']} x {plan['data']}"
+        mesh = " x ".join(str(plan[axis]) for axis in ("tensor", "context", "pipeline", "data"))
         print_row([name, mesh, spread(seconds), megabytes(max(peaks))])
 
 

@@ -32,8 +32,10 @@ struct Layout {
   }
   // From a config that a run stored, which has every key that its kerf knew.
   static Layout of(const proto::ParallelConfig& parallel) {
-    return {{parallel.tensor(), parallel.pipeline(), parallel.data(), std::max(1, parallel.context()),
-             std::max(1, parallel.weight_shards())},
+    Mesh mesh{parallel.tensor(), parallel.pipeline(), parallel.data(), std::max(1, parallel.context())};
+    if (parallel.shard_weights())
+      mesh.weight_shards = parallel.has_weight_shards() ? parallel.weight_shards() : mesh.copies();
+    return {mesh,
             parallel.micro_batch(),
             parallel.schedule(),
             parallel.chunks(),
@@ -46,6 +48,7 @@ struct Layout {
   // A switch that has no effect on this mesh is written as off.
   void write_to(proto::Plan& plan) const {
     write_sizes(plan);
+    plan.set_weight_shards(mesh.weight_shards);
     plan.set_schedule(proto::word_for(schedule));
     plan.set_sequence(sequence && mesh.tensor > 1);
     plan.set_recompute(proto::word_for(recompute));
@@ -53,6 +56,8 @@ struct Layout {
   }
   void write_to(proto::ParallelConfig& parallel) const {
     write_sizes(parallel);
+    // Otherwise it goes without saying, and would stand in the way of a user who changes the other keys.
+    if (is_hybrid_sharded()) parallel.set_weight_shards(mesh.weight_shards);
     parallel.set_schedule(schedule);
     parallel.set_sequence(sequence);
     parallel.set_recompute(recompute);
@@ -61,6 +66,7 @@ struct Layout {
 
   int stages() const { return mesh.pipeline * chunks; }
   bool shards_weights() const { return mesh.weight_shards > 1; }
+  bool is_hybrid_sharded() const { return shards_weights() && mesh.weight_shards < mesh.copies(); }
   // The ranks that share one copy of the optimizer's state.
   int optimizer_shards() const {
     return shards_weights() || !shard_optimizer ? mesh.weight_shards : mesh.copies();
@@ -76,7 +82,6 @@ struct Layout {
     message.set_chunks(chunks);
     message.set_context(mesh.context);
     message.set_shard_weights(shards_weights());
-    message.set_weight_shards(mesh.weight_shards);
     message.set_tensor_chunks(tensor_chunks);
   }
 };

@@ -43,7 +43,7 @@ std::string describe_settings(const proto::Plan& plan) {
   if (plan.recompute() != "none") parts.push_back(plan.recompute() + " recomputation");
   if (plan.tensor_chunks() > 1) parts.push_back(fmt::format("{} tensor chunks", plan.tensor_chunks()));
   if (plan.shard_weights()) {
-    const bool is_hybrid = plan.weight_shards() < plan.context() * plan.data();
+    const bool is_hybrid = Layout::of(plan).is_hybrid_sharded();
     parts.push_back(
         fmt::format("weights sharded over {} ({})", plan.weight_shards(), is_hybrid ? "HSDP" : "FSDP"));
   } else if (plan.shard_optimizer()) {

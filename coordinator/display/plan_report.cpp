@@ -93,9 +93,8 @@ Row layout_cells(const proto::Plan& plan) {
   Row savings;
   if (plan.sequence()) savings.emplace_back("sequence");
   if (plan.shard_weights()) {
-    savings.push_back(plan.weight_shards() < plan.context() * plan.data()
-                          ? fmt::format("HSDP {}", plan.weight_shards())
-                          : "FSDP");
+    savings.push_back(Layout::of(plan).is_hybrid_sharded() ? fmt::format("HSDP {}", plan.weight_shards())
+                                                           : "FSDP");
   } else if (plan.shard_optimizer()) {
     savings.emplace_back("ZeRO-1");
   }

@@ -4,6 +4,21 @@
 
 namespace kerf {
 
+namespace {
+
+// cuDNN takes no chunk of a sequence that has masked documents or capped scores. The factor for kerf's own
+// kernel is an estimate.
+double slowdown_of(const Kernel& kernel, const Speeds& speeds) {
+  constexpr double kWithoutCudnn = 2;
+  const auto* backward = std::get_if<AttentionGrad>(&kernel);
+  const Attention* op = backward != nullptr ? &backward->forward : std::get_if<Attention>(&kernel);
+  const bool loses_cudnn =
+      speeds.has_cudnn && op != nullptr && op->shape.is_chunk && (!op->shape.causal || op->shape.cap > 0);
+  return loses_cudnn ? kWithoutCudnn : 1;
+}
+
+}  // namespace
+
 double collective_seconds(const Node& node, const Graph& graph, const Wire& wire, double part) {
   return wire.seconds_for(part * cost_of(node, graph).traffic, is_one_of<StartAllReduce>(node) ? 2 : 1);
 }
@@ -26,7 +41,8 @@ TimedPass time_pass(const Program& program, Range pass, const Speeds& speeds, co
     const auto run = [&](const Kernel& kernel) {
       const KernelKind kind = kind_of(kernel);
       const Cost cost = cost_of(node, graph);
-      const double seconds = speeds.seconds_for(kind, {part * cost.flops, part * cost.bytes});
+      const double seconds =
+          slowdown_of(kernel, speeds) * speeds.seconds_for(kind, {part * cost.flops, part * cost.bytes});
       if (kind != KernelKind::elementwise) {
         timed.matmuls += seconds;
         if (!open.empty()) now += open.begin()->second.second * seconds;

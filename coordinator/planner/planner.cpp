@@ -111,7 +111,8 @@ bool pins_agree(const proto::ParallelConfig& pins, const proto::Manifest& manife
     return value == proto::text_of(chosen, key) ||
            (was_pinned && value == proto::text_of(manifest.pinned(), key));
   };
-  return std::ranges::all_of(keys, agrees) &&
+  const int shards = Layout::of(manifest.config().parallel()).mesh.weight_shards;
+  return std::ranges::all_of(keys, agrees) && (!pins.has_weight_shards() || pins.weight_shards() == shards) &&
          pins.max_deferred() == manifest.config().parallel().max_deferred();
 }
 
@@ -162,12 +163,6 @@ proto::Plan make_plan(const proto::Config& config, const ModelSpec& model, const
     is_tight = is_tight || (!tight.best.empty() && seconds(ranking) > kMostTimeForRoom * seconds(tight));
     if (is_tight) ranking = std::move(tight);
   }
-  if (ranking.best.empty() && ranking.has_too_many_shards) {
-    throw InputError(
-        "no layout fits in memory whose checkpoint has at most the {} shards that a manifest can list; allow "
-        "more pipeline stages, or fewer parallel.weight_shards",
-        format_count(kMostCheckpointShards));
-  }
   if (ranking.best.empty()) throw InputError("{}", describe_shortfall(chooser, cluster));
 
   std::string reason = pinned
@@ -213,6 +208,14 @@ std::vector<std::string> hardware_notes(const proto::Job& job, const proto::Clus
     notes.push_back(fmt::format(
         "a tensor group spans hosts, which is slow; give each host a multiple of parallel.tensor={} ranks",
         tensor));
+  }
+  const proto::ParallelConfig& pins = config.parallel();
+  if (pins.has_tensor() && pins.has_pipeline() && pins.has_data() && !pins.has_context() &&
+      job.plan().context() > 1) {
+    notes.push_back(
+        fmt::format("the pinned degrees leave ranks over, so each sequence is cut over {}; set "
+                    "parallel.context to say so",
+                    job.plan().context()));
   }
   return notes;
 }

@@ -98,7 +98,8 @@ class Search {
   void offer(const std::vector<Layout>& layouts) {
     for (const Layout& layout : layouts) {
       if (estimator_.checkpoint_shards(layout) > kMostCheckpointShards) {
-        ranking_.has_too_many_shards = true;
+        offer(with_weights_sharded(estimator_.config().parallel(), layout, estimator_.purpose(),
+                                   estimator_.ranks_a_host()));
         continue;
       }
       ++ranking_.layouts;

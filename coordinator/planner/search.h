@@ -9,7 +9,6 @@ namespace kerf {
 struct Ranking {
   std::vector<Arrangement> best;       // the winner, if any fits; then the best of some other kinds
   std::optional<Arrangement> too_big;  // one that looked faster than the winner
-  bool has_too_many_shards = false;    // some layout was left out for that
   int64_t layouts = 0;                 // that were weighed
 };
 

@@ -146,6 +146,13 @@ std::string describe_shortfall(Estimator& estimator, const proto::Cluster& clust
   const auto leanest = leanest_on(estimator, estimator.config(), estimator.ranks(), kAnyShare, effort);
   if (!leanest) throw Error("internal error: no layout is the leanest");
   const MemoryLoad load = estimator.load_of(*leanest, Room::all);
+  if (const int64_t shards = estimator.checkpoint_shards(leanest->layout);
+      load.share_of(Room::all) <= 1 && shards > kMostCheckpointShards) {
+    return fmt::format(
+        "with {}, a checkpoint would have {} shards, and a manifest can list {}; use more pipeline stages, "
+        "or parallel.weight_shards to shard over fewer ranks",
+        keys_of(leanest->layout), format_count(shards), format_count(kMostCheckpointShards));
+  }
   return fmt::format(
       "the model does not fit in memory: at its leanest it needs {} of {}, {} more than the {} there{}. {}",
       format_bytes(load.needed), load.memory->place, format_bytes(load.needed - load.memory->available),

@@ -129,6 +129,8 @@ Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
   };
 
   Speeds speeds;
+  speeds.has_cudnn =
+      compute_type(config) == DType::bfloat16 && config.train().attention() != proto::ATTENTION_KERNEL_KERF;
   if (config.parallel().transport() == proto::TRANSPORT_NCCL)
     speeds.shared_sms = cluster.ranks(0).gpu().sm_count();
   bool is_stretched = false;

@@ -70,7 +70,8 @@ bool plan_fits(const proto::Plan& plan, const proto::ParallelConfig& parallel, c
          plan.data() == parallel.data() && plan.micro_batch() == parallel.micro_batch() &&
          plan.stages_size() == int64_t{parallel.pipeline()} * parallel.chunks() &&
          1.0 * plan.tensor() * plan.pipeline() * plan.data() * plan.context() <= kMostShownRanks &&
-         mesh.copies() % mesh.weight_shards == 0 && !slicing_obstacle(model, plan.tensor());
+         mesh.weight_shards > 0 && mesh.copies() % mesh.weight_shards == 0 &&
+         !slicing_obstacle(model, plan.tensor());
 }
 
 // None unless the config is filled in, and is the one that the plan was made for.

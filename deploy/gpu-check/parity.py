@@ -132,7 +132,7 @@ def main() -> int:
     at_once = 1 if any(case.transport for case in cases) else min(4, max(1, len(os.sched_getaffinity(0)) // 4))
     torch.set_num_threads(at_once)
 
-    print(f"PyTorch {torch.__version__}. Layouts are tensor x pipeline x data; errors are given with their limits.")
+    print(f"PyTorch {torch.__version__}. Layouts are tensor x pipeline x data (x context); errors come with limits.")
     results = []
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(at_once) as pool:
         problems, limits, runs = {}, {}, {}

@@ -53,10 +53,10 @@ class RunFinder {
 };
 
 // Each chunk goes as far as the next wait, and then the next chunk has its turn.
-void add_chunked_tasks(const Graph& graph, Range run, int chunks, std::vector<Task>& tasks) {
+void add_chunked_tasks(const Graph& graph, Range run, int chunks, bool overlaps, std::vector<Task>& tasks) {
   const auto has_tokens = [&](int64_t node) { return tokens_of(graph.nodes()[node], graph).has_value(); };
   for (int64_t begin = run.begin, end = begin + 1; begin < run.end; begin = end++) {
-    while (end < run.end && !(is_one_of<Wait>(graph.nodes()[end]) && has_tokens(end))) ++end;
+    while (end < run.end && !(overlaps && is_one_of<Wait>(graph.nodes()[end]) && has_tokens(end))) ++end;
     for (int chunk = 0; chunk < chunks; ++chunk) {
       for (int64_t node = begin; node < end; ++node) {
         if (has_tokens(node)) {
@@ -78,12 +78,12 @@ std::vector<Range> find_chunked_runs(const Graph& graph, const Passes& passes) {
   return runs;
 }
 
-std::vector<Task> list_tasks(const Graph& graph, std::span<const Range> chunked, int chunks) {
+std::vector<Task> list_tasks(const Graph& graph, std::span<const Range> chunked, int chunks, bool overlaps) {
   std::vector<Task> tasks;
   int64_t node = 0;
   for (const Range run : chunked) {
     for (; node < run.begin; ++node) tasks.push_back({node});
-    add_chunked_tasks(graph, run, chunks, tasks);
+    add_chunked_tasks(graph, run, chunks, overlaps, tasks);
     node = run.end;
   }
   for (; node < std::ssize(graph.nodes()); ++node) tasks.push_back({node});

@@ -23,7 +23,7 @@ struct Task {
 // Runs of nodes, in order: each from the matmul before a collective to the matmul after it, if there is one.
 std::vector<Range> find_chunked_runs(const Graph& graph, const Passes& passes);
 
-// All the graph's nodes, in the order that they run.
-std::vector<Task> list_tasks(const Graph& graph, std::span<const Range> chunked, int chunks);
+// All the graph's nodes, in the order that they run. Without `overlaps`, each chunk goes through a whole run.
+std::vector<Task> list_tasks(const Graph& graph, std::span<const Range> chunked, int chunks, bool overlaps);
 
 }  // namespace kerf

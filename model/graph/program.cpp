@@ -87,7 +87,7 @@ Program compile(Graph graph, std::vector<ValueId> inputs, std::vector<ValueId> o
   const std::vector<Range> chunked =
       tensor_chunks > 1 ? find_chunked_runs(graph, passes) : std::vector<Range>();
   MemoryPlan memory = plan_memory(graph, passes, ports, chunked);
-  std::vector<Task> tasks = list_tasks(graph, chunked, tensor_chunks);
+  std::vector<Task> tasks = list_tasks(graph, chunked, tensor_chunks, options.overlaps);
   return {passes, std::move(graph), std::move(ports), std::move(memory), std::move(tasks)};
 }
 

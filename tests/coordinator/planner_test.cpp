@@ -341,7 +341,7 @@ TEST(Planner, RefusesALayoutWhoseCheckpointCouldNotBeRead) {
         plan_for("layers: 1024 width: 64 heads: 1 vocab: 256",
                  "train { batch: 2048 } parallel { data: 2048 micro_batch: 1 shard_optimizer: true }", 2048);
       },
-      RefusedWith("shards that a manifest can list"));
+      RefusedWith("shards, and a manifest can list"));
 }
 
 TEST(Planner, CutsASequenceThatIsLongOrThatNothingElseCanShare) {

@@ -149,9 +149,9 @@ TEST_F(OnDoubles, InBf16ShardingRecomputingAndResumingChangeNoBit) {
 
 // Heads of 8, so that cuDNN takes the chunks; and no clipping, as above.
 TEST_F(OnDoubles, InBf16ContextRanksStayCloseToOneAndShardingTheirWeightsChangesNoBit) {
-  const Words model =
-      bfloat16 + Words{"model.head_dim=8", "model.layers=1", "data.seq_len=70", "model.window=50",
-                       "optimizer.clip=0", "train.steps=2",  "train.batch=1",   "data.validation=~"};
+  const Words model = bfloat16 + Words{"model.head_dim=8", "model.heads=2",   "model.layers=1",
+                                       "data.seq_len=70",  "model.window=50", "optimizer.clip=0",
+                                       "train.steps=2",    "train.batch=1",   "data.validation=~"};
   bench.train("alone", {}, model);
   EXPECT_THAT(bench.train("cut", {.context = 2}, model),
               testing::AllOf(HasSubstr("cuDNN attention"), testing::Not(HasSubstr("own attention"))));
@@ -162,6 +162,27 @@ TEST_F(OnDoubles, InBf16ContextRanksStayCloseToOneAndShardingTheirWeightsChanges
   bench.train("sharded", {.context = 2}, sharded);
   for (const State state : kAllStates)
     EXPECT_TRUE(are_close(bench.state("sharded", state), bench.state("cut", state), 0));
+}
+
+// Each strand of a chunk has several blocks of queries.
+TEST_F(OnDoubles, LongChunksOfQueriesAttendAsTheWholeSequenceDoes) {
+  const Words model{"data.train=" + write_tokens(bench.scratch() / "long", random_ids(600, 53)),
+                    "data.validation=~",
+                    "data.seq_len=599",
+                    "train.batch=1",
+                    "train.steps=1",
+                    "model.layers=1",
+                    "model.heads=2",
+                    "model.kv_heads=1",
+                    "model.position=t5",
+                    "model.window=70",
+                    "model.stride=2",
+                    "model.dropout=0.1"};
+  bench.train("alone", {}, model);
+  bench.train("cpu", {.context = 2}, model + Words{"train.threads=3"});
+  bench.train("cuda", {.context = 2}, model + float32);
+  EXPECT_TRUE(bench.agree("cpu", "alone"));
+  EXPECT_TRUE(bench.agree("cuda", "alone"));
 }
 
 TEST_F(OnDoubles, TheFullestRankAllocatesWhatThePlanSays) {

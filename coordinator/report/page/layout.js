@@ -17,7 +17,7 @@ function describeLayout(layout) {
     layout.pipeline > 1 && layout.schedule + (layout.chunks > 1 ? ` in ${layout.chunks} chunks` : ''),
     layout.sequence && 'sequence-parallel',
     layout.recompute !== 'none' && `${layout.recompute} recomputation`,
-    layout.weight_shards > 1 ? `weights sharded over ${layout.weight_shards} (FSDP)` :
+    layout.weight_shards > 1 ? `weights sharded over ${layout.weight_shards}` :
                                layout.shard_optimizer && 'sharded optimizer (ZeRO-1)',
   ].filter(Boolean)
       .join(', ');

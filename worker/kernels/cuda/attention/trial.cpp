@@ -11,7 +11,7 @@ namespace {
 
 using Halves = std::vector<uint16_t>;
 
-// Some bf16 tensors. Those with the same stride share a matrix while it has room, as in a model.
+// Some bf16 tensors. Those with the same rows and stride share a matrix while it has room, as in a model.
 class Matrices {
  public:
   explicit Matrices(Device& device) : device_(device) {}
@@ -19,7 +19,8 @@ class Matrices {
   Tensor add(const Tensor& like, float spread = 0) {
     if (!like) return {};
     auto matrix = std::ranges::find_if(matrices_, [&](const Matrix& other) {
-      return other.whole.cols == like.stride && std::ssize(other.spreads) + like.cols <= like.stride;
+      return other.whole.rows == like.rows && other.whole.cols == like.stride &&
+             std::ssize(other.spreads) + like.cols <= like.stride;
     });
     if (matrix == matrices_.end()) {
       DeviceMemory memory = device_.allocate(like.rows * like.stride * size_of(like.dtype));
