@@ -98,6 +98,7 @@ Row layout_cells(const proto::Plan& plan) {
   } else if (plan.shard_optimizer()) {
     savings.emplace_back("ZeRO-1");
   }
+  if (plan.tensor_chunks() > 1) savings.emplace_back("chunked");
   if (plan.recompute() != "none") savings.push_back(plan.recompute());
   const std::string chunks = plan.chunks() > 1 ? fmt::format(" x {}", plan.chunks()) : "";
   return {fmt::format("{} x {} x {} x {}", plan.tensor(), plan.context(), plan.pipeline(), plan.data()),

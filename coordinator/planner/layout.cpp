@@ -134,12 +134,18 @@ void check_pins(const proto::ParallelConfig& pins, int ranks) {
     if (pins.has_context()) pinned.push_back(fmt::format("parallel.context={}", pins.context()));
     if (pins.has_pipeline()) pinned.push_back(fmt::format("parallel.pipeline={}", pins.pipeline()));
     if (pins.has_data()) pinned.push_back(fmt::format("parallel.data={}", pins.data()));
-    throw InputError("{} does not fit {}: tensor x context x pipeline x data must be the number of ranks",
-                     fmt::join(pinned, ", "), counted(ranks, "rank"));
+    throw InputError(
+        "{} does not fit {}: tensor x context x pipeline x data must be the number of ranks, and a degree "
+        "that is set to auto is chosen",
+        fmt::join(pinned, ", "), counted(ranks, "rank"));
   }
-  if (pins.has_shard_weights() && !pins.shard_weights() && pins.weight_shards() > 1)
-    throw InputError("parallel.weight_shards={} needs parallel.shard_weights=true; leave one out",
-                     pins.weight_shards());
+  if (pins.has_shard_weights() && pins.has_weight_shards() &&
+      pins.shard_weights() != (pins.weight_shards() > 1)) {
+    throw InputError(
+        "parallel.weight_shards={} contradicts parallel.shard_weights={}; set one to auto, if it is the "
+        "config file's",
+        pins.weight_shards(), pins.shard_weights());
+  }
   if (!pins.has_schedule() && !pins.has_max_deferred()) return;
   const auto schedule = pins.has_schedule() ? pins.schedule() : proto::PIPELINE_SCHEDULE_ZERO_BUBBLE;
   if (pins.chunks() > 1 && schedule != proto::PIPELINE_SCHEDULE_INTERLEAVED) {
@@ -182,8 +188,15 @@ std::optional<std::string> mesh_obstacle(const proto::Config& config, const Mode
     return fmt::format("parallel.weight_shards={} does not divide parallel.context={} x parallel.data={}",
                        shards, mesh.context, mesh.data);
   }
-  if (config.parallel().shard_weights() && config.parallel().weight_shards() == 1 && mesh.copies() > 1)
-    return "parallel.shard_weights=true cuts nothing with parallel.weight_shards=1; leave one out";
+  // More likely the wrong number of ranks, or torchtitan's meaning of `data`.
+  if (const proto::ParallelConfig& pins = config.parallel(); pins.has_tensor() && pins.has_pipeline() &&
+                                                             pins.has_data() && !pins.has_context() &&
+                                                             mesh.context > most_context_ranks(config)) {
+    return fmt::format(
+        "parallel.tensor x pipeline x data is only {}; raise parallel.data, which counts FSDP's shards too, "
+        "or set parallel.context={} to cut each sequence that short",
+        mesh.size() / mesh.context, mesh.context);
+  }
   const int chunks = schedules(config.parallel(), model, mesh, false).front().second;
   if (int64_t{mesh.pipeline} * chunks > model.layers() + 1) {
     return fmt::format("parallel.pipeline={}{} is more stages than {} and the output head can fill",
@@ -207,9 +220,14 @@ int most_context_ranks(const proto::Config& config) {
 
 std::vector<Mesh> meshes_to_try(const proto::Config& config, const ModelSpec& model, int ranks) {
   std::vector<Mesh> meshes;
-  for (const Mesh& mesh : meshes_matching(config.parallel(), ranks)) {
-    if (!meshes.empty() && mesh.context > std::max(most_context_ranks(config), meshes.front().context)) break;
-    if (!mesh_obstacle(config, model, mesh)) meshes.push_back(mesh);
+  // Pinned FSDP needs copies to cut over, if any mesh has them.
+  for (const int least_copies : {pins_sharded_weights(config.parallel()) ? 2 : 1, 1}) {
+    for (const Mesh& mesh : meshes_matching(config.parallel(), ranks)) {
+      if (!meshes.empty() && mesh.context > std::max(most_context_ranks(config), meshes.front().context))
+        break;
+      if (mesh.copies() >= least_copies && !mesh_obstacle(config, model, mesh)) meshes.push_back(mesh);
+    }
+    if (!meshes.empty()) break;
   }
   return meshes;
 }

@@ -217,6 +217,10 @@ std::vector<std::string> hardware_notes(const proto::Job& job, const proto::Clus
                     "parallel.context to say so",
                     job.plan().context()));
   }
+  if (pins.shard_weights() && !job.plan().shard_weights())
+    notes.emplace_back("parallel.shard_weights has no effect, as context x data is 1");
+  if (pins.tensor_chunks() > 1 && job.plan().tensor() == 1)
+    notes.emplace_back("parallel.tensor_chunks has no effect, as tensor is 1");
   return notes;
 }
 

@@ -291,7 +291,9 @@ TEST(Planner, SaysWhyALayoutCannotBe) {
   EXPECT_THAT([] { plan_for(kSmall, "parallel { data: 4 weight_shards: 3 }", 4); },
               RefusedWith("weight_shards=3 does not divide"));
   EXPECT_THAT([] { plan_for(kSmall, "parallel { shard_weights: false weight_shards: 2 }", 4); },
-              RefusedWith("needs parallel.shard_weights=true"));
+              RefusedWith("contradicts parallel.shard_weights=false"));
+  EXPECT_THAT([] { plan_for(kSmall, "parallel { tensor: 1 pipeline: 2 data: 1 }", 4); },
+              RefusedWith("is only 2; raise parallel.data"));
   EXPECT_THAT([] { plan_for(kSmall, "parallel { pipeline: 3 chunks: 2 }", 3); },
               RefusedWith("with parallel.chunks=2 is more stages"));
   EXPECT_THAT([] { plan_for(kSmall, "parallel { chunks: 2 schedule: PIPELINE_SCHEDULE_GPIPE }", 2); },
@@ -353,6 +355,8 @@ TEST(Planner, CutsASequenceThatIsLongOrThatNothingElseCanShare) {
   EXPECT_EQ(context(32768, "", 2), 2);
   EXPECT_EQ(context(64, "", 2), 1);
   EXPECT_EQ(context(64, "", 17), 17);
+  EXPECT_EQ(context(64, "parallel { shard_weights: true }", 2), 2);
+  EXPECT_EQ(context(512, "parallel { tensor: 1 pipeline: 1 data: 1 }", 2), 2);
   EXPECT_EQ(context(32768, "parallel { tensor: 2 pipeline: 1 data: 1 }", 2), 1);
 }
 

@@ -9,6 +9,13 @@
 namespace kerf::test {
 namespace {
 
+// About how much longer the kernels take.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr int kSanitizerSlowdown = 30;
+#else
+constexpr int kSanitizerSlowdown = 1;
+#endif
+
 using testing::ElementsAre;
 using testing::HasSubstr;
 
@@ -17,7 +24,8 @@ class Keeping : public testing::Test {
   const WorkingFolder cwd;
   const Words endless{"train.steps=1000000", "checkpoint.every=0"};
   // Its steps take seconds.
-  const Words slow{"model.width=512", "model.layers=2", "train.batch=1500", "parallel.micro_batch=25"};
+  const Words slow{"model.width=512", "model.layers=2",
+                   "train.batch=" + std::to_string(1500 / kSanitizerSlowdown), "parallel.micro_batch=25"};
 
   void expect_last_step_saved() const {
     EXPECT_THAT(cwd.saved_steps(), ElementsAre(cwd.json_lines("runs/run/metrics.jsonl").size()));
