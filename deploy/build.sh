@@ -4,9 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 preset=${1:-release}
 
-mkdir -p build
-exec 9>"build/$preset.lock" # the linters may run beside the tests, and both call this
-flock 9
 deploy/setup.sh
 cmake --preset "$preset" --log-level=WARNING >/dev/null
 cmake --build --preset "$preset" --parallel "$(nproc)" --target "${2:-all}"
