@@ -133,6 +133,12 @@ while ((hits < kills || before_a_step < kills / 10 || in_a_save < kills / 10)); 
     kill -KILL "${ranks[victim % ${#ranks[@]}]}" || true
     find_ranks "$job" || true
   fi
+  # Open MPI's mpirun can hang as it exits, if a rank died while connecting to it.
+  if [[ $moment == start-up ]]; then
+    await holds_or_ended grep -q 'exited on signal' launch.log
+    for ((naps = 0; naps < 500; ++naps)); do has_ended "$job" || nap 0.01; done
+    has_ended "$job" || kill -KILL "$job" || true
+  fi
   await has_ended "$job"
   status=0 && wait "$job" || status=$?
   for rank in "${ranks[@]}"; do await has_ended "$rank"; done
