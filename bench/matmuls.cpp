@@ -11,7 +11,7 @@
 #include "core/stopwatch.h"
 #include "worker/kernels/cpu/cpu_device.h"
 #include "worker/kernels/cpu/kernels.h"
-#include "worker/kernels/cpu/matmul/matmul.h"
+#include "worker/kernels/cpu/matmul/bfloat16_matmuls.h"
 
 // MKL 2024 takes its best kernels only if the answer to this is yes. Later releases do not ask.
 extern "C" int mkl_serv_intel_cpu_true() {
@@ -76,7 +76,8 @@ void print_table(int threads, const char* mkl) {
       device->allocate(threads * cpu::kMatmulThreadFloats * size_of(DType::float32));
   cpu::BlockingSearches searches;
   const Frame frame(0);
-  const cpu::Call call{frame, reinterpret_cast<float*>(workspace.get()), nullptr, searches, threads};
+  cpu::Bfloat16Matmuls in_bfloat16(threads);
+  const cpu::Call call{frame, reinterpret_cast<float*>(workspace.get()), in_bfloat16, searches, threads};
   std::vector<Multiply> sides{[&](const cpu::Matmul& matmul) { cpu::run(matmul, call); }, by_onednn};
   if (mkl != nullptr) sides.push_back(load_mkl(mkl));
   fmt::print("kerf's GFLOP/s / its speed over oneDNN's{}\n\n", mkl != nullptr ? " / over MKL's" : "");

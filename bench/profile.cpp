@@ -20,7 +20,7 @@ namespace {
 // On a GPU, `threads` is 0.
 std::unique_ptr<Device> open_device(int threads, const proto::Config& config) {
   if (threads == 0) return open_gpu(config, 0);
-  return make_cpu_device(threads, matmul_type(config));
+  return make_cpu_device(threads);
 }
 
 // An op on [size, size] matrices of random numbers: its cost over the best of its times.

@@ -47,14 +47,9 @@ inline bool is_on_gpus(const proto::Config& config) {
   return config.train().device() == proto::DEVICE_CUDA;
 }
 
-// What the factors of a layer's matmuls are rounded to.
-inline DType matmul_type(const proto::Config& config) {
-  return config.train().dtype() == proto::PRECISION_BFLOAT16 ? DType::bfloat16 : DType::float32;
-}
-
-// What activations are stored as. A CPU's stay float32, and each matmul rounds its own factors.
+// The type of activations, and of the matrices that they meet.
 inline DType compute_type(const proto::Config& config) {
-  return is_on_gpus(config) ? matmul_type(config) : DType::float32;
+  return config.train().dtype() == proto::PRECISION_BFLOAT16 ? DType::bfloat16 : DType::float32;
 }
 
 // The options for training as a filled-in config says, on the first context rank, which holds the most.

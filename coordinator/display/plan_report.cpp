@@ -82,7 +82,7 @@ std::string describe_cluster(const proto::Cluster& cluster, const proto::Config&
   return fmt::format("cluster {}: {} on {}, {} in {}", cluster.has_name() ? cluster.name() : "this machine",
                      counted(cluster.ranks_size(), "rank"), counted(std::ssize(hosts), "host"),
                      is_on_gpus(config) ? (gpu.empty() ? "GPUs" : gpu) : "CPUs",
-                     name_of(matmul_type(config)));
+                     name_of(compute_type(config)));
 }
 
 Row layout_heading() {

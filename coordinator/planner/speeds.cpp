@@ -82,7 +82,7 @@ bool has_throughput_for(const proto::Config& config, const proto::Cluster& clust
   const auto& ranks = cluster.ranks();
   const bool in_bfloat16 = cluster.dtype() == proto::PRECISION_BFLOAT16;
   return !has_unsteady_probe(cluster) && (cluster.device() == proto::DEVICE_CUDA) == is_on_gpus(config) &&
-         in_bfloat16 == (matmul_type(config) == DType::bfloat16) &&
+         in_bfloat16 == (compute_type(config) == DType::bfloat16) &&
          std::all_of(ranks.begin(), ranks.end(),
                      [](const auto& rank) { return rank.rates().product().has_flops_per_second(); });
 }
@@ -143,8 +143,8 @@ Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
   };
 
   Speeds speeds;
-  speeds.has_cudnn =
-      compute_type(config) == DType::bfloat16 && config.train().attention() != proto::ATTENTION_KERNEL_KERF;
+  speeds.has_cudnn = on_gpus && compute_type(config) == DType::bfloat16 &&
+                     config.train().attention() != proto::ATTENTION_KERNEL_KERF;
   if (config.parallel().transport() == proto::TRANSPORT_NCCL)
     speeds.shared_sms = cluster.ranks(0).gpu().sm_count();
   bool is_stretched = false;
@@ -195,8 +195,8 @@ proto::Cluster without_speeds(proto::Cluster cluster) {
 proto::Cluster slowed(const proto::Config& config, proto::Cluster cluster, Slowdown slowdown) {
   const Speeds speeds = speeds_of(config, cluster);
   cluster.set_device(is_on_gpus(config) ? proto::DEVICE_CUDA : proto::DEVICE_CPU);
-  cluster.set_dtype(matmul_type(config) == DType::bfloat16 ? proto::PRECISION_BFLOAT16
-                                                           : proto::PRECISION_FLOAT32);
+  cluster.set_dtype(compute_type(config) == DType::bfloat16 ? proto::PRECISION_BFLOAT16
+                                                            : proto::PRECISION_FLOAT32);
   for (int rank = 0; rank < cluster.ranks_size(); ++rank) {
     proto::KernelThroughput& throughput = *cluster.mutable_ranks(rank)->mutable_rates() = {};
     add_time(throughput, speeds.throughput, slowdown.kernels * speeds.slowness[rank]);

@@ -24,8 +24,7 @@ BackendChoice on_cpus(proto::Config config, const proto::Cluster& cluster, const
   config.mutable_train()->set_device(proto::DEVICE_CPU);
   if (!in_bfloat16) config.mutable_train()->set_dtype(proto::PRECISION_FLOAT32);
   config.mutable_parallel()->set_transport(proto::TRANSPORT_MPI);
-  return {std::move(config),
-          fmt::format("cpu in float32{} ({})", in_bfloat16 ? ", with bfloat16 matmuls" : "", why)};
+  return {std::move(config), fmt::format("cpu in {} ({})", in_bfloat16 ? "bfloat16" : "float32", why)};
 }
 
 BackendChoice on_gpus(proto::Config config, const proto::Cluster& cluster) {

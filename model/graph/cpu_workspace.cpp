@@ -30,8 +30,8 @@ int64_t forward_block_floats(const AttentionShape& shape) {
   return kBlockQueries * (shape.head_dim + shape.value_dim) + kTileKeys * kWidestPanel;
 }
 
-int64_t backward_block_floats(const AttentionShape& shape) {
-  return kBlockQueries * (2 * shape.head_dim + shape.value_dim + padded_head_floats(shape)) +
+int64_t backward_block_floats(const AttentionShape& shape, int64_t buckets) {
+  return kBlockQueries * (buckets + 2 * shape.head_dim + shape.value_dim + padded_head_floats(shape)) +
          2 * kTileKeys * (kBlockQueries + kWidestPanel);
 }
 
@@ -46,10 +46,15 @@ int64_t workspace_floats(const Graph& graph, int64_t threads) {
         return packed_floats(op, graph) + threads * forward_block_floats(op.shape);
       },
       [&](const AttentionGrad& op) {
+        const int64_t buckets = op.d_by_bucket == kNoValue
+                                    ? 0
+                                    : graph.values()[op.d_by_bucket].cols / op.forward.shape.heads.size();
         return packed_floats(op.forward, graph) + key_sums_floats(op.forward, graph, threads) +
-               threads * backward_block_floats(op.forward.shape);
+               threads * backward_block_floats(op.forward.shape, buckets);
       },
-      [&](const CachedAttention& op) { return threads * graph.values()[op.key_cache].rows.size(); },
+      [&](const CachedAttention& op) {
+        return threads * (op.shape.value_dim + graph.values()[op.key_cache].rows.size());
+      },
       [&](const SumRows& op) {
         const Value& x = graph.values()[op.x];
         return ceil_div(x.rows.size(), kSummedTokens) * x.cols;

@@ -19,7 +19,7 @@ inline constexpr int64_t kMatmulThreadFloats = 804'928;
 
 // Each thread's tiles.
 int64_t forward_block_floats(const AttentionShape& shape);
-int64_t backward_block_floats(const AttentionShape& shape);
+int64_t backward_block_floats(const AttentionShape& shape, int64_t buckets);
 
 // A KV head's gradient is a sum over queries, so one worker takes the whole head. Where that would leave
 // threads idle, several take turns at its query blocks, each with sums of its own.

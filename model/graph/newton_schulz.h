@@ -21,11 +21,13 @@ struct NewtonSchulz {
   // For a GPU's fast matmuls.
   static constexpr int64_t padded(int64_t size) { return round_up(size, 8); }
 
-  // Two Gram matrices and a number; and the iterates, of which a CPU has one in the matrix itself.
+  // Two Gram matrices and a number; and the iterates, of which a CPU has one in the matrix itself. It keeps
+  // them all in float32.
   static constexpr int64_t scratch_bytes(int64_t rows, int64_t cols, DType compute, bool on_gpu) {
     constexpr int64_t kForAlignment = 2048;
     const int64_t side = padded(std::min(rows, cols));
-    return ((on_gpu ? 2 : 1) * padded(rows) * padded(cols) + 2 * side * side) * size_of(compute) +
+    return ((on_gpu ? 2 : 1) * padded(rows) * padded(cols) + 2 * side * side) *
+               size_of(on_gpu ? compute : DType::float32) +
            kForAlignment;
   }
 

@@ -1,5 +1,7 @@
 #include "parallel/mpi/collective.h"
 
+#include <type_traits>
+
 namespace kerf {
 namespace {
 
@@ -10,7 +12,13 @@ void add_as(std::byte* total, const std::byte* left, const std::byte* right, int
   const T* b = reinterpret_cast<const T*>(right);
   const int64_t count = bytes / int64_t{sizeof(T)};
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) out[i] = a[i] + b[i];
+  for (int64_t i = 0; i < count; ++i) {
+    if constexpr (std::is_same_v<T, uint16_t>) {
+      out[i] = to_bfloat16(from_bfloat16(a[i]) + from_bfloat16(b[i]));
+    } else {
+      out[i] = a[i] + b[i];
+    }
+  }
 }
 
 }  // namespace
@@ -38,6 +46,7 @@ Range Collective::piece(int owner, int64_t round, int64_t piece_bytes) const {
 
 void Collective::add(std::byte* total, const std::byte* left, const std::byte* right,
                      int64_t count_bytes) const {
+  if (dtype == DType::bfloat16) return add_as<uint16_t>(total, left, right, count_bytes);
   (dtype == DType::float64 ? add_as<double> : add_as<float>)(total, left, right, count_bytes);
 }
 

@@ -28,7 +28,7 @@ void copy_unless_there(const Tensor& from, std::byte* to) {
 }
 
 void require_summable(const Tensor& tensor) {
-  ensure(tensor.dtype == DType::float32 || tensor.dtype == DType::float64, "MPI cannot reduce {}",
+  ensure(tensor.dtype != DType::int32 && tensor.dtype != DType::float16, "MPI cannot reduce {}",
          name_of(tensor.dtype));
 }
 

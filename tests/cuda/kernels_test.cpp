@@ -13,12 +13,6 @@
 namespace kerf::test {
 namespace {
 
-// In bf16 the reference rounds each op's results as well, so what is left is a last place or two of the
-// largest.
-double tolerance_for(DType dtype) {
-  return dtype == DType::float32 ? 2e-5 : 0x1p-6;
-}
-
 // They are closed before the process exits, when cuDNN may have unloaded what their plans need.
 class Gpus : public testing::Environment {
  public:
@@ -40,41 +34,10 @@ Device& gpu(bool library_attention = false) {
   return kGpus->get(library_attention);
 }
 
-// Along a chain of ops, one value that rounds the other way moves all later ones. So a whole model is held
-// against exact arithmetic, from which each result may be twice as far as the rounding reference is.
-// A small tensor's error is a noisy sample, so both sides' squares are summed over several draws of the
-// inputs.
-void expect_no_worse_than_rounding(OpCase op_case) {
-  std::map<std::string, std::array<double, 2>> squares;  // the kernels', and the rounding reference's
-  for (int draw = 0; draw < 4; ++draw, op_case.name += "'") {
-    const Problem problem(op_case, DType::bfloat16);
-    const Tensors results = run_on(gpu(), problem);
-    const Tensors rounded = run_reference(problem);
-    for (const auto& [name, exact] : run_reference(problem, Rounding::none)) {
-      if (exact.size() == 1) {  // one error is no sample of anything
-        EXPECT_NEAR(results.at(name).front() / exact.front(), 1, 0x1p-8) << name;
-        continue;
-      }
-      squares[name][0] += std::pow(distance(results.at(name), exact), 2);
-      squares[name][1] += std::pow(distance(rounded.at(name), exact), 2);
-    }
-  }
-  for (const auto& [name, sums] : squares) EXPECT_LE(std::sqrt(sums[0]), 2 * std::sqrt(sums[1])) << name;
-}
-
 class OwnKernels : public testing::TestWithParam<OpCase> {};
 
 TEST_P(OwnKernels, MatchTheReferenceAndRepeatTheirBits) {
-  for (const DType dtype : {DType::float32, DType::bfloat16}) {
-    const Problem problem(GetParam(), dtype);
-    const Tensors results = run_on(gpu(), problem);
-    if (dtype == DType::bfloat16 && GetParam().name.starts_with("model")) {
-      expect_no_worse_than_rounding(GetParam());
-    } else {
-      EXPECT_TRUE(are_close(results, run_reference(problem), tolerance_for(dtype))) << name_of(dtype);
-    }
-    EXPECT_TRUE(are_close(run_on(gpu(), problem), results, 0)) << name_of(dtype);
-  }
+  for (const DType dtype : {DType::float32, DType::bfloat16}) check_op_case(gpu(), GetParam(), dtype);
 }
 
 INSTANTIATE_TEST_SUITE_P(Cuda, OwnKernels, testing::ValuesIn(op_cases()), testing::PrintToStringParamName());

@@ -85,7 +85,10 @@ class Exchanges : public testing::Test {
     return {wide.begin(), wide.end()};
   }
 
-  std::vector<DType> dtypes() const { return {DType::float32, on_host ? DType::float64 : DType::bfloat16}; }
+  std::vector<DType> dtypes() const {
+    if (on_host) return {DType::float32, DType::bfloat16, DType::float64};
+    return {DType::float32, DType::bfloat16};
+  }
 
   // Rows of three, in parts of the given sizes.
   void check_reduce_scatter_and_all_gather(Group group, const std::vector<int>& members,

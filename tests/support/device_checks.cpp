@@ -6,6 +6,7 @@
 
 #include "core/random.h"
 #include "tests/support/muon.h"
+#include "tests/support/reference.h"
 
 namespace kerf::test {
 namespace {
@@ -36,7 +37,40 @@ class Row {
   Tensor tensor_;
 };
 
+// Along a chain of ops, one value that rounds the other way moves all later ones. So a whole model is held
+// against exact arithmetic, from which each result may be twice as far as the rounding reference is.
+// A small tensor's error is a noisy sample, so both sides' squares are summed over several draws of the
+// inputs.
+void expect_no_worse_than_rounding(Device& device, OpCase op_case) {
+  std::map<std::string, std::array<double, 2>> squares;  // the kernels', and the rounding reference's
+  for (int draw = 0; draw < 4; ++draw, op_case.name += "'") {
+    const Problem problem(op_case, DType::bfloat16);
+    const Tensors results = run_on(device, problem);
+    const Tensors rounded = run_reference(problem);
+    for (const auto& [name, exact] : run_reference(problem, Rounding::none)) {
+      if (exact.size() == 1) {  // one error is no sample of anything
+        EXPECT_NEAR(results.at(name).front() / exact.front(), 1, 0x1p-8) << name;
+        continue;
+      }
+      squares[name][0] += std::pow(distance(results.at(name), exact), 2);
+      squares[name][1] += std::pow(distance(rounded.at(name), exact), 2);
+    }
+  }
+  for (const auto& [name, sums] : squares) EXPECT_LE(std::sqrt(sums[0]), 2 * std::sqrt(sums[1])) << name;
+}
+
 }  // namespace
+
+void check_op_case(Device& device, const OpCase& op_case, DType dtype) {
+  const Problem problem(op_case, dtype);
+  const Tensors results = run_on(device, problem);
+  if (dtype == DType::bfloat16 && op_case.name.starts_with("model")) {
+    expect_no_worse_than_rounding(device, op_case);
+  } else {
+    EXPECT_TRUE(are_close(results, run_reference(problem), tolerance_for(dtype))) << name_of(dtype);
+  }
+  EXPECT_TRUE(are_close(run_on(device, problem), results, 0)) << name_of(dtype);
+}
 
 std::vector<double> check_add_squares(Device& device) {
   std::vector<double> totals;
@@ -137,7 +171,7 @@ Tensors check_newton_schulz(Device& device, DType compute, bool on_gpu) {
        {std::pair{13, 45}, {45, 13}, {1, 9}, {9, 1}, {24, 24}, {131, 170}, {300, 201}}) {
     const std::string name = fmt::format("{} x {}", rows, cols);
     const std::vector<float> values = normals(int64_t{rows} * cols, "direction");
-    const int64_t bytes = NewtonSchulz::scratch_bytes(rows, cols, on_gpu ? compute : DType::float32, on_gpu);
+    const int64_t bytes = NewtonSchulz::scratch_bytes(rows, cols, compute, on_gpu);
     const Row scratch(device, std::vector(bytes / 4 + 64, std::nanf("")));
     const auto result_for = [&, rows = rows, cols = cols](const std::vector<float>& given) {
       const Row matrix(device, given);

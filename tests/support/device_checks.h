@@ -3,8 +3,17 @@
 #include "tests/support/problem.h"
 #include "worker/backend/device.h"
 
-// Tests that every back end must pass, besides the op cases.
+// Tests that every back end must pass.
 namespace kerf::test {
+
+// In bf16 the reference rounds each op's results as well, so what is left is a last place or two of the
+// largest.
+inline double tolerance_for(DType dtype) {
+  return dtype == DType::float32 ? 2e-5 : 0x1p-6;
+}
+
+// It matches the reference, and repeats its bits.
+void check_op_case(Device& device, const OpCase& op_case, DType dtype);
 
 // Returns the totals, for comparing their bits.
 std::vector<double> check_add_squares(Device& device);

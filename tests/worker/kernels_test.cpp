@@ -38,6 +38,11 @@ TEST_P(Kernels, RepeatTheirBits) {
   EXPECT_EQ(run_on(*device, problem), first);
 }
 
+TEST_P(Kernels, MatchTheReferenceInBfloat16) {
+  if (!cpu_has_bfloat16()) GTEST_SKIP() << "this CPU has neither AMX nor AVX-512 BF16";
+  check_op_case(*make_cpu_device(3), GetParam(), DType::bfloat16);
+}
+
 // Along random directions, one given tensor at a time: the kernels' gradient and the reference's against
 // central differences of the float64 forward pass.
 class TrainingKernels : public Kernels {};
@@ -116,6 +121,7 @@ TEST(CpuKernels, CopiedParametersGetTheSameBitsOnAnyNumberOfThreads) {
 
 TEST(CpuKernels, RecomputingAndDeferringChangeNoBit) {
   check_rewritten_backward_passes(*make_cpu_device(1), DType::float32);
+  if (cpu_has_bfloat16()) check_rewritten_backward_passes(*make_cpu_device(2), DType::bfloat16);
 }
 
 TEST(CpuKernels, FreezingParametersChangesNoOtherGradient) {

@@ -88,15 +88,14 @@ struct MatmulCase {
     const FramedMatrix b = factor(b_form, depth, cols, "b");
     const FramedMatrix c(rows, cols, margin, "c");
     const cpu::Matmul matmul{a_form, a.tensor(), b_form, b.tensor(), c.tensor(), accumulates};
-    const int64_t floats = factors == DType::float32 ? threads * cpu::kMatmulThreadFloats
-                                                     : cpu::Bfloat16Matmuls::workspace_floats();
+    const int64_t floats = threads * cpu::kMatmulThreadFloats;
     const DeviceMemory memory = device->allocate(floats * size_of(DType::float32));
     std::memset(memory.get(), 0xff, floats * sizeof(float));  // NaN
     auto* workspace = reinterpret_cast<float*>(memory.get());
     if (factors == DType::float32) {
       cpu::multiply(matmul, blocking, workspace);
     } else {
-      cpu::Bfloat16Matmuls(3).multiply(matmul, workspace);
+      cpu::Bfloat16Matmuls(3).round_and_multiply(matmul, workspace);
     }
     EXPECT_TRUE(c.has_its_frame());
     return c.values();

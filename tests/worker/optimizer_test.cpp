@@ -92,15 +92,15 @@ TEST(CpuKernels, AddSquaresInFloat64WithOneOrderForAnyThreads) {
 }
 
 TEST(CpuKernels, AdamWMatchesItsFormulaAndClearsTheGradient) {
-  check_adamw(*make_cpu_device(2), false);
+  check_adamw(*make_cpu_device(2), cpu_has_bfloat16());
 }
 
 TEST(CpuKernels, MuonMatchesItsFormulaWithOneOrderForAnyThreads) {
-  check_muon_sweeps(*make_cpu_device(2), false);
+  check_muon_sweeps(*make_cpu_device(2), true);
   const Tensors alone = check_newton_schulz(*make_cpu_device(1), DType::float32, false);
   EXPECT_EQ(check_newton_schulz(*make_cpu_device(3), DType::float32, false), alone);
   if (cpu_has_bfloat16()) {
-    EXPECT_NE(check_newton_schulz(*make_cpu_device(2, DType::bfloat16), DType::bfloat16, false), alone);
+    EXPECT_NE(check_newton_schulz(*make_cpu_device(2), DType::bfloat16, false), alone);
   }
 }
 

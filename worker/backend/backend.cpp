@@ -25,7 +25,7 @@ std::unique_ptr<GpuDevice> open_gpu(const proto::Config& config, int rank_on_hos
   const bool may_vary = config.train().attention() == proto::ATTENTION_KERNEL_AUTO;
   return load_gpu_plugin().open({.rank_on_host = rank_on_host,
                                  .library_attention = may_vary,
-                                 .repeats_bits = !may_vary || matmul_type(config) == DType::float32,
+                                 .repeats_bits = !may_vary || compute_type(config) == DType::float32,
                                  .cache = DiskCache::user_folder()});
 }
 
@@ -39,7 +39,7 @@ RankPlace place_in(const World& world) {
 Backend::Backend(const proto::Job& job, const World& world) : between_hosts_(make_mpi_transport(world)) {
   const proto::Config& config = job.config();
   if (config.train().device() == proto::DEVICE_CPU) {
-    device_ = make_cpu_device(job.plan().threads(world.rank()), matmul_type(config), /*gives_way=*/true);
+    device_ = make_cpu_device(job.plan().threads(world.rank()), /*gives_way=*/true);
   } else {
     open_gpu_and_transport(config, world);
   }
@@ -51,7 +51,8 @@ Backend::Backend(const proto::Job& job, const World& world) : between_hosts_(mak
 void Backend::open_gpu_and_transport(const proto::Config& config, const World& world) {
   const Pulse::Wait wait(world.pulse(), Waits::for_gpu);
   std::unique_ptr<GpuDevice> gpu = open_gpu(config, world.rank_on_host());
-  const std::string checked = check_gpu_once(gpu->passed_checks(), world.rank_on_host(), matmul_type(config));
+  const std::string checked =
+      check_gpu_once(gpu->passed_checks(), world.rank_on_host(), compute_type(config));
   if (config.parallel().transport() == proto::TRANSPORT_NCCL)
     between_devices_ = gpu->make_transport(*between_hosts_, place_in(world));
   device_ = watch_gpu(std::move(gpu), world.pulse(), checked);

@@ -68,8 +68,7 @@ auto on_own_devices(int count, const proto::Config& config, int threads, const W
   for (auto& result : running) {
     result = std::async(std::launch::async, [&] {
       const std::unique_ptr<Device> device =
-          is_on_gpus(config) ? open_gpu(config, 0)
-                             : make_cpu_device(threads, matmul_type(config), /*gives_way=*/true);
+          is_on_gpus(config) ? open_gpu(config, 0) : make_cpu_device(threads, /*gives_way=*/true);
       return work(*device);
     });
   }

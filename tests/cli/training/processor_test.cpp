@@ -21,7 +21,7 @@ TEST_F(CpuBfloat16, GivesTheGradientOfFloat32ToItsPrecisionOnAnyLayout) {
   const Tensors wanted = bench.state("full", State::first_moment);
   for (const Mesh& mesh : {Mesh{}, Mesh{2, 2, 2}}) {
     const std::string name = "half" + std::to_string(mesh.size());
-    EXPECT_THAT(bench.train(name, mesh, one_step + halved), testing::HasSubstr("bfloat16 matmuls"));
+    EXPECT_THAT(bench.train(name, mesh, one_step + halved), testing::HasSubstr("cpu in bfloat16"));
     EXPECT_TRUE(are_close(bench.state(name, State::first_moment), wanted, 0.05));
     EXPECT_FALSE(are_close(bench.state(name, State::first_moment), wanted, 1e-3));
   }

@@ -74,9 +74,9 @@ void activate_forward(const Activate& op, const Call& call) {
   for (int64_t token = 0; token < y.rows; ++token) {
     const ActivationKind kind = op.kind;
     const int64_t width = y.cols;
-    const float* in = x.row(token);
+    const Row in = Row::of(x, token);
     const float* bias = call[op.bias].row(0);
-    float* out = y.row(token);
+    const Row out = Row::of(y, token);
     const auto z = [&](auto part) HWY_ATTR { return part.load(in) + load_or(part, bias, 0); };
     for_each_part(width, [&](auto part) HWY_ATTR {
       const Vec value = evaluate(kind.function, z(part)).value;
@@ -93,10 +93,10 @@ void activate_backward(const ActivateGrad& op, const Call& call) {
   for (int64_t token = 0; token < dy.rows; ++token) {
     const ActivationKind kind = op.kind;
     const int64_t width = dy.cols;
-    const float* in = x.row(token);
+    const Row in = Row::of(x, token);
     const float* bias = call[op.bias].row(0);
-    const float* d_out = dy.row(token);
-    float* d_in = dx.row(token);
+    const Row d_out = Row::of(dy, token);
+    const Row d_in = Row::of(dx, token);
     const auto z = [&](auto part) HWY_ATTR { return part.load(in) + load_or(part, bias, 0); };
     for_each_part(width, [&](auto part) HWY_ATTR {
       const Point point = evaluate(kind.function, z(part));

@@ -68,13 +68,16 @@ void adamw(const AdamW& step) {
     float* gradients = step.gradient.row(0) + run * kRun;
     float* firsts = step.first_moment.row(0) + run * kRun;
     float* seconds = step.second_moment.row(0) + run * kRun;
+    const Row copy = step.compute_copy ? Row::of(step.compute_copy, 0) + run * kRun : Row{};
     for_each_part(block(count, kRun, run).size(), [&](auto part) HWY_ATTR {
       const Vec gradient = part.load(gradients) * clip;
       const Vec first = hn::MulAdd(part.load(firsts), keep_first, gradient * take_first);
       const Vec second = hn::MulAdd(part.load(seconds), keep_second, gradient * gradient * take_second);
       const Vec weight = part.load(weights);
       const Vec move = stride * first / hn::MulAdd(hn::Sqrt(second), root_scale, eps);
-      part.store(weight - hn::MulAdd(weight, decay, move), weights);
+      const Vec updated = weight - hn::MulAdd(weight, decay, move);
+      part.store(updated, weights);
+      if (copy) part.store(updated, copy);
       part.store(first, firsts);
       part.store(second, seconds);
       part.store(splat(0), gradients);

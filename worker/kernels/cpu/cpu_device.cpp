@@ -39,16 +39,13 @@ class HostClock final : public DeviceClock {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(int threads, DType matmuls, bool gives_way) : threads_(threads) {
+  CpuDevice(int threads, bool gives_way) : threads_(threads), in_bfloat16_(threads) {
     if (gives_way) governor_.emplace(threads);
-    if (matmuls == DType::bfloat16) in_bfloat16_.emplace(threads);
-    reserve_workspace(in_bfloat16_ ? cpu::Bfloat16Matmuls::workspace_floats()
-                                   : threads * cpu::kMatmulThreadFloats);
+    reserve_workspace(threads * cpu::kMatmulThreadFloats);
   }
 
   std::string description() const override {
-    return fmt::format("{} kernels{}, {}", cpu::instruction_set(),
-                       in_bfloat16_ ? ", oneDNN's bfloat16 matmuls" : "", counted(threads_, "thread"));
+    return fmt::format("{} kernels, {}", cpu::instruction_set(), counted(threads_, "thread"));
   }
 
   std::unique_ptr<DeviceClock> make_clock() override { return std::make_unique<HostClock>(); }
@@ -68,7 +65,8 @@ class CpuDevice final : public Device {
   }
 
   void prepare(const Graph& graph) override {
-    ensure(graph.compute() == DType::float32, "the CPU has no {} kernels", name_of(graph.compute()));
+    ensure(graph.compute() == DType::float32 || cpu_has_bfloat16(), "the CPU has no {} kernels",
+           name_of(graph.compute()));
     reserve_workspace(cpu::workspace_floats(graph, threads_));
   }
 
@@ -97,8 +95,7 @@ class CpuDevice final : public Device {
 
   cpu::Call call_on(const Frame& frame) {
     if (governor_) governor_->adjust();
-    return {frame, reinterpret_cast<float*>(workspace_.get()), in_bfloat16_ ? &*in_bfloat16_ : nullptr,
-            searches_, threads_};
+    return {frame, reinterpret_cast<float*>(workspace_.get()), in_bfloat16_, searches_, threads_};
   }
 
   void reserve_workspace(int64_t floats) {
@@ -109,7 +106,7 @@ class CpuDevice final : public Device {
 
   int threads_;
   cpu::NoDenormals no_denormals_;
-  std::optional<cpu::Bfloat16Matmuls> in_bfloat16_;
+  cpu::Bfloat16Matmuls in_bfloat16_;
   std::optional<cpu::TeamGovernor> governor_;
   cpu::BlockingSearches searches_;
   DeviceMemory workspace_;
@@ -130,11 +127,11 @@ DeviceMemory allocate_on_host(int64_t bytes) {
           }};
 }
 
-std::unique_ptr<Device> make_cpu_device(int threads, DType matmuls, bool gives_way) {
+std::unique_ptr<Device> make_cpu_device(int threads, bool gives_way) {
   cpu::limit_instruction_set();
   omp_set_dynamic(0);
   omp_set_num_threads(threads);
-  return std::make_unique<CpuDevice>(threads, matmuls, gives_way);
+  return std::make_unique<CpuDevice>(threads, gives_way);
 }
 
 }  // namespace kerf

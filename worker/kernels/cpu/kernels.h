@@ -18,7 +18,7 @@ struct Matmul;
 struct Call {
   const Frame& frame;
   float* workspace;
-  Bfloat16Matmuls* in_bfloat16;  // null: matmuls are float32
+  Bfloat16Matmuls& in_bfloat16;
   BlockingSearches& searches;
   int threads;  // the rank's. Fewer may be working, which must change no bit.
 
@@ -48,7 +48,6 @@ void run(const LogitStats& op, const Call& call);
 void run(const CrossEntropy& op, const Call& call);
 void run(const AddUp& op, const Call& call);
 
-// With the factors in the run's type.
 void run(const Matmul& matmul, const Call& call);
 void round_to_bfloat16(const Tensor& from, const Tensor& to);
 double sum_of_squares(const Tensor& x);

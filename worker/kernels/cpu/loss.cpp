@@ -23,7 +23,7 @@ HWY_INLINE float capped_one(float x, float cap) {
   return hn::GetLane(capped(splat(x), cap));
 }
 
-HWY_INLINE float log_sum_exp(const float* values, int64_t count, float cap = 0) {
+HWY_INLINE float log_sum_exp(Row values, int64_t count, float cap = 0) {
   Vec largest = splat(kNothing);
   for_each_part(count, [&](auto part) HWY_ATTR { largest = hn::Max(largest, part.load(values, kNothing)); });
   const float peak = capped_one(max_of(largest), cap);
@@ -48,10 +48,10 @@ void logit_stats(const LogitStats& op, const Call& call) {
   for (int64_t token = 0; token < logits.rows; ++token) {
     float* out = stats.row(token);
     std::fill_n(out, stats.cols, 0.0F);
-    out[op.tensor_rank] = log_sum_exp(logits.row(token), logits.cols, op.cap);
+    out[op.tensor_rank] = log_sum_exp(Row::of(logits, token), logits.cols, op.cap);
     const int64_t target = *targets.row<int32_t>(token) - op.first_id;
     if (Range{0, logits.cols}.contains(target))
-      out[stats.cols - 1] = capped_one(logits.row(token)[target], op.cap);
+      out[stats.cols - 1] = capped_one(Row::of(logits, token)[target], op.cap);
   }
 }
 
@@ -64,12 +64,12 @@ void cross_entropy(const CrossEntropy& op, const Call& call) {
   const Tensor d_logits = call[op.d_logits];
 #pragma omp parallel for
   for (int64_t token = 0; token < logits.rows; ++token) {
-    const float log_z = log_sum_exp(stats.row(token), stats.cols - 1);
+    const float log_z = log_sum_exp(Row::of(stats, token), stats.cols - 1);
     const float weight = *weights.row(token);
     *losses.row(token) = weight == 0 ? 0 : log_z - stats.row(token)[stats.cols - 1];
     if (!d_logits) continue;
-    const float* in = logits.row(token);
-    float* out = d_logits.row(token);
+    const Row in = Row::of(logits, token);
+    const Row out = Row::of(d_logits, token);
     const Vec factor = splat(weight * (1 + 2 * op.z_loss * log_z));
     const float cap = op.cap;
     const auto slope_at = [&](Vec logit) HWY_ATTR {
@@ -82,8 +82,11 @@ void cross_entropy(const CrossEntropy& op, const Call& call) {
       part.store(cap > 0 ? term * slope_at(logit) : term, out);
     });
     const int64_t target = *targets.row<int32_t>(token) - op.first_id;
-    if (Range{0, logits.cols}.contains(target))
-      out[target] -= weight * hn::GetLane(slope_at(splat(stats.row(token)[stats.cols - 1])));
+    if (!Range{0, logits.cols}.contains(target)) continue;
+    // Worked out anew: the two terms nearly cancel, and the first may have been rounded.
+    const Vec logit = splat(stats.row(token)[stats.cols - 1]);
+    out.set(target, hn::GetLane(hn::MulSub(factor, exp_of_negative(logit - splat(log_z)), splat(weight)) *
+                                slope_at(logit)));
   }
 }
 

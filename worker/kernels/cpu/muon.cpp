@@ -3,7 +3,7 @@
 
 #include "model/graph/memory_plan.h"
 #include "worker/kernels/cpu/kernels.h"
-#include "worker/kernels/cpu/matmul/matmul.h"
+#include "worker/kernels/cpu/matmul/bfloat16_matmuls.h"
 
 // The sweeps here wait for memory, and so need no wider vectors than every CPU has.
 namespace kerf::cpu {
@@ -15,17 +15,22 @@ void for_each_element(int64_t count, const Body& body) {
   for (int64_t i = 0; i < count; ++i) body(i);
 }
 
+void multiply_in(DType type, const Matmul& matmul, const Call& call) {
+  type == DType::bfloat16 ? call.in_bfloat16.round_and_multiply(matmul, call.workspace) : run(matmul, call);
+}
+
 // c = x x^T, or x^T x. Only the bands of its lower triangle are multiplied.
-void find_gram_matrix(const Tensor& x, Form form, const Tensor& c, const Call& call) {
+void find_gram_matrix(const Tensor& x, Form form, const Tensor& c, DType type, const Call& call) {
   const int64_t height = round_up(ceil_div(c.rows, NewtonSchulz::bands(c.rows)), 32);
   const auto vectors = [&](Range some) {
     return form == Form::plain ? x.row_slice(some) : x.col_slice(some);
   };
   for (int64_t band = 0; band * height < c.rows; ++band) {
     const Range rows = block(c.rows, height, band);
-    run(Matmul{form, vectors(rows), form == Form::plain ? Form::transposed : Form::plain,
-               vectors({0, rows.end}), c.row_slice(rows).col_slice({0, rows.end})},
-        call);
+    multiply_in(type,
+                Matmul{form, vectors(rows), form == Form::plain ? Form::transposed : Form::plain,
+                       vectors({0, rows.end}), c.row_slice(rows).col_slice({0, rows.end})},
+                call);
   }
   constexpr int64_t kLineFloats = 16;
 #pragma omp parallel for schedule(dynamic)
@@ -75,13 +80,15 @@ void orthogonalize(const NewtonSchulz& work, const Call& call) {
   for_each_element(x.size(),
                    [in = matrix.row(0), out = x.row(0), scale](int64_t i) { out[i] = in[i] * scale; });
   for (int iteration = 0; iteration < NewtonSchulz::kIterations; ++iteration, std::swap(x, y)) {
-    find_gram_matrix(x, is_tall ? Form::transposed : Form::plain, gram, call);
-    find_gram_matrix(gram, Form::plain, polynomial, call);
+    find_gram_matrix(x, is_tall ? Form::transposed : Form::plain, gram, work.compute, call);
+    find_gram_matrix(gram, Form::plain, polynomial, work.compute, call);
     for_each_element(gram.size(), [in = gram.row(0), out = polynomial.row(0)](int64_t i) {
       out[i] = NewtonSchulz::kQuadratic * out[i] + NewtonSchulz::kLinear * in[i];
     });
     for (int64_t i = 0; i < side; ++i) polynomial.row(i)[i] += NewtonSchulz::kConstant;
-    run(Matmul{Form::plain, is_tall ? x : polynomial, Form::plain, is_tall ? polynomial : x, y}, call);
+    multiply_in(work.compute,
+                Matmul{Form::plain, is_tall ? x : polynomial, Form::plain, is_tall ? polynomial : x, y},
+                call);
   }
 }
 
@@ -95,6 +102,10 @@ void descend(const MuonDescent& step) {
   for_each_element(step.weight.size(), [=](int64_t i) {
     weights[i] -= weights[i] * decay + lr * directions[i];
     directions[i] = 0;
+  });
+  if (!step.compute_copy) return;
+  for_each_element(step.weight.size(), [=, copy = step.compute_copy.row<uint16_t>(0)](int64_t i) {
+    copy[i] = to_bfloat16(weights[i]);
   });
 }
 

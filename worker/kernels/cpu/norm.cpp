@@ -50,8 +50,8 @@ void norm_forward(const Norm& op, const Call& call) {
   for (int64_t token = 0; token < s.rows; ++token) {
     if (op.terms) adder.add(token);
     for (int64_t group = 0; group < op.kind.groups; ++group) {
-      const float* in = s.row(token) + group * width;
-      float* out = y.row(token) + group * width;
+      const Row in = Row::of(s, token) + group * width;
+      const Row out = Row::of(y, token) + group * width;
       const float mean =
           op.kind.centred ? sum_over(width, [&](auto part) HWY_ATTR { return part.load(in); }) / count : 0;
       const auto centred = [&](auto part) HWY_ATTR { return part.load(in, mean) - splat(mean); };
@@ -72,11 +72,13 @@ void norm_forward(const Norm& op, const Call& call) {
 HWY_INLINE void norm_group_backward(const NormGrad& op, const Call& call, int64_t token, int64_t group,
                                     float* sums) {
   const int64_t width = call[op.s].cols / op.kind.groups;
-  const auto row = [&](ValueId id) { return id == kNoValue ? nullptr : call[id].row(token) + group * width; };
-  const float* in = row(op.s);
-  const float* d_out = row(op.dy);
-  const float* earlier = row(op.d_residual);
-  float* d_in = row(op.ds);
+  const auto row = [&](ValueId id) {
+    return id == kNoValue ? Row{} : Row::of(call[id], token) + group * width;
+  };
+  const Row in = row(op.s);
+  const Row d_out = row(op.dy);
+  const Row earlier = row(op.d_residual);
+  const Row d_in = row(op.ds);
   const Gains gains(call[op.kind.gain]);
   const float scale = call[op.stats].row(token)[2 * group];
   const float mean = call[op.stats].row(token)[2 * group + 1];
@@ -141,7 +143,7 @@ void row_dots(const RowDots& op, const Call& call) {
 #pragma omp parallel for if (a.rows > 1)
   for (int64_t token = 0; token < a.rows; ++token) {
     *dots.row(token) = sum_over(a.cols, [&](auto part) HWY_ATTR {
-      return part.load(a.row(token)) * part.load(b.row(token)) * load_or(part, gains, 1);
+      return part.load(Row::of(a, token)) * part.load(Row::of(b, token)) * load_or(part, gains, 1);
     });
   }
 }

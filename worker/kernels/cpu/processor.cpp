@@ -60,6 +60,15 @@ void limit_instruction_set() {
   [[maybe_unused]] static const bool is_applied = (apply_max_isa(), true);
 }
 
+// AMD's cores issue the two at one rate. Intel's spend their speed in bf16 on AMX.
+bool multiplies_pairs_faster() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd") != 0;
+#else
+  return false;
+#endif
+}
+
 NoDenormals::NoDenormals() : earlier_(float_control()) {
   set_flush_bits_of_team(kFlushBits);
 }

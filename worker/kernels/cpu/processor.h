@@ -8,6 +8,10 @@ namespace kerf::cpu {
 // Applies KERF_MAX_ISA to our kernels and to oneDNN's. It comes before any of them runs.
 void limit_instruction_set();
 
+// Whether AVX-512's dot product of bf16 pairs beats two multiply-adds. It changes the bits, so it is not
+// timed.
+bool multiplies_pairs_faster();
+
 // While it lasts, the calling thread and its OpenMP team take denormal numbers for zero. The moments of a
 // rare token's row decay into them, and some CPUs then need a hundred cycles for each operation.
 class NoDenormals {

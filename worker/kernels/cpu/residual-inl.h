@@ -39,10 +39,10 @@ class RowAdder {
         bias_(call[terms.bias].row(0)) {}
 
   HWY_INLINE void add(int64_t token) const {
-    const float* x = x_.row(token);  // an absent tensor's rows are null
-    const float* branch = branch_.row(token);
+    const Row x = Row::of(x_, token);  // an absent tensor's rows are null
+    const Row branch = Row::of(branch_, token);
     const float* bias = bias_;
-    float* sum = sum_.row(token);
+    const Row sum = Row::of(sum_, token);
     const Dropout dropout = terms_.dropout;
     const uint32_t key = dropout ? dropout.row_key(*noise_.row<int32_t>(token)) : 0;
     const Vec scale = splat(terms_.scale);

@@ -30,7 +30,7 @@ void sum_rows(const SumRows& op, const Call& call) {
       std::fill_n(sum, sums.cols, 0.0F);
       for (int64_t row = 0; row < terms.rows; ++row)
         for_each_part(sums.cols, [&](auto part) HWY_ATTR {
-          part.store(part.load(sum) + part.load(terms.row(row)), sum);
+          part.store(part.load(sum) + part.load(Row::of(terms, row)), sum);
         });
     }
     add_in_order(sums, call[op.total].row(0));

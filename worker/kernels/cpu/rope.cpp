@@ -10,6 +10,26 @@
 HWY_BEFORE_NAMESPACE();
 namespace kerf::cpu::HWY_NAMESPACE {
 
+// `angles` has the pairs' cosines, and then their sines.
+HWY_INLINE void rotate_neighbours(Row rotated, int64_t pairs, const float* angles, float direction) {
+  constexpr int64_t kRunPairs = 32;
+  std::array<float, 2 * kRunPairs> run;
+  for (int64_t start = 0; start < pairs; start += kRunPairs) {
+    const int64_t count = std::min(kRunPairs, pairs - start);
+    const float* cosines = angles + start;
+    const float* sines = cosines + pairs;
+    copy_row(rotated + 2 * start, 2 * count, run.data());
+#pragma omp simd
+    for (int64_t pair = 0; pair < count; ++pair) {
+      const float first = run[2 * pair];
+      const float second = run[2 * pair + 1];
+      run[2 * pair] = first * cosines[pair] - second * sines[pair] * direction;
+      run[2 * pair + 1] = second * cosines[pair] + first * sines[pair] * direction;
+    }
+    copy_row(run.data(), 2 * count, rotated + 2 * start);
+  }
+}
+
 void rotate_heads(const Rope& op, const Call& call) {
   const Tensor x = call[op.x];
   const Tensor y = call[op.y];
@@ -22,17 +42,11 @@ void rotate_heads(const Rope& op, const Call& call) {
   for (int64_t token = 0; token < x.rows; ++token) {
     const float* cosines = angles.row(*positions.row<int32_t>(token));
     const float* sines = cosines + pairs;
-    if (x.data != y.data) std::copy_n(x.row(token), x.cols, y.row(token));
+    if (x.data != y.data) copy_row(Row::of(x, token), x.cols, Row::of(y, token));
     for (int64_t head = 0; head < shape.heads; ++head) {
-      float* rotated = y.row(token) + head * shape.head_dim + shape.first;
+      const Row rotated = Row::of(y, token) + (head * shape.head_dim + shape.first);
       if (shape.adjacent) {
-#pragma omp simd
-        for (int64_t pair = 0; pair < pairs; ++pair) {
-          const float first = rotated[2 * pair];
-          const float second = rotated[2 * pair + 1];
-          rotated[2 * pair] = first * cosines[pair] - second * sines[pair] * direction;
-          rotated[2 * pair + 1] = second * cosines[pair] + first * sines[pair] * direction;
-        }
+        rotate_neighbours(rotated, pairs, cosines, direction);
         continue;
       }
       for_each_part(pairs, [&](auto part) HWY_ATTR {

@@ -15,7 +15,8 @@ namespace kerf::cpu::HWY_NAMESPACE {
 
 // One KV head's keys and values, and one worker's sums of their gradients, whose rows are whole panels long.
 struct KeysAndValues {
-  Rows keys, values, d_keys, d_values;
+  HeadVectors keys, values;
+  Rows d_keys, d_values;
 
   KeysAndValues from(int64_t row) const {
     return {keys.from(row), values.from(row), d_keys.from(row), d_values.from(row)};
@@ -31,6 +32,7 @@ class BackwardBlock {
       : op_(op),
         call_(call),
         shape_(op.forward.shape),
+        packing_(packing_of(op.forward, call)),
         q_columns_(shape_.head_dim, memory),
         dy_columns_(shape_.value_dim, memory),
         dq_columns_(shape_.head_dim, memory),
@@ -39,21 +41,28 @@ class BackwardBlock {
         weights_(memory.take(kTileKeys, kBlockQueries)),
         d_scores_(memory.take(kTileKeys, kBlockQueries)),
         cap_slopes_(memory.take(kTileKeys, kPanel)),
-        kept_(memory.take(kTileKeys, kPanel)) {}
+        kept_(memory.take(kTileKeys, kPanel)),
+        d_buckets_(memory.take(kBlockQueries, call[op.d_by_bucket].cols / shape_.heads.size())) {}
 
   // `kv` is the strand's. `result` is for the gradients that have a row a query.
   void run(const QueryBlock& block, const KeysAndValues& kv, Result result) {
     load(block);
-    if (op_.d_by_bucket != kNoValue && result == Result::overwrite) {
-      const Tensor sums = block.part_of(call_[op_.d_by_bucket]);
-      for (int64_t query = 0; query < sums.rows; ++query) std::fill_n(sums.row(query), sums.cols, 0.0F);
-    }
+    std::fill_n(d_buckets_.data, kBlockQueries * d_buckets_.stride, 0.0F);
     for (int64_t first = block.keys.begin; first < block.keys.end; first += kTileKeys) {
       meet_tile(block, {first, first + kTileKeys}, kv);
     }
     std::array<float, kBlockQueries> scales{};
     scales.fill(shape_.scale);
     dq_columns_.store(scales.data(), block.part_of(call_[op_.dq]), result);
+    if (op_.d_by_bucket == kNoValue) return;
+    const Tensor sums = block.part_of(call_[op_.d_by_bucket]);
+    for (int64_t query = 0; query < sums.rows; ++query) {
+      const Row out = Row::of(sums, query);
+      const Row earlier = result == Result::accumulate ? out : Row{};
+      for_each_part(sums.cols, [&](auto part) HWY_ATTR {
+        part.store(load_or(part, earlier, 0) + part.load(d_buckets_.row(query)), out);
+      });
+    }
   }
 
  private:
@@ -62,8 +71,8 @@ class BackwardBlock {
     const Tensor y = block.part_of(call_[op_.forward.y]);
     const Tensor dy = block.part_of(call_[op_.dy]);
     const Tensor lse = block.part_of(call_[op_.forward.lse]);
-    q_columns_.load(q, shape_.scale);
-    dy_columns_.load(dy, 1);
+    q_columns_.load(q, shape_.scale, packing_);
+    dy_columns_.load(dy, 1, packing_);
     dq_columns_.clear();
     // Padding is zero, and so adds nothing to any gradient.
     lse_.fill(0);
@@ -75,16 +84,18 @@ class BackwardBlock {
     for (int64_t query = 0; query < q.rows; ++query) {
       Vec overlap = splat(0);
       for_each_part(dy.cols, [&](auto part) HWY_ATTR {
-        const Vec d_out = part.load(dy.row(query));
-        overlap = hn::MulAdd(d_out, part.load(y.row(query)), overlap);
+        const Vec d_out = part.load(Row::of(dy, query));
+        overlap = hn::MulAdd(d_out, part.load(Row::of(y, query)), overlap);
         part.store(d_out, dy_rows_.row(query));
       });
       for_each_part(q.cols, [&](auto part) HWY_ATTR {
-        part.store(part.load(q.row(query)) * scale, q_rows_.row(query));
+        part.store(part.load(Row::of(q, query)) * scale, q_rows_.row(query));
       });
       overlap_[query] = sum_of(overlap);
       lse_[query] = *lse.row(query);
     }
+    if (packing_ == Packing::single) return;
+    for (const Rows rows : {q_rows_, dy_rows_}) pair_rows(rows, kBlockQueries, rows.stride, rows);
   }
 
   void meet_tile(const QueryBlock& block, Range tile, const KeysAndValues& kv) {
@@ -109,9 +120,9 @@ class BackwardBlock {
                   const KeysAndValues& kv) {
     const Rows weights = weights_.from(tile_row, panel * kPanel);
     const Rows d_scores = d_scores_.from(tile_row, panel * kPanel);
-    multiply_panel<Result::overwrite>(keys.size(), shape_.head_dim, plain(kv.keys.from(keys.begin)),
+    multiply_panel<Result::overwrite>(packing_, keys.size(), shape_.head_dim, kv.keys.rows(keys),
                                       q_columns_.panel(panel), weights);
-    multiply_panel<Result::overwrite>(keys.size(), shape_.value_dim, plain(kv.values.from(keys.begin)),
+    multiply_panel<Result::overwrite>(packing_, keys.size(), shape_.value_dim, kv.values.rows(keys),
                                       dy_columns_.panel(panel), d_scores);
     rules.shape(keys, weights, cap_slopes_);
     const auto multiply = [&](Rows matrix, Rows factors) HWY_ATTR {
@@ -134,19 +145,28 @@ class BackwardBlock {
       }
     }
     if (shape_.dropout) multiply(weights, kept_);
-    if (op_.d_by_bucket != kNoValue) rules.add_bucket_gradients(keys, d_scores, call_[op_.d_by_bucket]);
+    if (op_.d_by_bucket != kNoValue) rules.add_bucket_gradients(keys, d_scores, d_buckets_);
     if (shape_.cap > 0) multiply(d_scores, cap_slopes_);
-    multiply_panel<Result::accumulate>(shape_.head_dim, keys.size(), transposed(kv.keys.from(keys.begin)),
-                                       d_scores, dq_columns_.panel(panel));
+    Rows by_key = d_scores;
+    if (packing_ == Packing::paired) {
+      by_key = kept_;
+      pair_rows(d_scores, keys.size(), kPanel, by_key);
+      // For the sums over queries. They land on this panel's floats, or on those of one that is done.
+      pair_columns(weights, keys.size(), weights_.from(tile_row, panel * kPanel / 2));
+      pair_columns(d_scores, keys.size(), d_scores_.from(tile_row, panel * kPanel / 2));
+    }
+    multiply_panel<Result::accumulate>(packing_, shape_.head_dim, keys.size(), kv.keys.columns(keys), by_key,
+                                       dq_columns_.panel(panel));
   }
 
   void add_to_keys(Range keys, Range tile, Range queries, const KeysAndValues& kv) const {
     if (keys.empty()) return;
+    const int64_t first = floats_of(queries.begin, packing_);
     const auto add = [&](Rows by_key, Rows by_query, Rows sums) HWY_ATTR {
       for (int64_t col = 0; col < by_query.stride; col += kPanel) {
-        multiply_panel<Result::accumulate>(keys.size(), queries.size(),
-                                           plain(by_key.from(keys.begin - tile.begin, queries.begin)),
-                                           by_query.from(queries.begin, col), sums.from(keys.begin, col));
+        multiply_panel<Result::accumulate>(packing_, keys.size(), queries.size(),
+                                           plain(by_key.from(keys.begin - tile.begin, first)),
+                                           by_query.from(first, col), sums.from(keys.begin, col));
       }
     };
     add(weights_, dy_rows_, kv.d_values);
@@ -156,6 +176,7 @@ class BackwardBlock {
   const AttentionGrad& op_;
   const Call& call_;
   AttentionShape shape_;
+  Packing packing_;
   Columns q_columns_;
   Columns dy_columns_;
   Columns dq_columns_;
@@ -165,6 +186,7 @@ class BackwardBlock {
   Rows d_scores_;    // likewise
   Rows cap_slopes_;  // [keys, one panel]
   Rows kept_;        // likewise
+  Rows d_buckets_;   // [queries, buckets]
   std::array<float, kBlockQueries> lse_{};
   std::array<float, kBlockQueries> overlap_{};
 };
@@ -174,12 +196,13 @@ class BackwardBlock {
 void gather_sums(Rows sums, int64_t workers, int64_t step, const Tensor& out, Range places, Result result) {
   for (int64_t place = places.begin; place < places.end; ++place) {
     const int64_t key = packed_row(place, out.rows, step);
-    const float* earlier = result == Result::accumulate ? out.row(place) : nullptr;
+    const Row row = Row::of(out, place);
+    const Row earlier = result == Result::accumulate ? row : Row{};
     for_each_part(out.cols, [&](auto part) HWY_ATTR {
       Vec total = load_or(part, earlier, 0);
       for (int64_t worker = 0; worker < workers; ++worker)
         total = total + part.load(sums.row(worker * out.rows + key));
-      part.store(total, out.row(place));
+      part.store(total, row);
     });
   }
 }
@@ -204,11 +227,12 @@ void sweep_backward(const AttentionGrad& op, const Call& call, const Sweep& swee
                   result);
     }
   };
+  const int64_t block_floats = backward_block_floats(shape, call[op.d_by_bucket].cols / shape.heads.size());
   SharedItems shared(items);
 #pragma omp parallel
   {
     packed.fill(sweep);
-    BackwardBlock work(op, call, Carver(memory.rest() + omp_get_thread_num() * backward_block_floats(shape)));
+    BackwardBlock work(op, call, Carver(memory.rest() + omp_get_thread_num() * block_floats));
     shared.for_each([&](int64_t item) HWY_ATTR {
       const int64_t index = item / workers;
       const KeysAndValues kv{packed.keys(index), packed.values(index), d_keys.from(item * shape.seq_len),
@@ -218,7 +242,7 @@ void sweep_backward(const AttentionGrad& op, const Call& call, const Sweep& swee
       const Range heads = shape.heads_of(index % packed.kv_heads());
       for (int64_t turn = item % workers; turn < heads.size() * blocks; turn += workers) {
         const QueryBlock block(shape, sweep, call[op.forward.visible_keys], index / packed.kv_heads(),
-                               heads.begin + turn / blocks, turn % blocks);
+                               heads.begin + turn / blocks, turn % blocks, packed.packing());
         if (!block.keys.empty()) work.run(block, kv.from(block.packed_rows.begin), result);
       }
       if (workers == 1) gather(item);

@@ -30,11 +30,11 @@ class CachedQuery {
             shape_.window > 0 && shape_.stride == 0 ? std::max<int64_t>(0, position_ + 1 - shape_.window) : 0,
             position_ + 1} {}
 
-  // `scores` has room for each key.
-  void attend(float* scores) const {
-    const float* q = call_[op_.q].row(token_) + head_ * shape_.head_dim;
+  // `y` has room for a head's result, and `scores` for each key.
+  void attend(float* y, float* scores) const {
+    const Row q = Row::of(call_[op_.q], token_) + head_ * shape_.head_dim;
     std::fill_n(scores, keys_.size(), 0.0F);
-    for_keys(op_.k, op_.key_cache, shape_.head_dim, [&](int64_t index, const float* key) HWY_ATTR {
+    for_keys(op_.k, op_.key_cache, shape_.head_dim, [&](int64_t index, Row key) HWY_ATTR {
       Vec dot = splat(0);
       for_each_part(shape_.head_dim,
                     [&](auto part) HWY_ATTR { dot = hn::MulAdd(part.load(q), part.load(key), dot); });
@@ -42,14 +42,14 @@ class CachedQuery {
     });
     const float total = weigh(scores);
 
-    float* y = call_[op_.y].row(token_) + head_ * shape_.value_dim;
     std::fill_n(y, shape_.value_dim, 0.0F);
-    for_keys(op_.v, op_.value_cache, shape_.value_dim, [&](int64_t index, const float* value) HWY_ATTR {
+    for_keys(op_.v, op_.value_cache, shape_.value_dim, [&](int64_t index, Row value) HWY_ATTR {
       const Vec weight = splat(scores[index] / total);
       for_each_part(shape_.value_dim, [&](auto part) HWY_ATTR {
         part.store(hn::MulAdd(weight, part.load(value), part.load(y)), y);
       });
     });
+    copy_row(y, shape_.value_dim, Row::of(call_[op_.y], token_) + head_ * shape_.value_dim);
   }
 
  private:
@@ -62,7 +62,7 @@ class CachedQuery {
     int64_t slot = keys_.begin % cache.rows;
     for (int64_t key = keys_.begin; key < keys_.end; ++key, slot = slot + 1 == cache.rows ? 0 : slot + 1) {
       if (!shape_.reaches(position_ - key)) continue;
-      body(key - keys_.begin, key < first_new_ ? cache.row(slot) : rows.row(key - first_new_));
+      body(key - keys_.begin, key < first_new_ ? Row::of(cache, slot) : Row::of(rows, key - first_new_));
     }
   }
 
@@ -76,7 +76,7 @@ class CachedQuery {
     }
     const Tensor buckets = call_[op_.bias.buckets];
     const Tensor by_bucket = call_[op_.bias.by_bucket];
-    const float* biases = by_bucket.row(token_) + head_ * (by_bucket.cols / shape_.heads.size());
+    const Row biases = Row::of(by_bucket, token_) + head_ * (by_bucket.cols / shape_.heads.size());
     const float slope = op_.bias.slopes == kNoValue ? 0 : *call_[op_.bias.slopes].row(head_);
     float peak = kNothing;
     for (int64_t index = 0; index < keys_.size(); ++index) {
@@ -110,11 +110,11 @@ class CachedQuery {
 void attend_to_cache(const CachedAttention& op, const Call& call) {
   const int64_t heads = op.shape.heads.size();
   const int64_t tokens = call[op.q].rows;
-  const int64_t most_keys = call[op.key_cache].rows;
+  const int64_t thread_floats = op.shape.value_dim + call[op.key_cache].rows;
 #pragma omp parallel for
   for (int64_t item = 0; item < heads * tokens; ++item) {
-    CachedQuery(op, call, item % tokens, item / tokens)
-        .attend(call.workspace + omp_get_thread_num() * most_keys);
+    float* memory = call.workspace + omp_get_thread_num() * thread_floats;
+    CachedQuery(op, call, item % tokens, item / tokens).attend(memory, memory + op.shape.value_dim);
   }
 }
 

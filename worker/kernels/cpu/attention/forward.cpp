@@ -28,10 +28,10 @@ class ForwardBlock {
 
   // `keys` and `values` are the strand's. With Result::accumulate it goes on from an earlier sweep's y and
   // lse.
-  void run(const QueryBlock& block, Rows keys, Rows values, Result result) {
+  void run(const QueryBlock& block, const HeadVectors& keys, const HeadVectors& values, Result result) {
     const Tensor y = block.part_of(call_[op_.y]);
     const Tensor lse = block.part_of(call_[op_.lse]);
-    queries_.load(block.part_of(call_[op_.q]), shape_.scale);
+    queries_.load(block.part_of(call_[op_.q]), shape_.scale, keys.packing);
     peaks_.fill(std::numeric_limits<float>::lowest());  // finite: a lane may see nothing in its first tiles
     if (result == Result::overwrite) {
       outputs_.clear();
@@ -55,9 +55,10 @@ class ForwardBlock {
   }
 
  private:
-  HWY_INLINE void meet_panel(const ScoreRules& rules, int64_t panel, Range tile, Rows keys, Rows values) {
+  HWY_INLINE void meet_panel(const ScoreRules& rules, int64_t panel, Range tile, const HeadVectors& keys,
+                             const HeadVectors& values) {
     const Rows scores = scores_;
-    multiply_panel<Result::overwrite>(tile.size(), shape_.head_dim, plain(keys.from(tile.begin)),
+    multiply_panel<Result::overwrite>(keys.packing, tile.size(), shape_.head_dim, keys.rows(tile),
                                       queries_.panel(panel), scores);
     rules.shape(tile, scores);
     weigh(tile.size(), panel);
@@ -66,7 +67,8 @@ class ForwardBlock {
         half.store(half.load(scores.row(key)) * factors, scores.row(key));
       });
     }
-    multiply_panel<Result::accumulate>(shape_.value_dim, tile.size(), transposed(values.from(tile.begin)),
+    if (values.packing == Packing::paired) pair_rows(scores, tile.size(), kPanel, scores);
+    multiply_panel<Result::accumulate>(values.packing, shape_.value_dim, tile.size(), values.columns(tile),
                                        scores, outputs_.panel(panel));
   }
 
@@ -129,7 +131,7 @@ void attention_forward(const Attention& op, const Call& call) {
         const int64_t head = item / blocks % heads;
         // Late blocks see the most keys, so they go first and the threads end together.
         const QueryBlock block(shape, sweep, call[op.visible_keys], sequence, head,
-                               blocks - 1 - item % blocks);
+                               blocks - 1 - item % blocks, packed.packing());
         if (block.keys.empty()) return;
         const int64_t kv = sequence * packed.kv_heads() + shape.kv_head_of(head);
         work.run(block, packed.keys(kv).from(block.packed_rows.begin),

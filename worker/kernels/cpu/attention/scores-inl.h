@@ -55,15 +55,17 @@ class ScoreRules {
     });
   }
 
-  void add_bucket_gradients(Range keys, Rows d_scores, const Tensor& d_by_bucket) const {
-    const Tensor sums = block_.part_of(d_by_bucket).row_slice(queries_);
+  // `block_sums` is [the block's queries, buckets].
+  void add_bucket_gradients(Range keys, Rows d_scores, Rows block_sums) const {
+    const Rows sums = block_sums.from(queries_.begin);
     const float scale = op_.shape.bias_scale;
     const Range far = far_keys(keys);
     std::array<float, kPanel> far_sums{};
     for_halves(far, [&](int64_t key, Whole half) HWY_ATTR {
       half.store(half.load(far_sums.data()) + half.load(d_scores.row(key)), far_sums.data());
     });
-    for (int64_t lane = 0; lane < sums.rows; ++lane) sums.row(lane)[last_bucket()] += scale * far_sums[lane];
+    for (int64_t lane = 0; lane < queries_.size(); ++lane)
+      sums.row(lane)[last_bucket()] += scale * far_sums[lane];
     for_near_pairs({far.end, keys.end}, [&](int64_t key, int64_t lane, int64_t bucket) {
       sums.row(lane)[bucket] += scale * d_scores.row(key - keys.begin)[lane];
     });
@@ -99,12 +101,12 @@ class ScoreRules {
     const Range far = far_keys(keys);
     std::array<float, kPanel> far_biases{};
     for (int64_t lane = 0; lane < biases.rows; ++lane)
-      far_biases[lane] = scale * biases.row(lane)[last_bucket()];
+      far_biases[lane] = scale * Row::of(biases, lane)[last_bucket()];
     for_halves(far, [&](int64_t key, Whole half) HWY_ATTR {
       half.store(half.load(scores.row(key)) + half.load(far_biases.data()), scores.row(key));
     });
     for_near_pairs({far.end, keys.end}, [&](int64_t key, int64_t lane, int64_t bucket) {
-      scores.row(key - keys.begin)[lane] += scale * biases.row(lane)[bucket];
+      scores.row(key - keys.begin)[lane] += scale * Row::of(biases, lane)[bucket];
     });
   }
 

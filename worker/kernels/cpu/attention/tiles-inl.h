@@ -11,6 +11,7 @@
 #include "worker/kernels/cpu/kernels.h"
 #include "worker/kernels/cpu/matmul/tile_matmul-inl.h"
 #include "worker/kernels/cpu/matmul/transpose-inl.h"
+#include "worker/kernels/cpu/processor.h"
 
 // What attention's two passes share. Both meet a block of queries with a tile of keys at a time, and keep
 // scores transposed, as [keys, queries]. Each lane is then one query, so the softmax needs no sum across
@@ -42,22 +43,47 @@ inline int64_t packed_row(int64_t place, int64_t seq_len, int64_t step) {
   return step == 1 ? place : share(seq_len, step, place % step).begin + place / step;
 }
 
+// In bf16, tiles are multiplied a pair of terms at a time, where that is faster and every sum has whole
+// pairs.
+inline Packing packing_of(const Attention& op, const Call& call) {
+  const AttentionShape& shape = op.shape;
+  const bool is_even = shape.seq_len % 2 == 0 && shape.head_dim % 2 == 0 && shape.value_dim % 2 == 0;
+  return call[op.q].dtype == DType::bfloat16 && is_even && shape.sweeps() == 1 && multiplies_pairs_faster()
+             ? Packing::paired
+             : Packing::single;
+}
+
+// Keys or values, as the left factor of a sum over a head's dimensions, and of a sum over keys. Unless terms
+// are paired, the two are the same.
+struct HeadVectors {
+  Rows by_dimension, by_key;
+  Packing packing;
+
+  HeadVectors from(int64_t key) const {
+    return {by_dimension.from(key), by_key.from(floats_of(key, packing)), packing};
+  }
+  LeftFactor<false> rows(Range keys) const { return plain(from(keys.begin).by_dimension); }
+  LeftFactor<true> columns(Range keys) const { return transposed(from(keys.begin).by_key); }
+};
+
 // Keys and values with each head's rows together. In place they lie a whole qkv row apart, which thrashes the
 // cache when that is a power of two.
 class PackedHeads {
  public:
   PackedHeads(const Attention& op, const Call& call, Carver& memory)
       : shape_(op.shape),
+        packing_(packing_of(op, call)),
         k_(call[op.k]),
         v_(call[op.v]),
-        keys_(memory.take(count() * shape_.seq_len, shape_.head_dim)),
-        values_(memory.take(count() * shape_.seq_len, shape_.value_dim)) {}
+        keys_(vectors_in(memory.take(count() * shape_.seq_len, shape_.head_dim))),
+        values_(vectors_in(memory.take(count() * shape_.seq_len, shape_.value_dim))) {}
 
   // Packed heads are numbered by sequence, then by KV head.
   int64_t count() const { return k_.rows / shape_.seq_len * kv_heads(); }
   int64_t kv_heads() const { return shape_.kv_heads().size(); }
-  Rows keys(int64_t packed) const { return keys_.from(packed * shape_.seq_len); }
-  Rows values(int64_t packed) const { return values_.from(packed * shape_.seq_len); }
+  Packing packing() const { return packing_; }
+  HeadVectors keys(int64_t packed) const { return keys_.from(packed * shape_.seq_len); }
+  HeadVectors values(int64_t packed) const { return values_.from(packed * shape_.seq_len); }
 
   // Every thread of a parallel region calls this.
   void fill(const Sweep& sweep) const {
@@ -68,23 +94,44 @@ class PackedHeads {
       const Range places = block(shape_.seq_len, kBlockQueries, item % runs);
       for (const auto& [from, to] : {std::pair{k_, keys_}, {v_, values_}}) {
         const int64_t heads = kv_heads();
+        const int64_t size = to.by_key.stride;
         for (int64_t place = places.begin; place < places.end; ++place) {
-          const float* in = from.row(sequence * shape_.seq_len + place);
-          float* out =
-              to.row(sequence * heads * shape_.seq_len + packed_row(place, shape_.seq_len, sweep.step));
-          for (int64_t head = 0; head < heads; ++head, in += to.stride, out += shape_.seq_len * to.stride)
-            for_each_part(to.stride, [=](auto part) HWY_ATTR { part.store(part.load(in), out); });
+          const Row in = Row::of(from, sequence * shape_.seq_len + place);
+          const int64_t row =
+              sequence * heads * shape_.seq_len + packed_row(place, shape_.seq_len, sweep.step);
+          for (int64_t head = 0; head < heads; ++head)
+            pack(in + head * size, from.stride, to, row + head * shape_.seq_len);
         }
       }
     }
   }
 
  private:
+  // Both paired forms fit where the floats would lie.
+  HeadVectors vectors_in(Rows floats) const {
+    if (packing_ == Packing::single) return {floats, floats, packing_};
+    return {{floats.data, floats.stride / 2}, floats.from(count() * shape_.seq_len / 2), packing_};
+  }
+
+  // The key before lies `stride` elements earlier.
+  static HWY_INLINE void pack(Row in, [[maybe_unused]] int64_t stride, const HeadVectors& to, int64_t row) {
+    const int64_t size = to.by_key.stride;
+    if (to.packing == Packing::single) return copy_row(in, size, to.by_key.row(row));
+    if constexpr (kHasBfloat16) {
+      copy_row(in.floats(), size / 2, to.by_dimension.row(row));
+      if (row % 2 == 0) return;
+      for_each_part(size, [&](auto part) HWY_ATTR {
+        part.store(pair_lanes(part.load(in + -stride), part.load(in)), to.by_key.row(row / 2));
+      });
+    }
+  }
+
   AttentionShape shape_;
+  Packing packing_;
   Tensor k_;
   Tensor v_;
-  Rows keys_;
-  Rows values_;
+  HeadVectors keys_;
+  HeadVectors values_;
 };
 
 // The keys that a panel of queries sees. Lanes past the sequence's end repeat its last query.
@@ -134,7 +181,7 @@ struct QueryBlock {
   }
 
   QueryBlock(const AttentionShape& shape, const Sweep& sweep, const Tensor& visible_keys, int64_t sequence,
-             int64_t head_index, int64_t index)
+             int64_t head_index, int64_t index, Packing packing)
       : step(sweep.step),
         strand(index / a_strand(shape, sweep)),
         packed_rows(share(shape.seq_len, step, strand)),
@@ -164,6 +211,8 @@ struct QueryBlock {
         widen(mask.seen_by_any, seen);
         mask.seen_by_all = intersect(mask.seen_by_all, seen);
       }
+      if (Range& any = mask.seen_by_any; packing == Packing::paired)
+        any = {any.begin / 2 * 2, round_up(any.end, 2)};
       widen(keys, mask.seen_by_any);
     }
   }
@@ -191,27 +240,30 @@ class Columns {
   void clear() const { std::fill_n(rows_.data, floats_for(head_dim_), 0.0F); }
 
   // Columns past the last query are zero.
-  HWY_NOINLINE void load(const Tensor& vectors, float scale) const {
+  HWY_NOINLINE void load(const Tensor& vectors, float scale, Packing packing = Packing::single) const {
     if (vectors.rows < kBlockQueries) clear();
-    for_each_column_part(vectors.row(0), vectors.stride, vectors.rows, head_dim_,
+    for_each_column_part(Row::of(vectors, 0), vectors.stride, vectors.rows, head_dim_,
                          [*this, scale](int64_t i, auto queries, Vec values) HWY_ATTR {
                            Whole{queries.at % kPanel}.store(values * splat(scale),
                                                             panel(queries.at / kPanel).row(i));
                          });
+    for (int64_t index = 0; packing == Packing::paired && index < kBlockPanels; ++index)
+      pair_rows(panel(index), head_dim_, kPanel, panel(index));
   }
 
   // Each query has its own scale.
   HWY_NOINLINE void store(const float* scales, const Tensor& vectors,
                           Result result = Result::overwrite) const {
     for (int64_t first = 0; first < vectors.rows; first += kPanel) {
-      const Rows out{vectors.row(first), vectors.stride};
-      for_each_column_part(
-          panel(first / kPanel).data, kPanel, head_dim_, std::min(kPanel, vectors.rows - first),
-          [=](int64_t query, auto part, Vec values) HWY_ATTR {
-            const Vec scaled = values * splat(scales[first + query]);
-            part.store(result == Result::accumulate ? part.load(out.row(query)) + scaled : scaled,
-                       out.row(query));
-          });
+      const Row rows = Row::of(vectors, first);
+      const int64_t stride = vectors.stride;
+      for_each_column_part(panel(first / kPanel).data, kPanel, head_dim_,
+                           std::min(kPanel, vectors.rows - first),
+                           [=](int64_t query, auto part, Vec values) HWY_ATTR {
+                             const Vec scaled = values * splat(scales[first + query]);
+                             const Row out = rows + query * stride;
+                             part.store(result == Result::accumulate ? part.load(out) + scaled : scaled, out);
+                           });
     }
   }
 

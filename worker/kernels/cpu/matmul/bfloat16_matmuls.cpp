@@ -15,7 +15,8 @@ namespace kerf::cpu {
 namespace {
 
 // Factors are rounded a block at a time, so that the copies stay small.
-constexpr int64_t kBlockSide = 1536;
+constexpr int64_t kBlockSide = 896;
+static_assert(kBlockSide * kBlockSide <= kMatmulThreadFloats, "two blocks, of half the width");
 
 using Layout = dnnl::memory::desc;
 
@@ -33,8 +34,8 @@ Tensor rounded_block(const Tensor& part, float* memory) {
 }
 
 template <class Body>
-void for_each_block(int64_t count, const Body& body) {
-  const int64_t size = round_up(ceil_div(count, ceil_div(count, kBlockSide)), 64);
+void for_each_block(int64_t count, const Body& body, int64_t most = kBlockSide) {
+  const int64_t size = round_up(ceil_div(count, ceil_div(count, most)), 64);
   for (int64_t index = 0; index * size < count; ++index) body(block(count, size, index));
 }
 
@@ -42,7 +43,7 @@ void for_each_block(int64_t count, const Body& body) {
 
 struct Bfloat16Matmuls::Library {
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
-  std::map<std::array<int64_t, 9>, std::pair<dnnl::matmul, Layout>>
+  std::map<std::array<int64_t, 10>, std::pair<dnnl::matmul, Layout>>
       kernels;  // with their scratch; a run has few shapes
   // One for each of the rank's threads.
   struct Piece {
@@ -55,9 +56,10 @@ struct Bfloat16Matmuls::Library {
 
   // It is made for one thread.
   const std::pair<dnnl::matmul, Layout>& kernel_for(const Matmul& matmul) {
-    auto& found = kernels[{matmul.c.rows, matmul.c.cols, matmul.depth(), matmul.a.stride, matmul.b.stride,
-                           matmul.c.stride, static_cast<int64_t>(matmul.a_form),
-                           static_cast<int64_t>(matmul.b_form), static_cast<int64_t>(matmul.accumulates)}];
+    auto& found =
+        kernels[{matmul.c.rows, matmul.c.cols, matmul.depth(), matmul.a.stride, matmul.b.stride,
+                 matmul.c.stride, static_cast<int64_t>(matmul.a_form), static_cast<int64_t>(matmul.b_form),
+                 static_cast<int64_t>(matmul.accumulates), static_cast<int64_t>(matmul.c.dtype)}];
     if (found.first) return found;
     const Layout a = layout_of(matmul.a, matmul.a_form);
     const Layout b = layout_of(matmul.b, matmul.b_form);
@@ -117,30 +119,41 @@ struct Bfloat16Matmuls::Library {
   }
 };
 
-Bfloat16Matmuls::Bfloat16Matmuls(int threads) : library_(std::make_unique<Library>()) {
-  for (int thread = 0; thread < threads; ++thread)
-    library_->pieces.push_back({dnnl::stream(library_->engine)});
-}
+Bfloat16Matmuls::Bfloat16Matmuls(int threads) : threads_(threads) {}
+
 Bfloat16Matmuls::~Bfloat16Matmuls() = default;
 
-int64_t Bfloat16Matmuls::workspace_floats() {
-  return kBlockSide * kBlockSide;  // two blocks, of half the width
-}
-
-void Bfloat16Matmuls::multiply(const Matmul& matmul, float* workspace) try {
-  for_each_block(matmul.depth(), [&](Range terms) {
-    for_each_block(matmul.c.rows, [&](Range rows) {
-      const Tensor a = rounded_block(matmul.left_of(rows, terms), workspace);
-      for_each_block(matmul.c.cols, [&](Range cols) {
-        const Tensor b = rounded_block(matmul.right_of(terms, cols), workspace + workspace_floats() / 2);
-        library_->run({matmul.a_form, a, matmul.b_form, b, matmul.c.row_slice(rows).col_slice(cols),
-                       matmul.accumulates || terms.begin > 0});
-      });
-    });
+void Bfloat16Matmuls::multiply(const Matmul& matmul) try {
+  if (!library_) library_ = std::make_unique<Library>();
+  while (std::ssize(library_->pieces) < threads_)
+    library_->pieces.push_back({dnnl::stream(library_->engine)});
+  if (matmul.c.dtype == DType::float32) return library_->run(matmul);
+  // oneDNN keeps all of a bf16 result in float32 first. In blocks, that stays within what the plan allows a
+  // thread.
+  const Range terms{0, matmul.depth()};
+  for_each_block(matmul.c.rows, [&](Range rows) {
+    const auto run_block = [&](Range cols) {
+      library_->run({matmul.a_form, matmul.left_of(rows, terms), matmul.b_form, matmul.right_of(terms, cols),
+                     matmul.c.row_slice(rows).col_slice(cols), matmul.accumulates});
+    };
+    for_each_block(matmul.c.cols, run_block, threads_ * kBlockSide * kBlockSide / rows.size());
   });
 } catch (const dnnl::error& failure) {
   throw Error("oneDNN failed on a {} x {} x {} matmul in bfloat16: {}", matmul.c.rows, matmul.c.cols,
               matmul.depth(), failure.what());
+}
+
+void Bfloat16Matmuls::round_and_multiply(const Matmul& matmul, float* workspace) {
+  for_each_block(matmul.depth(), [&](Range terms) {
+    for_each_block(matmul.c.rows, [&](Range rows) {
+      const Tensor a = rounded_block(matmul.left_of(rows, terms), workspace);
+      for_each_block(matmul.c.cols, [&](Range cols) {
+        const Tensor b = rounded_block(matmul.right_of(terms, cols), workspace + kBlockSide * kBlockSide / 2);
+        multiply({matmul.a_form, a, matmul.b_form, b, matmul.c.row_slice(rows).col_slice(cols),
+                  matmul.accumulates || terms.begin > 0});
+      });
+    });
+  });
 }
 
 }  // namespace kerf::cpu

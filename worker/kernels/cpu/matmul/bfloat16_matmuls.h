@@ -6,7 +6,7 @@
 
 namespace kerf::cpu {
 
-// Matmuls whose factors are rounded to bfloat16, and whose sums are float32. oneDNN makes them, with AMX or
+// Matmuls whose factors are bfloat16, and whose sums are float32. oneDNN makes them, with AMX or
 // AVX-512 BF16.
 class Bfloat16Matmuls {
  public:
@@ -15,13 +15,15 @@ class Bfloat16Matmuls {
   Bfloat16Matmuls& operator=(const Bfloat16Matmuls&) = delete;
   ~Bfloat16Matmuls();
 
-  static int64_t workspace_floats();
-  void multiply(const Matmul& matmul, float* workspace);
+  void multiply(const Matmul& matmul);
+  // For float32 factors. The workspace has kMatmulThreadFloats.
+  void round_and_multiply(const Matmul& matmul, float* workspace);
 
  private:
   struct Library;
 
-  std::unique_ptr<Library> library_;
+  int threads_;
+  std::unique_ptr<Library> library_;  // from the first matmul on
 };
 
 }  // namespace kerf::cpu

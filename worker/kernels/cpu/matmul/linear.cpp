@@ -53,7 +53,7 @@ void multiply_and_time(const Matmul& matmul, const Call& call) {
 }  // namespace
 
 void run(const Matmul& matmul, const Call& call) {
-  if (call.in_bfloat16 != nullptr) return call.in_bfloat16->multiply(matmul, call.workspace);
+  if (matmul.a.dtype == DType::bfloat16) return call.in_bfloat16.multiply(matmul);
   if (matmul.b_form == Form::transposed && matmul.c.rows < kLeastRowsToPack) return multiply_few_rows(matmul);
   multiply_and_time(matmul, call);
 }

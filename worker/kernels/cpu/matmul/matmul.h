@@ -7,7 +7,8 @@ namespace kerf::cpu {
 
 enum class Form : uint8_t { plain, transposed };
 
-// c = a b, or c += a b, with each factor as it lies or transposed. All are float32.
+// c = a b, or c += a b, with each factor as it lies or transposed. With bf16 factors, c may be
+// either type.
 struct Matmul {
   Form a_form;
   Tensor a;
@@ -26,8 +27,8 @@ struct Matmul {
   }
 };
 
-// Its bits depend neither on the blocking nor on the number of threads. The workspace has kMatmulThreadFloats
-// for each.
+// In float32. Its bits depend neither on the blocking nor on the number of threads. The workspace has
+// kMatmulThreadFloats for each.
 void multiply(const Matmul& matmul, const Blocking& blocking, float* workspace);
 // How many the instruction set has.
 int register_tiles();

@@ -43,8 +43,43 @@ inline LeftFactor<true> transposed(Rows rows) {
 
 enum class Result : uint8_t { overwrite, accumulate };
 
+// What each float of a factor holds: one term, or two consecutive ones in bf16.
+enum class Packing : uint8_t { single, paired };
+
+// The floats that hold so many terms.
+inline int64_t floats_of(int64_t terms, Packing packing) {
+  return packing == Packing::paired ? terms / 2 : terms;
+}
+
+// to [rows / 2, cols] gets each two rows as one of pairs. It may be `from`. `cols` are whole vectors.
+HWY_INLINE void pair_rows([[maybe_unused]] Rows from, [[maybe_unused]] int64_t rows,
+                          [[maybe_unused]] int64_t cols, [[maybe_unused]] Rows to) {
+  if constexpr (kHasBfloat16) {
+    for (int64_t row = 0; row < rows / 2; ++row) {
+      for (Whole part; part.at < cols; part.at += kLanes)
+        part.store(pair_lanes(part.load(from.row(2 * row)), part.load(from.row(2 * row + 1))), to.row(row));
+    }
+  }
+}
+
+// to [rows, kPanel / 2] gets each two columns of a panel as one of pairs. Each row may overlap its own.
+HWY_INLINE void pair_columns([[maybe_unused]] Rows from, [[maybe_unused]] int64_t rows,
+                             [[maybe_unused]] Rows to) {
+  if constexpr (kHasBfloat16) {
+    for (int64_t row = 0; row < rows; ++row)
+      Whole{}.store(pair_neighbours(Whole{0}.load(from.row(row)), Whole{kLanes}.load(from.row(row))),
+                    to.row(row));
+  }
+}
+
+template <Packing kPacking>
+HWY_INLINE Vec add_products(Vec left, Vec right, Vec sum) {
+  if constexpr (kPacking == Packing::paired) return add_pair_products(left, right, sum);
+  return hn::MulAdd(left, right, sum);
+}
+
 // kRows x 2 sums stay in registers: with six rows, that and the operands fill AVX2's sixteen.
-template <Result kResult, int kRows, class Left>
+template <Result kResult, Packing kPacking, int kRows, class Left>
 HWY_INLINE void multiply_strip(int64_t depth, Left a, Rows b, Rows c) {
   constexpr Whole kLow{0};
   constexpr Whole kHigh{kLanes};
@@ -59,8 +94,8 @@ HWY_INLINE void multiply_strip(int64_t depth, Left a, Rows b, Rows c) {
 #pragma GCC unroll 12
     for (int row = 0; row < kRows; ++row) {
       const Vec factor = splat(a.at(row, k));
-      low[row] = hn::MulAdd(factor, b_low, low[row]);
-      high[row] = hn::MulAdd(factor, b_high, high[row]);
+      low[row] = add_products<kPacking>(factor, b_low, low[row]);
+      high[row] = add_products<kPacking>(factor, b_high, high[row]);
     }
   }
 #pragma GCC unroll 12
@@ -71,11 +106,10 @@ HWY_INLINE void multiply_strip(int64_t depth, Left a, Rows b, Rows c) {
   }
 }
 
-// c [rows, kPanel] = or += a [rows, depth] times b [depth, kPanel].
-template <Result kResult, class Left>
-HWY_NOINLINE void multiply_panel(int64_t rows, int64_t depth, Left a, Rows b, Rows c) {
+template <Result kResult, Packing kPacking, class Left>
+HWY_NOINLINE void multiply_strips(int64_t rows, int64_t depth, Left a, Rows b, Rows c) {
   const auto take = [&]<int kRows>() HWY_ATTR {
-    multiply_strip<kResult, kRows>(depth, a, b, c);
+    multiply_strip<kResult, kPacking, kRows>(depth, a, b, c);
     a = a.from(kRows);
     c = c.from(kRows);
   };
@@ -86,6 +120,17 @@ HWY_NOINLINE void multiply_panel(int64_t rows, int64_t depth, Left a, Rows b, Ro
   for (; rows >= 6 && rows != 8; rows -= 6) take.template operator()<6>();
   for (; rows >= 4; rows -= 4) take.template operator()<4>();
   for (; rows > 0; rows -= 1) take.template operator()<1>();
+}
+
+// c [rows, kPanel] = or += a [rows, terms] times b [terms, kPanel].
+template <Result kResult, class Left>
+HWY_INLINE void multiply_panel([[maybe_unused]] Packing packing, int64_t rows, int64_t terms, Left a, Rows b,
+                               Rows c) {
+  if constexpr (kHasBfloat16) {
+    if (packing == Packing::paired)
+      return multiply_strips<kResult, Packing::paired>(rows, terms / 2, a, b, c);
+  }
+  multiply_strips<kResult, Packing::single>(rows, terms, a, b, c);
 }
 
 }  // namespace kerf::cpu::HWY_NAMESPACE

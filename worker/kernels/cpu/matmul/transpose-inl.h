@@ -50,11 +50,11 @@ HWY_INLINE void transpose([[maybe_unused]] Square& v) {
 }
 
 // Calls take(column, part, values) with the part `part` of each column of in [rows, cols].
-template <class Take>
-HWY_INLINE void for_each_column_part(const float* in, int64_t stride, int64_t rows, int64_t cols,
+template <class Pointer, class Take>
+HWY_INLINE void for_each_column_part(Pointer in, int64_t stride, int64_t rows, int64_t cols,
                                      const Take& take) {
   for (int64_t row = 0; row < rows; row += kLanes) {
-    const float* first = in + row * stride;
+    const Pointer first = in + row * stride;
     int64_t col = 0;
     Square square;
     for (; row + kLanes <= rows && col + kLanes <= cols; col += kLanes) {
