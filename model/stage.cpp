@@ -110,7 +110,8 @@ class StageBuilder {
                            .chunk_tokens = ceil_div(graph_.tokens(), ceil_div(graph_.tokens(), most)),
                            .z_loss = static_cast<float>(options_.z_loss),
                            .cap = static_cast<float>(model_.logit_cap()),
-                           .bias = bias};
+                           .bias = bias,
+                           .skips_non_targets = options_.skips_non_targets};
     output_loss(graph_, x, table, loss);
   }
 
@@ -140,7 +141,8 @@ StageOptions training_options(const proto::Config& config, const Layout& layout,
       .micro_batch = layout.micro_batch,
       .seq_len = config.data().seq_len(),
       .z_loss = config.train().z_loss(),
-      .masks_documents = config.data().mask_documents() || config.data().has_pack(),  // which examples set
+      .masks_documents = config.data().mask_documents() || has_examples(config),
+      .skips_non_targets = has_examples(config),
       .compute = compute_type(config),
       .sequence = layout.sequence,
       .backward = {.defers_weights = layout.defers_weights(), .overlaps = config.parallel().overlap()},

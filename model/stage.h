@@ -19,7 +19,8 @@ struct StageOptions {
   int64_t seq_len = 1;
   double z_loss = 0;
   bool training = true;
-  bool masks_documents = false;  // then a query may not see all of its sequence before it
+  bool masks_documents = false;    // then a query may not see all of its sequence before it
+  bool skips_non_targets = false;  // the head does; its batch must then have its targets first
   DType compute = DType::float32;
   // The output head takes at least this many tokens at a time, so that its matmuls run at full speed.
   int64_t head_tokens = 256;
@@ -41,6 +42,11 @@ struct StageOptions {
 
 inline bool uses_muon(const proto::Config& config) {
   return config.optimizer().kind() == proto::OPTIMIZER_KIND_MUON;
+}
+
+// Of a filled-in config, which has data.pack only then.
+inline bool has_examples(const proto::Config& config) {
+  return config.data().has_pack();
 }
 
 inline bool is_on_gpus(const proto::Config& config) {

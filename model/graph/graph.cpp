@@ -39,7 +39,10 @@ ValueId Graph::activation(std::string name, int64_t cols, Placement placement) {
 ValueId Graph::activation_beside(ValueId rows_of, std::string name, int64_t cols, Placement placement,
                                  std::optional<DType> dtype) {
   ensure(values_.at(rows_of).per_token, "{} has no row a token", values_[rows_of].name);
-  return activation_of(values_[rows_of].rows, std::move(name), cols, placement, dtype.value_or(compute_));
+  const ValueId id =
+      activation_of(values_[rows_of].rows, std::move(name), cols, placement, dtype.value_or(compute_));
+  values_[id].per_slot = values_[rows_of].per_slot;
+  return id;
 }
 
 ValueId Graph::activation_like(ValueId other, std::string name) {
@@ -87,7 +90,7 @@ ValueId Graph::row_view(ValueId parent, Range rows) {
   return view(parent, rows, {0, values_.at(parent).cols}, values_[parent].placement);
 }
 
-ValueId Graph::batch_input(std::string name, Range columns, DType dtype) {
+ValueId Graph::batch_input(std::string name, Range columns, DType dtype, bool per_slot) {
   const ValueId batch = add_once({.name = "batch",
                                   .storage = Storage::batch,
                                   .dtype = DType::int32,
@@ -96,6 +99,7 @@ ValueId Graph::batch_input(std::string name, Range columns, DType dtype) {
   const ValueId input = view(batch, {0, tokens_}, columns, Placement::same);
   values_[input].name = std::move(name);
   values_[input].dtype = dtype;
+  values_[input].per_slot = per_slot;
   return input;
 }
 

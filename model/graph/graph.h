@@ -79,7 +79,7 @@ class Graph {
   ValueId view(ValueId parent, Range rows, Range columns, Placement placement);
   ValueId column_view(ValueId parent, Range columns);
   ValueId row_view(ValueId parent, Range rows);
-  ValueId batch_input(std::string name, Range columns, DType dtype = DType::int32);
+  ValueId batch_input(std::string name, Range columns, DType dtype = DType::int32, bool per_slot = false);
   ValueId loss_total();
   // Asking again by the same name gives the same value: that is how embeddings are tied.
   ValueId parameter(const Parameter& parameter);

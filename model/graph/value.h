@@ -42,7 +42,11 @@ struct BatchColumns {
   static constexpr Range kNoise{5, 6};
   // The bits of a float32: what its loss counts for in the gradient. A token with 0 is no target.
   static constexpr Range kLossWeight{6, 7};
-  static constexpr int64_t kCount = 7;
+  // For a head that skips non-targets. It takes a micro-batch's tokens with the targets first, and kTarget
+  // and kLossWeight are then in that order too. These are the token in each such slot, and each token's slot.
+  static constexpr Range kTokenInSlot{7, 8};
+  static constexpr Range kSlot{8, 9};
+  static constexpr int64_t kCount = 9;
 };
 
 struct Value {
@@ -54,6 +58,7 @@ struct Value {
   Range rows;
   int64_t cols = 0;
   bool per_token = true;
+  bool per_slot = false;  // its tokens are in the head's order, and end soon after the last target
   // A view's parent, or the index of a parameter or a bucket.
   int32_t source = kNoValue;
   int64_t first_column = 0;    // in a view's parent

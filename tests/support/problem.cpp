@@ -32,6 +32,7 @@ std::vector<int32_t> make_batch(const OpCase& op_case, int64_t tokens) {
                  {draw(0, op_case.vocab), draw(1, op_case.vocab),
                   op_case.first_position + place - document_start, document_start, place + 1,
                   static_cast<int32_t>(random.bits(~token)), std::bit_cast<int32_t>(loss_weight)});
+    batch.resize((token + 1) * BatchColumns::kCount);
   }
   return batch;
 }

@@ -31,6 +31,25 @@ void weigh_targets(std::span<int32_t> rows, float loss_weight) {
   }
 }
 
+void put_targets_first(std::span<int32_t> rows) {
+  const auto tokens = static_cast<int32_t>(std::ssize(rows) / BatchColumns::kCount);
+  const auto at = [&](int64_t token, Range column) -> int32_t& {
+    return rows[token * BatchColumns::kCount + column.begin];
+  };
+  int32_t next_target = 0;
+  auto next_other = static_cast<int32_t>(count_targets(rows));
+  for (int32_t token = 0; token < tokens; ++token) {
+    const bool is_target = at(token, BatchColumns::kLossWeight) != 0;
+    const int32_t slot = is_target ? next_target++ : next_other++;
+    at(token, BatchColumns::kSlot) = slot;
+    at(slot, BatchColumns::kTokenInSlot) = token;
+    if (!is_target) continue;
+    // Its slot is its own row, or an earlier one that has no weight by now.
+    for (const Range column : {BatchColumns::kTarget, BatchColumns::kLossWeight})
+      std::swap(at(token, column), at(slot, column));
+  }
+}
+
 Batch::Batch(Device& device, int64_t most_tokens)
     : device_(device),
       most_tokens_(most_tokens),

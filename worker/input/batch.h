@@ -15,6 +15,10 @@ void describe_target(std::span<int32_t> row, int64_t id, float loss_weight);
 int64_t count_targets(std::span<const int32_t> rows);
 void weigh_targets(std::span<int32_t> rows, float loss_weight);
 
+// For a head that skips non-targets: fills one micro-batch's columns of slots, and reorders its targets and
+// weights.
+void put_targets_first(std::span<int32_t> rows);
+
 // A replica's samples for one step, on the device, with a row of BatchColumns for each token.
 class Batch {
  public:

@@ -73,7 +73,7 @@ proto::StepReport Trainer::step() {
   const auto tokens = static_cast<double>(samples.size() * config_.data().seq_len());
 
   proto::StepReport report;
-  if (is_diagnosed) diagnostics_->finish(report);
+  if (is_diagnosed) diagnostics_->finish(report, model_.targets());
   progress_.set_step(step);
   if (std::isfinite(totals.gradient_squares)) {
     sound_samples_ = samples;

@@ -31,8 +31,7 @@ int64_t elements_of_a_piece(const Ownership& ownership) {
 }  // namespace
 
 Diagnostics::Diagnostics(const proto::Job& job, const World& world, Device& device, const Role& role)
-    : job_(job),
-      world_(world),
+    : world_(world),
       device_(device),
       role_(role),
       unit_of_(first_units_of_tensors(job.model())),
@@ -59,13 +58,15 @@ void Diagnostics::look_before(const Kernel& kernel, const Frame& frame, const Gr
   }
   // Every tensor rank has the same statistics.
   if (const auto* op = std::get_if<CrossEntropy>(&kernel); op != nullptr && role_.at.tensor_rank == 0)
-    add_log_z(frame[op->stats]);
+    add_log_z(frame[op->stats],
+              frame.host_batch().subspan(graph.values()[op->stats].rows.begin * BatchColumns::kCount));
 }
 
-void Diagnostics::add_log_z(const Tensor& stats) {
+void Diagnostics::add_log_z(const Tensor& stats, std::span<const int32_t> batch) {
   std::vector<float> values(stats.size());
   download_floats(device_, stats, values);
   for (int64_t token = 0; token < stats.rows; ++token) {
+    if (batch[token * BatchColumns::kCount + BatchColumns::kLossWeight.begin] == 0) continue;
     const auto by_slice = std::span(values).subspan(token * stats.cols, stats.cols - 1);
     const double largest = std::ranges::max(by_slice);
     double sum = 0;
@@ -118,7 +119,7 @@ void Diagnostics::measure_updates(const ParameterStore& store, const Optimizer& 
   }
 }
 
-void Diagnostics::finish(proto::StepReport& row) {
+void Diagnostics::finish(proto::StepReport& row, int64_t targets) {
   std::vector<double> squares(totals().size());
   device_.download(totals(), squares.data());
   for (int64_t unit = 0; unit < units_; ++unit) {
@@ -149,7 +150,7 @@ void Diagnostics::finish(proto::StepReport& row) {
     if (is_layer) part.set_max_attention_logit(all[unit].largest_logit);
   }
   row.set_max_attention_logit(std::ranges::max(all, {}, &UnitTerms::largest_logit).largest_logit);
-  row.set_log_z(all.back().log_z_sum / job_.config().train().batch() / job_.config().data().seq_len());
+  row.set_log_z(all.back().log_z_sum / static_cast<double>(std::max<int64_t>(1, targets)));
 }
 
 }  // namespace kerf

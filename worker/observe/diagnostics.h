@@ -26,7 +26,7 @@ class Diagnostics {
   void measure_gradients(const ParameterStore& store);
   void measure_updates(const ParameterStore& store, const Optimizer& optimizer, const UpdateStep& step);
   // All ranks call this together, and rank 0's row gets the results.
-  void finish(proto::StepReport& row);
+  void finish(proto::StepReport& row, int64_t targets);
 
  private:
   // One rank's terms for one unit.
@@ -41,9 +41,8 @@ class Diagnostics {
   Tensor total_of(const Holding& holding, int64_t column) const;
   void add_update_squares(const ParameterStore& store, const Optimizer& optimizer, const UpdateStep& step,
                           const Holding& part, const Tensor& sum);
-  void add_log_z(const Tensor& stats);
+  void add_log_z(const Tensor& stats, std::span<const int32_t> batch);
 
-  const proto::Job& job_;
   const World& world_;
   Device& device_;
   const Role& role_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "worker/input/batch.h"
 #include "worker/observe/tracer.h"
 
 namespace kerf {
@@ -34,6 +35,9 @@ void Executor::run(const Tensor& batch, std::span<const int32_t> host_batch, int
     const RegionBytes& offsets = buffers_.offsets.at({action.stage, action.micro});
     MicroBatch micro{tokens.size(), batch.row_slice(tokens)};
     micro.host_batch = host_batch.subspan(tokens.begin * batch.cols, micro.batch.size());
+    constexpr int64_t kMostHeadShapes = 32;  // since each shape of matmul is tuned, or compiled
+    micro.slots =
+        std::min(micro.tokens, round_up(count_targets(micro.host_batch), ceil_div(full, kMostHeadShapes)));
     micro.is_last = action.micro + 1 == micro_batches;
     std::ranges::transform(offsets.values, micro.regions.begin(),
                            [&](int64_t offset) { return arena + offset; });

@@ -38,6 +38,7 @@ LoadedProgram::LoadedProgram(Program program, const Runtime& runtime)
   for (const Node& node : graph.nodes()) {
     Needs& needs = needs_.emplace_back();
     needs.tokens = tokens_of(node, graph);
+    needs.counts_slots = graph.values()[operands_of(node).front().id].per_slot;
     for (const Operand& operand : operands_of(node)) {
       needs.operands.push_back(operand.id);
       if (!std::holds_alternative<Kernel>(node) &&
@@ -53,7 +54,8 @@ LoadedProgram::LoadedProgram(Program program, const Runtime& runtime)
 
 Tensor LoadedProgram::locate(ValueId id, const MicroBatch& micro, int64_t node) const {
   const Value& value = program_.graph.values()[id];
-  const Range rows = value.per_token ? intersect(value.rows, {0, micro.tokens}) : value.rows;
+  const Range rows =
+      value.per_token ? intersect(value.rows, {0, value.per_slot ? micro.slots : micro.tokens}) : value.rows;
   const ParameterStore& store = runtime_.store;
   switch (value.storage) {
     case Storage::activation: {
@@ -133,7 +135,7 @@ void LoadedProgram::run(Range nodes, const MicroBatch& micro) {
   frame_.bind_host_batch(micro.host_batch);
   for (const Task& task : program_.tasks_of(nodes)) {
     const Needs& needs = needs_[task.node];
-    const Range present = intersect(task.tokens, {0, micro.tokens});
+    const Range present = intersect(task.tokens, {0, needs.counts_slots ? micro.slots : micro.tokens});
     if ((needs.tokens && intersect(*needs.tokens, present).empty()) || (needs.needs_last && !micro.is_last))
       continue;
     for (const ValueId id : needs.operands) bind(id, micro, task);

@@ -34,6 +34,7 @@ struct MicroBatch {
   std::array<std::byte*, kRegions.size()> regions{};
   std::span<const int32_t> host_batch;  // the same rows; needed only if documents are masked
   bool is_last = true;                  // of its step: only then are gradients reduced over the replicas
+  int64_t slots = 0;  // that a head which skips non-targets takes: all the targets, and a few more
 
   // One that has an arena of memory.all_bytes() to itself.
   static MicroBatch alone(const Tensor& batch, const MemoryPlan& memory, std::byte* arena);
@@ -55,6 +56,7 @@ class LoadedProgram {
   struct Needs {
     std::vector<ValueId> operands;
     std::optional<Range> tokens;  // it has nothing to do without any of those
+    bool counts_slots = false;    // as its tokens
     bool needs_last = false;
   };
 

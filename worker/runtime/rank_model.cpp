@@ -84,6 +84,13 @@ void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next) {
       if (&executor != &evaluation_)
         weigh_targets(rows, static_cast<float>(1 / std::max(1.0, static_cast<double>(targets_))));
     }
+    if (has_examples(job_.config())) {
+      const int64_t each = role_.layout.micro_batch *
+                           role_.context_rank().tokens_of(job_.config().data().seq_len()) *
+                           BatchColumns::kCount;
+      for (int64_t first = 0; first < std::ssize(rows); first += each)
+        put_targets_first(rows.subspan(first, std::min(each, std::ssize(rows) - first)));
+    }
     batch = batch_.load_rows(rows);
   }
   accountant_.switch_to(Activity::compute);

@@ -9,7 +9,8 @@ namespace {
 template <class Start>
 ValueId exchange(Graph& graph, ValueId in, Range rows, Placement to) {
   const Value from = graph[in];
-  const ValueId out = graph.activation_of(rows, from.name, from.cols, to, from.dtype);
+  const ValueId out = rows == from.rows ? graph.activation_beside(in, from.name, from.cols, to, from.dtype)
+                                        : graph.activation_of(rows, from.name, from.cols, to, from.dtype);
   graph.emit(Start{{Axis::tensor, graph.tensor_rank().count}, in, out});
   graph.emit(Wait{in, out});
   return out;

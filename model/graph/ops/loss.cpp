@@ -4,10 +4,31 @@
 
 namespace kerf {
 
+namespace {
+
+// x's rows in the head's order. A row that the head leaves out gets a gradient of zeros.
+ValueId with_targets_first(Graph& graph, ValueId x) {
+  const ValueId tokens = graph.batch_input("tokens_in_slots", BatchColumns::kTokenInSlot, DType::int32, true);
+  const ValueId y = graph.activation_beside(tokens, "in_slots", graph[x].cols, graph[x].placement);
+  graph.emit(Embed{tokens, x, y, 0});
+  graph.on_backward(y, [=](Gradients& gradients, ValueId dy) {
+    Graph& backward = gradients.graph();
+    const ValueId dx = gradients.buffer_for(x);
+    backward.emit(Embed{backward.batch_input("slots", BatchColumns::kSlot), dy, dx, 0});
+    gradients.add(x, dx);
+  });
+  return y;
+}
+
+}  // namespace
+
 void output_loss(Graph& graph, ValueId x, ValueId head, const LossOptions& options) {
+  const bool per_slot = options.skips_non_targets;
+  if (per_slot) x = with_targets_first(graph, x);
   const TensorRank tensor_rank = graph.tensor_rank();
-  const ValueId targets = graph.batch_input("targets", BatchColumns::kTarget);
-  const ValueId weights = graph.batch_input("loss_weights", BatchColumns::kLossWeight, DType::float32);
+  const ValueId targets = graph.batch_input("targets", BatchColumns::kTarget, DType::int32, per_slot);
+  const ValueId weights =
+      graph.batch_input("loss_weights", BatchColumns::kLossWeight, DType::float32, per_slot);
   const ValueId dx = graph.training() ? Gradients(graph).buffer_for(x) : kNoValue;
 
   for (int64_t chunk = 0; chunk < ceil_div(graph.tokens(), options.chunk_tokens); ++chunk) {

@@ -49,7 +49,8 @@ struct LossOptions {
   int64_t chunk_tokens = 0;  // the same on every rank
   float z_loss = 0;
   float cap = 0;
-  ValueId bias = kNoValue;  // added to the logits, before the cap
+  ValueId bias = kNoValue;         // added to the logits, before the cap
+  bool skips_non_targets = false;  // see BatchColumns::kSlot
 };
 
 // The output head and its loss, a chunk of tokens at a time so that only a chunk's logits ever exist. Each

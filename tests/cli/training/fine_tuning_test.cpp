@@ -28,7 +28,8 @@ std::string labelled_examples(int count) {
 TEST(FineTuning, TakesTheMeanOverAllTargetsOnAnyLayoutAndResumesWithItsBits) {
   const Workbench bench;
   const Words keys{"data.train=" + bench.scratch().write("examples.jsonl", labelled_examples(40)),
-                   "data.validation=~", "data.validation_split=0.3", "model.dropout=0.1"};
+                   "data.validation=~", "data.validation_split=0.3", "model.dropout=0.1",
+                   "log.diagnostics_every=2"};
   EXPECT_THAT(bench.train("alone", {}, keys),
               testing::ContainsRegex("40 examples in 1[67] samples.*an example, with its targets in"));
   bench.train("3d", {2, 2, 2}, keys + Words{"parallel.sequence=true"});
@@ -59,6 +60,26 @@ TEST(FineTuning, GivesPackedExamplesTheGradientThatTheyHaveApart) {
                                          bench.scratch() / "examples.jsonl", "--seq-len", "20", "--json"})
                                 .out);
   EXPECT_EQ(report.at("tokens"), 101 - std::count(labels.begin(), labels.end(), -100));
+}
+
+TEST(FineTuning, RunsTheHeadOnLittleButTheTargets) {
+  const Workbench bench;
+  nlohmann::json example{{"input_ids", std::vector(2000, 5)}, {"labels", std::vector(2000, -100)}};
+  const auto heads_run = [&](const std::string& name) {
+    bench.train(name, {},
+                {"data.train=" + bench.scratch().write(name + ".jsonl", example.dump()), "data.validation=~",
+                 "data.seq_len=2000", "model.vocab=8192", "train.batch=1", "parallel.micro_batch=1",
+                 "train.steps=1", "log.trace_steps=1"});
+    const auto events =
+        nlohmann::json::parse(read_file(bench.scratch() / name + "/traces/step-00000001.json"))
+            .at("traceEvents");
+    return std::ranges::count_if(
+        events, [](const nlohmann::json& event) { return event.at("name") == "cross_entropy"; });
+  };
+  for (int place = 9; place < 2000; place += 10) example["labels"][place] = 5;
+  EXPECT_EQ(heads_run("few"), 2) << "200 targets, rounded up to 252, in chunks of 250";
+  example["labels"] = example["input_ids"];
+  EXPECT_EQ(heads_run("all"), 8);
 }
 
 TEST(FineTuning, BlendsExamplesWithText) {
