@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "model/lora.h"
 
 namespace kerf {
 namespace {
@@ -104,6 +105,42 @@ class GrownVocabulary final : public ChangedModel {
   std::map<std::string, std::vector<float>> means_;  // by tensor
 };
 
+class MergedAdapter final : public ChangedModel {
+ public:
+  explicit MergedAdapter(std::unique_ptr<StoredModel> stored) : ChangedModel(std::move(stored)) {
+    changed.clear_lora();
+  }
+
+  void read(State state, const Piece& piece, std::span<float> out) override {
+    ensure(state == State::weight, "a merged adapter has no moments");
+    source->read(state, piece, out);
+    const std::optional<LoraPair> pair = lora_pair_of(source->model(), piece.tensor);
+    if (!pair) return;
+    const Range ranks = pair->a.whole().rows;
+    const std::vector<float> a = weights_of({pair->a, {ranks, piece.slice.cols}});
+    const std::vector<float> b = weights_of({pair->b, {piece.slice.rows, ranks}});
+    const auto scale = static_cast<float>(lora_scale(source->model()));
+    const int64_t cols = piece.slice.cols.size();
+    std::vector<float> change(cols);  // is summed apart, so that each weight is rounded once
+    for (int64_t row = 0; row < piece.slice.rows.size(); ++row) {
+      std::ranges::fill(change, 0.0F);
+      for (int64_t rank = 0; rank < ranks.size(); ++rank) {
+        const float factor = b[row * ranks.size() + rank];
+#pragma omp simd
+        for (int64_t col = 0; col < cols; ++col) change[col] += factor * a[rank * cols + col];
+      }
+      for (int64_t col = 0; col < cols; ++col) out[row * cols + col] += scale * change[col];
+    }
+  }
+
+ private:
+  std::vector<float> weights_of(const Piece& piece) {
+    std::vector<float> values(piece.slice.size());
+    source->read(State::weight, piece, values);
+    return values;
+  }
+};
+
 class WithAttentionOutBias final : public ChangedModel {
  public:
   explicit WithAttentionOutBias(std::unique_ptr<StoredModel> stored) : ChangedModel(std::move(stored)) {
@@ -134,6 +171,11 @@ std::unique_ptr<StoredModel> pool_kv_heads(std::unique_ptr<StoredModel> source, 
 std::unique_ptr<StoredModel> grow_vocabulary(std::unique_ptr<StoredModel> source, int vocab) {
   if (vocab <= source->model().vocab()) return source;
   return std::make_unique<GrownVocabulary>(std::move(source), vocab);
+}
+
+std::unique_ptr<StoredModel> merge_adapter(std::unique_ptr<StoredModel> source) {
+  if (!has_adapter(source->model())) return source;
+  return std::make_unique<MergedAdapter>(std::move(source));
 }
 
 std::unique_ptr<StoredModel> add_attention_out_bias(std::unique_ptr<StoredModel> source) {

@@ -15,6 +15,9 @@ std::unique_ptr<StoredModel> pool_kv_heads(std::unique_ptr<StoredModel> source, 
 // token starts out neither likely nor strange.
 std::unique_ptr<StoredModel> grow_vocabulary(std::unique_ptr<StoredModel> source, int vocab);
 
+// The same function, with any adapter added into the weights.
+std::unique_ptr<StoredModel> merge_adapter(std::unique_ptr<StoredModel> source);
+
 // The same function, with zeros for a bias on attention's output that it lacks.
 std::unique_ptr<StoredModel> add_attention_out_bias(std::unique_ptr<StoredModel> source);
 

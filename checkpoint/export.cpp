@@ -3,9 +3,12 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/changed_models.h"
+#include "checkpoint/peft_folder.h"
 #include "checkpoint/safetensors.h"
 #include "core/error.h"
 #include "model/huggingface/config.h"
+#include "model/huggingface/peft.h"
+#include "model/lora.h"
 
 namespace kerf {
 namespace {
@@ -44,7 +47,9 @@ std::string shard_file_name(size_t index, size_t count) {
 }
 
 void refuse_to_replace(const fs::path& folder, size_t shards) {
-  std::vector<std::string> names{"config.json", "model.safetensors", "model.safetensors.index.json"};
+  // transformers would apply an adapter to a model that lies beside it.
+  std::vector<std::string> names{"config.json", "model.safetensors", "model.safetensors.index.json",
+                                 std::string(kPeftConfigName), std::string(kPeftWeightsName)};
   for (size_t i = 0; shards > 1 && i < shards; ++i) names.push_back(shard_file_name(i, shards));
   for (const std::string& name : names) {
     if (std::error_code unseen; fs::exists(fs::symlink_status(folder / name, unseen)))
@@ -75,6 +80,7 @@ std::vector<float> gather(StoredModel& source, State state, const FileTensor& te
   std::vector<float> values(joined.size());
   for (size_t index = 0; index < tensor.parts.size(); ++index) {
     const LogicalTensor& part = tensor.parts[index];
+    if (part.name.empty()) continue;
     for (const auto& [rows, place] : tensor.runs(index, part.whole().rows)) {
       const Slice slice = part.rows(rows);
       source.read(state, {part, slice}, std::span(values).subspan(place * joined.cols.size(), slice.size()));
@@ -115,6 +121,27 @@ std::string_view export_to_huggingface(std::unique_ptr<StoredModel> source, cons
   write_atomically(folder / "config.json",
                    huggingface::write_config({&family, source->model(), options.special_ids}, options.dtype));
   return family.model_type;
+}
+
+void export_to_peft(StoredModel& source, const fs::path& folder, const ExportOptions& options) {
+  if (!has_adapter(source.model()) || source.manifest() == nullptr)
+    throw InputError("--adapter: {} was not trained with model.lora, and has no adapter",
+                     source.folder().string());
+  const proto::Ancestor& base = source.manifest()->origin().model();
+  if (base.has_changed_key()) {
+    throw InputError(
+        "--adapter: the run has model.{}, unlike its base {}, and a PEFT folder cannot say so; export it "
+        "merged, without the flag",
+        base.changed_key(), base.path());
+  }
+  if (const auto obstacle = huggingface::export_obstacle(without_adapter(source.model())))
+    throw InputError("cannot export: {}", *obstacle);
+  const Shard tensors = huggingface::peft_tensors(source.model());
+  refuse_to_replace(folder, 1);
+  make_folder(folder);
+  options.tokenizer_files.write_to(folder);
+  write_shard(source, tensors, folder / kPeftWeightsName, options.dtype);
+  write_atomically(folder / kPeftConfigName, huggingface::write_peft_config(source.model(), base.path()));
 }
 
 }  // namespace kerf

@@ -82,23 +82,7 @@ class HuggingFaceFolder final : public StoredModel {
   void read(State state, const Piece& piece, std::span<float> out) override {
     ensure(state == State::weight, "a Hugging Face folder has no moments");
     const auto [tensor, part] = place_of_.at(piece.tensor.name);
-    const SafetensorsReader& file = *file_of_.at(tensor->name);
-    const Range cols = piece.slice.cols;
-    for (const auto& [rows, place] : tensor->runs(part, piece.slice.rows)) {
-      const Range stored_rows{place, place + rows.size()};
-      const auto values =
-          out.subspan((rows.begin - piece.slice.rows.begin) * cols.size(), rows.size() * cols.size());
-      if (tensor->transposed) {
-        std::vector<float> stored(values.size());
-        file.read(tensor->name, {cols, stored_rows}, stored);
-        huggingface::transpose(stored, cols.size(), values);
-      } else {
-        file.read(tensor->name, {stored_rows, cols}, values);
-      }
-    }
-    if (tensor->shift != 0) {
-      for (float& value : out) value += tensor->shift;
-    }
+    read_part(*file_of_.at(tensor->name), *tensor, part, piece.slice, out);
   }
 
  private:
@@ -161,6 +145,25 @@ class HuggingFaceFolder final : public StoredModel {
 };
 
 }  // namespace
+
+void read_part(const SafetensorsReader& file, const FileTensor& tensor, size_t part, const Slice& slice,
+               std::span<float> out) {
+  const Range cols = slice.cols;
+  for (const auto& [rows, place] : tensor.runs(part, slice.rows)) {
+    const Range stored_rows{place, place + rows.size()};
+    const auto values = out.subspan((rows.begin - slice.rows.begin) * cols.size(), rows.size() * cols.size());
+    if (tensor.transposed) {
+      std::vector<float> stored(values.size());
+      file.read(tensor.name, {cols, stored_rows}, stored);
+      huggingface::transpose(stored, cols.size(), values);
+    } else {
+      file.read(tensor.name, {stored_rows, cols}, values);
+    }
+  }
+  if (tensor.shift != 0) {
+    for (float& value : out) value += tensor.shift;
+  }
+}
 
 std::unique_ptr<StoredModel> open_huggingface_folder(const fs::path& folder) {
   return std::make_unique<HuggingFaceFolder>(folder);

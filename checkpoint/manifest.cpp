@@ -14,6 +14,7 @@
 #include "checkpoint/tokenizer_files.h"
 #include "core/checksum.h"
 #include "core/input_limits.h"
+#include "model/lora.h"
 #include "model/sizing.h"
 #include "model/stage.h"
 #include "proto/fields.h"
@@ -42,11 +43,17 @@ bool is_well_formed(const proto::Shard& run, const LogicalTensor& tensor) {
   return run.shape(0) <= tensor.shape[0] / run.count();
 }
 
-// Throws an InputError unless the shards hold exactly the model's tensors.
+std::vector<LogicalTensor> trained_tensors(const ModelSpec& model) {
+  std::vector<LogicalTensor> tensors = logical_tensors(model);
+  std::erase_if(tensors, [](const LogicalTensor& tensor) { return tensor.update == UpdateRule::frozen; });
+  return tensors;
+}
+
+// Throws an InputError unless the shards hold exactly the model's trained tensors.
 void check_tensors(const proto::Manifest& manifest) {
   std::map<std::string, const proto::StoredTensor*> stored;
   for (const proto::StoredTensor& tensor : manifest.tensors()) stored[tensor.name()] = &tensor;
-  const std::vector<LogicalTensor> expected = logical_tensors(manifest.model());
+  const std::vector<LogicalTensor> expected = trained_tensors(manifest.model());
   for (const LogicalTensor& tensor : expected) {
     const auto found = stored.find(tensor.name);
     if (found == stored.end() || !std::ranges::equal(found->second->shape(), tensor.shape)) {
@@ -67,6 +74,8 @@ void check_tensors(const proto::Manifest& manifest) {
   }
   if (manifest.tensors_size() != std::ssize(expected))
     throw InputError("it has tensors that its model lacks");
+  if (manifest.has_base_checksum() != has_adapter(manifest.model()))
+    throw InputError("it has only one of an adapter and a base");
 }
 
 // The manifest's checksum is that of its text with these in place of the checksum's own digits.
@@ -205,7 +214,7 @@ void commit_manifest(const fs::path& checkpoint, proto::Manifest manifest) {
   std::map<std::string, proto::StoredTensor> by_name;
   for (proto::StoredTensor& tensor : *manifest.mutable_tensors()) by_name[tensor.name()].Swap(&tensor);
   manifest.clear_tensors();
-  for (const LogicalTensor& tensor : logical_tensors(manifest.model()))
+  for (const LogicalTensor& tensor : trained_tensors(manifest.model()))
     *manifest.add_tensors() = std::move(by_name.at(tensor.name));
 
   manifest.clear_files();

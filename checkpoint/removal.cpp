@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/base_file.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/pin.h"
 #include "checkpoint/tokenizer_files.h"
@@ -17,7 +18,8 @@ fs::path unfinished_mark(const fs::path& checkpoint) {
 bool is_checkpoints_own(fs::path name) {
   if (name.extension() == ".partial") name = name.stem();
   const bool is_shard = name.string().starts_with("rank-") && name.extension() == ".h5";
-  return is_shard || name == kIndexName || name == manifest_path({}) || TokenizerFiles::is_name(name);
+  return is_shard || name == kBaseName || name == kIndexName || name == manifest_path({}) ||
+         TokenizerFiles::is_name(name);
 }
 
 void remove_marked(const RunFolder& run, const fs::path& checkpoint) {

@@ -35,6 +35,7 @@ class RunFolder {
   fs::path checkpoints() const { return root_ / "checkpoints"; }
   fs::path checkpoint(int step) const;
   // Inside checkpoints(), which may be a link to another file system.
+  fs::path base() const { return checkpoints() / ".base.h5"; }  // what a launch's saves link to
   fs::path aside() const { return checkpoints() / "set-aside"; }
 
   // Those that have a manifest, those that have none, and those in aside(). Oldest first.

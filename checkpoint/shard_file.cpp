@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <numeric>
 
 #include "checkpoint/damage.h"
 #include "checkpoint/hdf5_draft.h"
@@ -18,8 +19,6 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr int64_t kFloatBytes = sizeof(float);
 constexpr int64_t kWordBytes = sizeof(uint64_t);
-// Small, so that a slice wastes little of the blocks at its ends.
-constexpr int64_t kBlockValues = 1 << 15;
 // For one system call: enough for the file system to work well, and still in the cache for the hash.
 constexpr int64_t kRunValues = 16 * kBlockValues;
 // A dataset's entry in the table has the checksum of its name and its number of values, then its blocks'.
@@ -82,8 +81,17 @@ ShardFileWriter::ShardFileWriter(const fs::path& path)
 
 void ShardFileWriter::write(const std::string& dataset, const std::vector<int64_t>& shape,
                             std::span<const float> values) {
+  begin(dataset, shape);
+  append(values);
+}
+
+void ShardFileWriter::begin(const std::string& dataset, const std::vector<int64_t>& shape) {
   datasets_.push_back({dataset, shape, unsent_.end});
-  table_.insert(table_.end(), {checksum_of(dataset), values.size()});
+  table_.insert(table_.end(), {checksum_of(dataset),
+                               std::accumulate(shape.begin(), shape.end(), uint64_t{1}, std::multiplies{})});
+}
+
+void ShardFileWriter::append(std::span<const float> values) {
   while (!values.empty()) {
     const auto part = values.first(std::min<size_t>(values.size(), kRunValues));
     values = values.subspan(part.size());

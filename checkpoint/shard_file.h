@@ -14,12 +14,18 @@
 // reads without HDF5. docs/checkpoints.md has its layout.
 namespace kerf {
 
+// Each block of a dataset has a checksum. They are small, so that a slice wastes little of those at its ends.
+inline constexpr int64_t kBlockValues = 1 << 15;
+
 // Any failure is an Error, and leaves nothing open once the writer is gone.
 class ShardFileWriter {
  public:
   explicit ShardFileWriter(const fs::path& path);
 
   void write(const std::string& dataset, const std::vector<int64_t>& shape, std::span<const float> values);
+  // The same, in parts. All but a dataset's last are whole blocks.
+  void begin(const std::string& dataset, const std::vector<int64_t>& shape);
+  void append(std::span<const float> values);
   // What was written is on disk once this returns. The checksum stands for every byte of it.
   std::string finish();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "checkpoint/base_file.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/shard_runs.h"
 #include "core/error.h"
@@ -46,6 +47,7 @@ class Checkpoint final : public StoredModel {
 
   void read(State state, const Piece& piece, std::span<float> out) override {
     const auto& [tensor, slice] = piece;
+    if (!tensors_.contains(tensor.name)) return read_frozen(state, piece, out);
     const proto::StoredTensor& stored = *tensors_.at(tensor.name);
     ensure(std::ranges::equal(stored.shape(), tensor.shape) && tensor.whole().contains(slice) &&
                std::ssize(out) == slice.size(),
@@ -63,6 +65,15 @@ class Checkpoint final : public StoredModel {
   }
 
  private:
+  void read_frozen(State state, const Piece& piece, std::span<float> out) {
+    ensure(manifest_.has_base_checksum() && state == State::weight, "{} is not in the checkpoint",
+           piece.tensor.name);
+    ShardFileReader& file = base_ ? *base_ : base_.emplace(folder_ / kBaseName);
+    file.expect(manifest_.base_checksum());
+    read_overlap(file, file.find(dataset_name(state, piece.tensor.name)), piece.tensor.whole(), piece.slice,
+                 out);
+  }
+
   // A reader is kept once it is made, as that checks the file's structure, but only the latest are awake.
   ShardFileReader& file_of(int rank) {
     if (std::ranges::find(awake_, rank) != awake_.end()) return files_.at(rank);
@@ -82,6 +93,7 @@ class Checkpoint final : public StoredModel {
   std::map<std::string, const proto::StoredTensor*> tensors_;
   std::map<int, ShardFileReader> files_;
   std::deque<int> awake_;
+  std::optional<ShardFileReader> base_;
 };
 
 }  // namespace

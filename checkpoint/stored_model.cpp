@@ -2,6 +2,7 @@
 
 #include "checkpoint/huggingface_folder.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/peft_folder.h"
 #include "checkpoint/shards.h"
 #include "core/error.h"
 
@@ -28,6 +29,12 @@ std::unique_ptr<StoredModel> open_model(const fs::path& path) {
     return open_checkpoint(folder, std::move(pin));
   }
   if (fs::exists(path / "config.json")) return open_huggingface_folder(path);
+  if (fs::exists(path / kPeftConfigName)) {
+    throw InputError(
+        "{} holds an adapter, and no model; to train it on, give its base as model.from and it as "
+        "model.lora.from, and otherwise name its run or a merged export",
+        path.string());
+  }
   throw InputError("{} holds no model: no finished checkpoint, and no config.json", path.string());
 }
 

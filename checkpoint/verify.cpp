@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/base_file.h"
 #include "checkpoint/damage.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/shard_file.h"
@@ -16,7 +17,8 @@ CheckpointVerifier::CheckpointVerifier(fs::path checkpoint) : folder_(std::move(
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with("rank-") && name.ends_with(".h5")) shards_.try_emplace(name);
+    if ((name.starts_with("rank-") && name.ends_with(".h5")) || (!manifest_ && name == kBaseName))
+      shards_.try_emplace(name);
   }
   list_files();
 }
@@ -31,6 +33,8 @@ void CheckpointVerifier::list_files() {
   if (manifest_) {
     for (int rank = 0; rank < manifest_->rank_checksums_size(); ++rank)
       shards_[shard_name(rank)].checksum = &manifest_->rank_checksums(rank);
+    if (manifest_->has_base_checksum())
+      shards_[std::string(kBaseName)].checksum = &manifest_->base_checksum();
     for (const proto::StoredFile& listed : manifest_->files()) files_.push_back(listed.name());
     for (const proto::StoredTensor& tensor : manifest_->tensors()) {
       for (const proto::Shard& shard : tensor.shards()) {

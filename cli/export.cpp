@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "core/units.h"
 #include "data/tokenizer/json/exported_tokenizer.h"
+#include "model/lora.h"
 #include "model/stage.h"
 
 namespace kerf {
@@ -17,23 +18,35 @@ class ExportCommand final : public Command {
             {model_argument(model_),
              {"--out", &out_, "The folder to write", Flag::Need::required},
              {"--dtype", &dtype_, "The type of the weights", Flag::Need::optional, {"float32", "bfloat16"}},
-             {"--kv-heads", &kv_heads_, "Average the key and value heads into this many"}},
+             {"--kv-heads", &kv_heads_, "Average the key and value heads into this many"},
+             {"--adapter", &adapter_,
+              "Write a LoRA run's adapter for PEFT, instead of merging it into the weights"}},
             "kerf export runs/tiny --out tiny-hf --dtype bfloat16"};
   }
 
   void run(const World& world) const override {
     world.together([&] {
       if (world.size() > 1) throw InputError("export is one process; run it without mpirun");
+      if (adapter_ && kv_heads_)
+        throw InputError("--kv-heads changes the base, which --adapter does not write");
       auto source = open_model(model_);
+      if (!adapter_) source = merge_adapter(std::move(source));
       if (kv_heads_) source = pool_kv_heads(std::move(source), *kv_heads_);
       const fs::path folder = source->folder();
       const int64_t parameters = count_parameters(source->model());
-      const ExportedTokenizer tokenizer = export_tokenizer(folder, source->tokenizer(), source->model());
+      const ExportedTokenizer tokenizer =
+          export_tokenizer(folder, source->tokenizer(), without_adapter(source->model()));
       ExportOptions options{.dtype = dtype_ == "bfloat16" ? DType::bfloat16 : DType::float32,
                             .tokenizer_files = TokenizerFiles(folder),
                             .special_ids = tokenizer.ids,
                             .tokenizer_class = tokenizer.tokenizer_class};
       for (const auto& [name, bytes] : tokenizer.files) options.tokenizer_files.set(name, bytes);
+      if (adapter_) {
+        export_to_peft(*source, out_, options);
+        fmt::print("exported the adapter of {} to {} in {}, for the base {}\n", folder.string(), out_, dtype_,
+                   source->manifest()->origin().model().path());
+        return;
+      }
       const std::string_view model_type = export_to_huggingface(std::move(source), out_, options);
       fmt::print("exported {} parameters from {} to {} as {} in {}\n", format_count(parameters),
                  folder.string(), out_, model_type, dtype_);
@@ -45,6 +58,7 @@ class ExportCommand final : public Command {
   std::string out_;
   std::string dtype_ = "float32";
   std::optional<int> kv_heads_;
+  bool adapter_ = false;
 };
 
 }  // namespace

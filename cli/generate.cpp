@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <set>
 
+#include "checkpoint/changed_models.h"
 #include "cli/commands.h"
 #include "cli/conversation.h"
 #include "cli/exchange.h"
@@ -119,7 +120,10 @@ class GenerateCommand final : public Command {
     });
     check_flags();
     const proto::Config asked = read_overrides("generate", overrides_, keys_);
-    const std::unique_ptr<StoredModel> source = open_model(model_);
+    std::unique_ptr<StoredModel> source = open_model(model_);
+    // Cached latents need whole matrices. Otherwise an adapter stays apart, since bf16 weights would lose
+    // some of it.
+    if (source->model().latent()) source = merge_adapter(std::move(source));
     const ModelSpec& model = source->model();
     Prompt prompt =
         ids_ ? prompt_of_ids(*ids_) : prompt_of_text(text_.value_or(""), *source, asked.data(), chat_);

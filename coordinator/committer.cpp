@@ -1,12 +1,32 @@
 #include "coordinator/committer.h"
 
+#include "checkpoint/base_file.h"
+#include "checkpoint/changed_models.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/removal.h"
 #include "coordinator/planner/planner.h"
 #include "core/error.h"
 #include "core/stopwatch.h"
+#include "core/units.h"
 
 namespace kerf {
+
+void Committer::store_base(const std::optional<proto::Manifest>& resumed) {
+  const Pulse::Task task(pulse_, "storing the frozen weights");
+  if (resumed) {
+    link_base(fs::path(job_.resume_from()) / kBaseName, folder_.base());
+    base_checksum_ = resumed->base_checksum();
+  } else {
+    base_checksum_ = write_base(*merge_adapter(reopen_model(job_.weights_from())), folder_.base());
+  }
+  log_.write(fmt::format("saves   {} of frozen weights once; each checkpoint has a hard link to them",
+                         format_bytes(static_cast<int64_t>(fs::file_size(folder_.base())))));
+}
+
+void Committer::release_base() const {
+  std::error_code next_launch;
+  if (base_checksum_) fs::remove(folder_.base(), next_launch);
+}
 
 void Committer::commit(const proto::SaveReport& save) const {
   if (save.has_failure()) throw Error("{}", save.failure());
@@ -28,6 +48,11 @@ void Committer::commit(const proto::SaveReport& save) const {
   const fs::path checkpoint = folder_.checkpoint(save.progress().step());
   metrics_.sync();
   tokenizer_files_.write_to_checkpoint(checkpoint);
+  if (base_checksum_) {
+    manifest.set_base_checksum(*base_checksum_);
+    if (!link_base(folder_.base(), checkpoint / kBaseName))
+      log_.write("note    no hard link could be made, so the frozen weights were copied into the checkpoint");
+  }
   commit_manifest(checkpoint, std::move(manifest));
 }
 

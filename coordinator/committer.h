@@ -29,6 +29,11 @@ class Committer {
         pulse_(pulse),
         retention_(folder, job.config().checkpoint(), losses) {}
 
+  // Under LoRA, before the first save: writes the frozen weights, or takes them from the checkpoint that the
+  // job resumes. And after the last.
+  void store_base(const std::optional<proto::Manifest>& resumed);
+  void release_base() const;
+
   // A save that has failed, or whose commit does, is logged and removed.
   void start(proto::SaveReport save, std::string accounts);
   // These wait for the latest. The second returns why it failed, if it did.
@@ -46,6 +51,7 @@ class Committer {
   const Log& log_;
   Pulse& pulse_;
   Retention retention_;
+  std::optional<std::string> base_checksum_;
   std::future<std::optional<std::string>> failure_;
 };
 

@@ -15,6 +15,7 @@
 #include "coordinator/watch/trace_file.h"
 #include "core/error.h"
 #include "core/units.h"
+#include "model/lora.h"
 #include "proto/json.h"
 
 namespace kerf {
@@ -87,7 +88,7 @@ void Coordinator::write_notes() const {
   for (const std::string& note : setup_.notes) log_.write("note    " + note);
 }
 
-void Coordinator::open_run(const fs::path& config_path) const {
+void Coordinator::open_run(const fs::path& config_path) {
   // The user's own file may have that very name, and is never replaced.
   if (std::error_code absent;
       !fs::equivalent(config_path, folder_.config(), absent) && may_replace_config(folder_)) {
@@ -97,6 +98,7 @@ void Coordinator::open_run(const fs::path& config_path) const {
   if (cluster_.measured()) write_cluster(folder_.cluster(), cluster_);
   for (const std::string& line : describe_job(job(), cluster_)) log_.write(line);
   log_.write(describe_saving(job()));
+  if (has_adapter(job().model())) committer_.store_base(setup_.start.resumed);
   write_notes();
   if (job().has_resume_from()) {
     log_.write(
@@ -176,6 +178,7 @@ void Coordinator::on_end(const proto::EndReport& end) {
     throw Error("step {}, the last, was not saved: {}. The same command will start {}", end.step(), *failure,
                 newest ? "from " + newest->string() : "over");
   }
+  committer_.release_base();
   std::error_code absent;
   fs::remove(folder_.stop_file(), absent);
   background_.finish();

@@ -45,7 +45,7 @@ class Coordinator {
   }
 
  private:
-  void open_run(const fs::path& config_path) const;
+  void open_run(const fs::path& config_path);
   void write_notes() const;
   void on_ready(const proto::ReadyReport& ready);
   void on_trace(const proto::TraceReport& trace);

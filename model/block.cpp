@@ -117,7 +117,7 @@ class BlockBuilder {
 
   ValueId first_matmul(ValueId x, const std::vector<Piece>& pieces, const char* name) {
     const ValueId weight = parts_.stacked(layer_ + name, pieces);
-    return linear(graph_, redistribute(graph_, x, Placement::shared), weight, layer_ + name);
+    return parts_.multiply(redistribute(graph_, x, Placement::shared), weight, layer_ + name);
   }
 
   ValueId output_bias(const Branch& branch) {

@@ -1,5 +1,7 @@
+#include "core/error.h"
 #include "model/attention_layer.h"
 #include "model/graph/gradients.h"
+#include "model/lora.h"
 
 // Every tensor rank works out the latents, which are small, and expands its own heads from them.
 namespace kerf {
@@ -59,12 +61,12 @@ class LatentAttention {
   ValueId queries(ValueId x) const {
     if (model_.q_rank() == 0) return x;
     const ValueId latent = normed(with_bias(x, "q_down", for_queries_), "q_down_norm");
-    return linear(graph_, latent, parts_.stacked(layer_.name + "q", {layer_.q_rows(model_.q_rank())}), "q");
+    return parts_.multiply(latent, parts_.stacked(layer_.name + "q", {layer_.q_rows(model_.q_rank())}), "q");
   }
 
   ValueId attend_to_heads(ValueId q, ValueId latent, ValueId rope_key, ValueId expansion) const {
     const std::vector<ValueId> kv =
-        split_columns(graph_, linear(graph_, latent, expansion, "kv"),
+        split_columns(graph_, parts_.multiply(latent, expansion, "kv"),
                       {{heads_ * model_.head_dim()}, {heads_ * model_.value_dim()}});
     return layer_.attend(q, rope_key == kNoValue ? kv[0] : join_heads(graph_, kv[0], rope_key, heads_),
                          kv[1]);
@@ -73,6 +75,7 @@ class LatentAttention {
   // q (K c) = (K^T q) c, and a weighted sum of V c is V times that sum of c. So the expansions move to the
   // query and to the result, and what is left is multi-query attention on the cached latents.
   ValueId attend_to_latents(ValueId q, ValueId latent, ValueId rope_key, ValueId expansion) const {
+    ensure(!has_adapter(model_), "an adapter must be merged before latents are cached");
     const int64_t plain = model_.head_dim();
     const Range rank{0, model_.kv_rank()};
     const Range rotated{rank.end, rank.end + rope_dims_};

@@ -1,6 +1,7 @@
 #include "model/parameter.h"
 
 #include <algorithm>
+#include <numbers>
 
 #include "core/random.h"
 
@@ -18,7 +19,14 @@ void draw_initial_weights(const LogicalTensor& tensor, const Slice& slice, uint6
   const int64_t width = tensor.whole().cols.size();
   for (int64_t row = 0; row < slice.rows.size(); ++row) {
     const std::span<float> values = out.subspan(row * slice.cols.size(), slice.cols.size());
-    random.fill_normal((slice.rows.begin + row) * width + slice.cols.begin, values);
+    const int64_t first = (slice.rows.begin + row) * width + slice.cols.begin;
+    if (tensor.is_uniform) {
+      for (size_t i = 0; i < values.size(); ++i)
+        values[i] =
+            (static_cast<float>(random.bits(first + i) >> 40) * 0x1p-23F - 1) * std::numbers::sqrt3_v<float>;
+    } else {
+      random.fill_normal(first, values);
+    }
     for (float& value : values) value = mean + spread * value;
   }
 }

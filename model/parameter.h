@@ -20,6 +20,7 @@ struct LogicalTensor {
   float initial_mean = 0;
   float initial_std = 0;
   UpdateRule update = UpdateRule::adamw;
+  bool is_uniform = false;  // its draws are, instead
 
   bool is_vector() const { return shape.size() == 1; }
   bool has_weight_decay() const { return !is_vector(); }

@@ -45,6 +45,7 @@ ModelSpec lasting_keys(ModelSpec model) {
     if (keys->field(i)->options().GetExtension(proto::rule).changeable())
       ModelSpec::GetReflection()->ClearField(&model, keys->field(i));
   }
+  model.mutable_lora()->clear_dropout();
   model.clear_window();
   model.clear_stride();
   model.clear_rope();

@@ -84,7 +84,7 @@ class StageBuilder {
     if (inputs == outputs) return x;
     const LogicalTensor matrix =
         parts_.matrix(name, outputs, inputs, 1 / std::sqrt(inputs) / model_.init_std());
-    return linear(graph_, x, parts_.whole(matrix, Placement::shared), name);
+    return parts_.multiply(x, parts_.whole(matrix, Placement::shared), name);
   }
 
   void head(ValueId stream) {

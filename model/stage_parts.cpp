@@ -3,6 +3,8 @@
 #include <cmath>
 #include <utility>
 
+#include "model/lora.h"
+
 namespace kerf {
 namespace {
 
@@ -33,7 +35,8 @@ Piece StageParts::rows(const std::string& name, int64_t outputs, int64_t inputs,
 
 ValueId StageParts::parameter(Parameter wanted) {
   wanted.unit = graph.unit();
-  if (options.is_frozen && options.is_frozen(wanted)) {
+  if (has_adapter(model) ? !is_of_adapter(wanted.pieces.front().tensor)
+                         : options.is_frozen && options.is_frozen(wanted)) {
     for (Piece& piece : wanted.pieces) piece.tensor.update = UpdateRule::frozen;
   }
   return graph.parameter(wanted);
@@ -81,10 +84,41 @@ NormKind StageParts::stream_norm(const std::string& name, double initial_gain) {
       .centred = model.norm() == proto::NORM_LAYER};
 }
 
+// The pieces' As are stacked, so that one matmul and one dropout mask serve them all. A rank has its own
+// inputs of each A and its own outputs of each B, as of the matrix, so an adapter adds no collective.
+ValueId StageParts::multiply(ValueId x, ValueId weight, const std::string& name) {
+  const ValueId y = linear(graph, x, weight, name);
+  const Parameter matrix = graph.parameters()[graph[weight].source];
+  const std::string site = matrix.name.substr(0, matrix.name.rfind('.'));
+  const auto where = [&](Placement split) { return matrix.placement == split ? split : Placement::shared; };
+  const Range inputs = matrix.pieces.front().slice.cols;
+  Parameter stacked_a{site + ".lora_a", where(Placement::split_columns)};
+  std::vector<LowRankTerm> terms;
+  for (size_t index = 0; index < matrix.pieces.size(); ++index) {
+    const auto& [tensor, slice] = matrix.pieces[index];
+    const std::optional<LoraPair> pair = lora_pair_of(model, tensor);
+    if (!pair) continue;
+    if (terms.empty() || stacked_a.pieces.back().tensor.name != pair->a.name)
+      stacked_a.pieces.push_back({pair->a, {pair->a.whole().rows, inputs}});
+    const ValueId b =
+        projection(Parameter::of(pair->b, pair->b.rows(slice.rows), where(Placement::split_rows)));
+    terms.push_back({stacked_a.rows_of(stacked_a.pieces.size() - 1), b, matrix.rows_of(index)});
+  }
+  if (terms.empty()) return y;
+
+  Terms dropped{.branch = x, .dropout = dropout(stacked_a.name, model.lora().dropout())};
+  dropped.dropout.first_column = static_cast<uint32_t>(inputs.begin);
+  dropped.noise = noise_for(dropped.dropout);
+  const ValueId narrow = linear(graph, add(graph, dropped), projection(std::move(stacked_a)), "low_rank");
+  add_low_rank_terms(graph, add(graph, {.branch = narrow, .scale = static_cast<float>(lora_scale(model))}),
+                     terms, y);
+  return y;
+}
+
 ValueId StageParts::project_out(ValueId x, const std::string& name, int64_t inputs, Range held) {
   const LogicalTensor tensor = matrix(name, model.width(), inputs, 1 / std::sqrt(2.0 * model.layers()));
   const Slice slice{{0, model.width()}, held};
-  return linear(graph, x, projection(Parameter::of(tensor, slice, Placement::split_columns)), name);
+  return multiply(x, projection(Parameter::of(tensor, slice, Placement::split_columns)), name);
 }
 
 Dropout StageParts::dropout(const std::string& site, double rate) const {

@@ -39,6 +39,8 @@ struct StageParts {
   // A norm of the residual stream or of a branch's output, as the model has them.
   NormKind stream_norm(const std::string& name, double initial_gain = 1);
 
+  // x times a matrix from `parameter`, with the adapters of those of its pieces that have one.
+  ValueId multiply(ValueId x, ValueId weight, const std::string& name);
   // A branch's last matmul, back to the stream's width. Each rank has some of the inputs, so it is partial.
   ValueId project_out(ValueId x, const std::string& name, int64_t inputs, Range held);
 

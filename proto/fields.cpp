@@ -77,7 +77,12 @@ std::string summary_of(const Message& message, const FieldDescriptor* field) {
 void fill_defaults(Message& message) {
   const auto& set = *message.GetReflection();
   for (const FieldDescriptor* field : fields_of(message)) {
-    if (is_section(field)) fill_defaults(*set.MutableMessage(&message, field));
+    if (is_section(field)) {
+      const bool was_given = set.HasField(message, field);
+      Message& section = *set.MutableMessage(&message, field);
+      fill_defaults(section);
+      if (!was_given && section.ByteSizeLong() == 0) set.ClearField(&message, field);
+    }
     if (!field->has_default_value() || set.HasField(message, field)) continue;
     switch (field->cpp_type()) {
       case FieldDescriptor::CPPTYPE_INT32: set.SetInt32(&message, field, field->default_value_int32()); break;

@@ -10,7 +10,8 @@
 // The config schema's fields, by reflection.
 namespace kerf::proto {
 
-// Sets each field that has a default in the schema, in this message and its sections.
+// Sets each field that has a default in the schema, in this message and its sections. A section
+// that has none stays absent.
 void fill_defaults(google::protobuf::Message& message);
 
 // How a config spells an enum value: PIPELINE_SCHEDULE_1F1B is 1f1b.

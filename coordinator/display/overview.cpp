@@ -9,6 +9,7 @@
 #include "coordinator/watch/hardware.h"
 #include "core/units.h"
 #include "data/samples.h"
+#include "model/lora.h"
 #include "model/stage.h"
 
 namespace kerf {
@@ -28,6 +29,16 @@ std::string describe_switches(const ModelSpec& model) {
       std::max({model.embedding_dropout(), model.attention_dropout(), model.branch_dropout()});
   if (dropout > 0) parts.push_back(fmt::format("dropout {}", dropout));
   return fmt::format("design  {}: {}", word("preset"), fmt::join(parts, ", "));
+}
+
+std::string describe_lora(const ModelSpec& model) {
+  const proto::LoraConfig& lora = model.lora();
+  return fmt::format(
+      "adapter LoRA of rank {} and alpha {} on {}{}: {} parameters are trained, and the rest frozen",
+      lora.rank(), lora.alpha(),
+      fmt::join(proto::words_of(lora, proto::LoraConfig::descriptor()->FindFieldByName("targets")), ", "),
+      lora.dropout() > 0 ? fmt::format(", with dropout {}", lora.dropout()) : "",
+      format_count(count_parameters(model) - count_parameters(without_adapter(model))));
 }
 
 std::string describe_settings(const proto::Plan& plan) {
@@ -80,11 +91,14 @@ std::string describe_layout(const proto::Plan& plan) {
 
 Lines describe_model(const proto::Job& job) {
   const ModelSpec& model = job.model();
-  return {fmt::format("model   {} parameters: {} of width {}, {} ({} KV) of size {}, ffn {}, vocabulary {}{}",
-                      format_count(job.plan().parameters()), counted(model.layers(), "layer"), model.width(),
-                      counted(model.heads(), "head"), model.kv_heads(), model.head_dim(), model.ffn_width(),
-                      model.vocab(), model.tie_embeddings() ? " (tied)" : ""),
-          describe_switches(model)};
+  Lines lines{
+      fmt::format("model   {} parameters: {} of width {}, {} ({} KV) of size {}, ffn {}, vocabulary {}{}",
+                  format_count(job.plan().parameters()), counted(model.layers(), "layer"), model.width(),
+                  counted(model.heads(), "head"), model.kv_heads(), model.head_dim(), model.ffn_width(),
+                  model.vocab(), model.tie_embeddings() ? " (tied)" : ""),
+      describe_switches(model)};
+  if (has_adapter(model)) lines.push_back(describe_lora(model));
+  return lines;
 }
 
 std::string describe_basis(const proto::Plan& plan) {

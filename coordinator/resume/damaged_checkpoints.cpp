@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/base_file.h"
 #include "checkpoint/damage.h"
 #include "checkpoint/verify.h"
 #include "coordinator/watch/log.h"
@@ -52,6 +53,14 @@ bool set_aside_if_damaged(const RunFolder& run, std::span<const fs::path> files,
         "{}; but rank 0 reads it whole, so it was left in place. Check that host's memory, and its view of "
         "the file system",
         complaint);
+  }
+  if (std::ranges::any_of(
+          files, [](const fs::path& file) { return file.filename() == kBaseName && fs::exists(file); })) {
+    throw InputError(
+        "{}. The run's checkpoints share that file, so none was set aside. To make it anew, train one step "
+        "of LoRA from the "
+        "same model.from in another run.dir, and copy that checkpoint's {} over it",
+        complaint, kBaseName);
   }
   const Log log(run.log());
   log.write(fmt::format("damage  {}", *damage));

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "checkpoint/manifest.h"
+#include "checkpoint/peft_folder.h"
 #include "coordinator/resume/branch_point.h"
 #include "core/checksum.h"
 #include "core/error.h"
@@ -98,6 +99,14 @@ proto::Ancestor describe_ancestor(StoredModel& model, const std::string& path) {
   return ancestor;
 }
 
+proto::Ancestor describe_adapter(const std::string& path) {
+  const File file(fs::path(path) / kPeftWeightsName, File::Mode::read);
+  proto::Ancestor ancestor;
+  ancestor.set_path(path);
+  ancestor.set_weights(to_hexadecimal(checksum_in_file(file, {{0, file.size()}})));
+  return ancestor;
+}
+
 proto::Origin origin_of(const proto::Manifest& stored) {
   proto::Origin origin = stored.origin();
   if (!origin.has_model() && stored.config().model().has_from()) {
@@ -128,6 +137,13 @@ void hold_against_origin(const proto::Config& config, const proto::Manifest& sto
       refuse("model.from=" + path, from(began_with, path, "with new weights"), "model.from");
   } else if (!is_branch && origin.has_model() && stored.config().model().has_from()) {
     refuse("model.from is not set", "from " + began_with, "model.from");
+  }
+  if (const std::string& path = config.model().lora().from(); config.model().lora().has_from()) {
+    const std::string& named = stored.config().model().lora().from();
+    const bool is_gone = is_same_path(path, named) && !fs::exists(fs::path(path) / kPeftWeightsName);
+    if (!origin.has_adapter() || (!is_gone && describe_adapter(path).weights() != origin.adapter().weights()))
+      refuse("model.lora.from=" + path, from(origin.adapter().path(), path, "from no adapter"),
+             "model.lora.from");
   }
   if (const std::string& path = config.run().branch_from(); config.run().has_branch_from() && !is_branch) {
     const std::string source = stored.config().run().has_branch_from() ? stored.config().run().branch_from()

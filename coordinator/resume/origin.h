@@ -10,6 +10,8 @@ void refuse_starting_from_itself(const proto::Config& config);
 
 // `path` is what the config called it.
 proto::Ancestor describe_ancestor(StoredModel& model, const std::string& path);
+// Of a PEFT folder.
+proto::Ancestor describe_adapter(const std::string& path);
 
 // Its own record. One from before format 3 has only a path, so the weights that are there now are added.
 proto::Origin origin_of(const proto::Manifest& stored);

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "checkpoint/peft_folder.h"
 #include "core/error.h"
+#include "model/lora.h"
 #include "model/sizing.h"
 #include "model/sizing_notes.h"
+#include "model/stage.h"
 #include "model/switches.h"
 
 namespace kerf {
@@ -45,15 +48,41 @@ std::vector<std::string> compare_with_loaded(const proto::ModelConfig& keys, con
   return notes;
 }
 
+proto::LoraConfig choose_adapter(const proto::ModelConfig& keys, const ModelSpec& base, const RunStart& start,
+                                 bool reads_data) {
+  if (reads_data && !start.loaded && !start.resumed)
+    throw InputError("model.lora freezes a model's weights, and so needs model.from");
+  if (start.loads_weights_alone() && start.loaded && base.vocab() > start.loaded->vocab()) {
+    throw InputError(
+        "the vocabulary would grow from {} to {}, but model.lora freezes the embedding, so the new tokens "
+        "could not be learned; train in full, or keep to the model's tokens",
+        start.loaded->vocab(), base.vocab());
+  }
+  const proto::LoraConfig& asked = keys.lora();
+  if (!asked.has_from()) return settle_lora(base, asked);
+  const proto::LoraConfig given =
+      start.resumed ? start.resumed->model().lora() : PeftFolder(asked.from(), base).settings();
+  proto::LoraConfig lora = given;
+  proto::overlay(lora, asked);
+  lora = settle_lora(base, lora);
+  for (const proto::Difference& change : proto::differences(given, lora)) {
+    if (change.key == "dropout") continue;
+    throw InputError("model.lora.{}={}, but {} has {}; leave the key out", change.key, change.after,
+                     asked.from(), change.before);
+  }
+  return lora;
+}
+
 }  // namespace
 
 ModelChoice choose_model(const proto::Config& config, const RunStart& start, const TokenizerChoice& tokenizer,
                          bool reads_data) {
   const std::optional<proto::Manifest>& resumed = start.resumed;
   const std::optional<ModelSpec>& loaded = start.loaded;
-  proto::ModelConfig asked = loaded ? over_loaded(*loaded, config.model()) : config.model();
+  const proto::ModelConfig base_keys = without_adapter(config.model());
+  proto::ModelConfig asked = loaded ? over_loaded(*loaded, base_keys) : base_keys;
   const int seq_len =
-      choose_seq_len(config.data(), asked, start, tokenizer.has_examples() || config.data().has_pack());
+      choose_seq_len(config.data(), asked, start, tokenizer.has_examples() || has_examples(config));
   if (!asked.has_max_positions())
     asked.set_max_positions(std::max(seq_len, resumed ? resumed->model().max_positions() : 0));
   if (!reads_data && resumed && !asked.has_vocab()) asked.set_vocab(resumed->model().vocab());
@@ -68,6 +97,13 @@ ModelChoice choose_model(const proto::Config& config, const RunStart& start, con
   if (loaded && !resumed) choice.notes = compare_with_loaded(config.model(), *loaded, choice.model);
   if (const auto obstacle = tokenizer.export_obstacle(choice.model))
     choice.notes.insert(choice.notes.begin(), "it cannot be exported: " + *obstacle);
+  if (start.loads_weights_alone() && has_adapter(start.source->model()))
+    choice.notes.push_back(
+        fmt::format("the adapter of {} is merged into its weights; to train that one on, use run.branch_from",
+                    config.model().from()));
+  if (config.model().has_lora())
+    *choice.asked.mutable_lora() = *choice.model.mutable_lora() =
+        choose_adapter(config.model(), choice.model, start, reads_data);
   return choice;
 }
 

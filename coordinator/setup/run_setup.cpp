@@ -75,6 +75,7 @@ proto::Config filled_in(proto::Config config, const ModelChoice& choice) {
   proto::fill_defaults(config);
   proto::ModelConfig& model = *config.mutable_model() = choice.model;
   if (keys.has_from()) model.set_from(keys.from());
+  if (keys.lora().has_from()) model.mutable_lora()->set_from(keys.lora().from());
   if (keys.has_params()) model.set_params(keys.params());
   if (keys.has_aspect_ratio()) model.set_aspect_ratio(keys.aspect_ratio());
   fill_optimizer_keys(config);

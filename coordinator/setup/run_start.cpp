@@ -8,6 +8,7 @@
 #include "coordinator/resume/branch_point.h"
 #include "coordinator/resume/origin.h"
 #include "core/checksum.h"
+#include "model/lora.h"
 #include "proto/json.h"
 
 namespace kerf {
@@ -26,10 +27,10 @@ RunStart find_start(const proto::Config& config) {
     start.tokenizer = {start.checkpoint, stored.tokenizer(), stored.config().data().tokenizer(),
                        stored.config().data().chat_template()};
     // A run that has a checkpoint no longer needs the model that it began with.
-    if (config.model().has_from()) start.loaded = stored.model();
+    if (config.model().has_from()) start.loaded = without_adapter(stored.model());
   } else if (config.model().has_from()) {
     start.source = open_model(config.model().from());
-    start.loaded = start.source->model();
+    start.loaded = without_adapter(start.source->model());  // which is merged into it
     start.tokenizer = {start.source->folder(), start.source->tokenizer()};
   }
   return start;
@@ -60,6 +61,15 @@ proto::Origin new_origin(const RunStart& start, const proto::Config& config,
     *origin.mutable_branch() = describe_ancestor(*start.source, config.run().branch_from());
   } else if (start.source) {
     *origin.mutable_model() = describe_ancestor(*start.source, config.model().from());
+    if (config.model().lora().has_from())
+      *origin.mutable_adapter() = describe_adapter(config.model().lora().from());
+    ModelSpec base = without_adapter(config.model());
+    base.clear_from();
+    base.clear_params();
+    base.clear_aspect_ratio();
+    if (const auto change = architecture_change(without_adapter(start.source->model()), base);
+        change && has_adapter(config.model()))
+      origin.mutable_model()->set_changed_key(change->key + "=" + change->after);
   }
   origin.set_run_id(
       to_hexadecimal(checksum_of(proto::to_json(origin) + proto::to_json(config) + train_fingerprint)));

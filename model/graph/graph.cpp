@@ -193,8 +193,9 @@ void Graph::emit(const Node& node) {
   });
   for (const Operand& operand : operands) {
     Value& written = values_[root(operand.id)];
-    if (operand.access == Access::write && written.storage == Storage::activation)
-      written.requires_grad = requires_any;
+    if (written.storage != Storage::activation) continue;
+    if (operand.access == Access::write) written.requires_grad = requires_any;
+    if (operand.access == Access::update && requires_any) written.requires_grad = true;
   }
   nodes_.push_back(node);
 }

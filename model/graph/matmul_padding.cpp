@@ -18,13 +18,13 @@ bool is_in_line(const Tensor& matrix) {
 }
 
 Matmul matmul_of(const LinearPass& pass) {
-  if (pass.writes == Writes::y) return {{pass.x}, {pass.weight, true}, pass.y};
+  if (pass.writes == Writes::y) return {{pass.x}, {pass.weight, true}, pass.y, pass.adds_to_y};
   if (pass.writes == Writes::x) return {{pass.y}, {pass.weight}, pass.x};
   return {{pass.y, true}, {pass.x}, pass.weight, true};
 }
 
 LinearPass with_outputs(const LinearPass& pass, Range outputs) {
-  return {pass.writes, pass.x, pass.weight.row_slice(outputs), pass.y.col_slice(outputs)};
+  return {pass.writes, pass.x, pass.weight.row_slice(outputs), pass.y.col_slice(outputs), pass.adds_to_y};
 }
 
 }  // namespace
@@ -56,9 +56,11 @@ PaddedPass pad_linear(const LinearPass& pass, std::byte* scratch) {
   const bool has_two_terms = in_place > 0 && pass.writes == Writes::x;
   const Tensor x = has_two_terms ? take(DType::float32, pass.x.rows, pass.x.cols)
                                  : in_line(pass.x, pass.x.rows, pass.writes != Writes::x);
-  if (in_place > 0) padded.steps.emplace_back(matmul_of({pass.writes, x, body.weight, body.y}));
-  Matmul last = matmul_of({pass.writes, x, in_line(rest.weight, round_up(rest.y.cols, kAlignedColumns), true),
-                           in_line(rest.y, rest.y.rows, pass.writes != Writes::y)});
+  if (in_place > 0)
+    padded.steps.emplace_back(matmul_of({pass.writes, x, body.weight, body.y, pass.adds_to_y}));
+  Matmul last =
+      matmul_of({pass.writes, x, in_line(rest.weight, round_up(rest.y.cols, kAlignedColumns), true),
+                 in_line(rest.y, rest.y.rows, pass.writes != Writes::y || pass.adds_to_y), pass.adds_to_y});
   last.accumulates = last.accumulates || has_two_terms;
   padded.steps.emplace_back(last);
   const Tensor result = matmul_of(rest).c;

@@ -32,9 +32,12 @@ struct LinearPass {
   enum class Writes : uint8_t { y, x, weight };
   Writes writes;
   Tensor x, weight, y;
+  bool adds_to_y = false;
 
   // These take a Frame or Forms.
-  static LinearPass of(const Linear& op, auto& f) { return {Writes::y, f[op.x], f[op.weight], f[op.y]}; }
+  static LinearPass of(const Linear& op, auto& f) {
+    return {Writes::y, f[op.x], f[op.weight], f[op.y], op.accumulates};
+  }
   static LinearPass of(const LinearInputGrad& op, auto& f) {
     return {Writes::x, f[op.dx], f[op.weight], f[op.dy]};
   }

@@ -13,7 +13,7 @@ namespace kerf::huggingface {
 // One tensor of a file. Its rows are `groups` rounds, each with an equal share of every part's rows.
 struct FileTensor {
   std::string name;
-  std::vector<LogicalTensor> parts;
+  std::vector<LogicalTensor> parts;  // one with no name is zeros
   int64_t groups = 1;
   bool transposed = false;  // after the parts are joined
   float shift = 0;          // the file has each value less this

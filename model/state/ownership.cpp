@@ -40,8 +40,8 @@ bool overlap_in_part(const std::vector<Holder>& holders) {
   });
 }
 
-Sharding::Cut cut_of(const Parameter& parameter, const Holders& holders) {
-  if (!parameter.has_compute_type() || !parameter.is_trained()) return Sharding::Cut::none;
+Sharding::Cut cut_of(const Parameter& parameter, const Holders& holders, bool cuts_weights) {
+  if (!parameter.has_compute_type() || !(parameter.is_trained() || cuts_weights)) return Sharding::Cut::none;
   Sharding::Cut cut = Sharding::Cut::by_bucket;
   for (const Piece& piece : parameter.pieces) {
     const std::vector<Holder>& all = holders.at(piece.tensor.name);
@@ -91,7 +91,8 @@ StateLayout find_state_layout(const ModelSpec& model, const Partition& partition
   Sharding sharding{.replica = partition.mesh.copy_of(at) % shards,
                     .replicas = shards,
                     .cuts_weights = partition.mesh.weight_shards > 1};
-  for (const Parameter& parameter : parameters) sharding.parameters.push_back(cut_of(parameter, holders));
+  for (const Parameter& parameter : parameters)
+    sharding.parameters.push_back(cut_of(parameter, holders, sharding.cuts_weights));
   return StateLayout(std::move(parameters), sharding);
 }
 
@@ -126,7 +127,7 @@ Ownership find_ownership(const ModelSpec& model, const Partition& partition, int
   std::map<std::vector<int>, std::vector<Holding>> groups;
   for (const Holding& piece : holdings_of(layout.parameters())) {
     const Holding updated = layout.updated_part(piece);
-    if (updated.rows.empty()) continue;
+    if (updated.rows.empty() || piece.piece.tensor.update == UpdateRule::frozen) continue;
     const std::vector<Holder>& others = holders.at(piece.piece.tensor.name);
     const Bucket& bucket = layout.buckets()[layout.bucket_of(piece)];
     // Tensor ranks that do the same work already have the same gradient; stages never do.
@@ -141,7 +142,7 @@ Ownership find_ownership(const ModelSpec& model, const Partition& partition, int
           ranks.push_back(mesh.rank_of(holder.at));
         }
       }
-      if (ranks.size() == 1 || bucket.update == UpdateRule::frozen) continue;
+      if (ranks.size() == 1) continue;
       ensure(!bucket.is_sharded || bucket.parameters.size() == 1, "the holders of {} may cut it differently",
              piece.piece.tensor.name);
       groups[ranks].push_back(part);

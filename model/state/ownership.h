@@ -20,7 +20,7 @@ struct SharedHoldings {
 struct Ownership {
   StateLayout layout;
   Mesh mesh;
-  // Each element of the model has one owner among all ranks, which counts it in the gradient's norm and saves
+  // Each trained element has one owner among all ranks, which counts it in the gradient's norm and saves
   // it.
   std::vector<Holding> owned;
   // Sorted by ranks, so that any two ranks meet their common groups in one order.

@@ -24,7 +24,9 @@ bool is_split(const Parameter& parameter) {
 // A ring's order of additions depends on an element's place in its bucket. So what all tensor ranks have
 // whole never shares a bucket with what they have unequal slices of, or the copies' bits would drift apart.
 bool may_join(const Bucket& bucket, const Parameter& first, const Parameter& next, int64_t full) {
-  if (first.update() != next.update() || first.is_matrix() != next.is_matrix()) return false;
+  if (first.update() != next.update() || first.is_matrix() != next.is_matrix() ||
+      first.has_compute_type() != next.has_compute_type())
+    return false;
   if (bucket.holds_vectors) return first.placement == next.placement;
   const int64_t size = bucket.rows * bucket.cols;
   return is_split(first) && is_split(next) && first.unit == next.unit && first.cols() == next.cols() &&
@@ -52,6 +54,7 @@ std::vector<Bucket> group_into_buckets(const std::vector<Parameter>& parameters,
                          .cols = parameter.cols(),
                          .update = parameter.update(),
                          .holds_vectors = !parameter.is_matrix(),
+                         .has_compute_type = parameter.has_compute_type(),
                          .has_weight_decay = parameter.pieces.front().tensor.has_weight_decay(),
                          .is_sharded = cuts[index] != Cut::none});
       joined = open.rbegin();
@@ -61,7 +64,7 @@ std::vector<Bucket> group_into_buckets(const std::vector<Parameter>& parameters,
     bucket.rows += bucket.holds_vectors ? round_up(parameter.rows(), kAlignedElements) : parameter.rows();
   }
   std::ranges::stable_sort(buckets, {}, [](const Bucket& bucket) {
-    return std::tuple(bucket.update, bucket.is_sharded, !bucket.holds_vectors);
+    return std::tuple(bucket.update, bucket.is_sharded, !bucket.holds_vectors, bucket.has_compute_type);
   });
   return buckets;
 }
@@ -149,6 +152,12 @@ int64_t StateLayout::gradient_size() const {
 int64_t StateLayout::compact_size(State state) const {
   const auto last = std::find_if(buckets_.rbegin(), buckets_.rend(),
                                  [&](const Bucket& bucket) { return has_state(bucket.update, state); });
+  return last == buckets_.rend() ? 0 : round_up(last->compact_elements().end, kAlignedElements);
+}
+
+int64_t StateLayout::master_size(bool trains) const {
+  const auto last = std::find_if(buckets_.rbegin(), buckets_.rend(),
+                                 [&](const Bucket& bucket) { return bucket.has_master(trains); });
   return last == buckets_.rend() ? 0 : round_up(last->compact_elements().end, kAlignedElements);
 }
 

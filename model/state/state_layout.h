@@ -34,12 +34,15 @@ struct Bucket {
   int64_t cols = 0;
   UpdateRule update = UpdateRule::adamw;
   bool holds_vectors = false;
+  bool has_compute_type = false;
   bool has_weight_decay = false;
   bool is_sharded = false;
   Range own_rows;  // those that this replica updates
   int64_t offset = 0;
   int64_t compact_offset = 0;
 
+  // Under bf16, whether it has float32 weights too.
+  bool has_master(bool trains) const { return !has_compute_type || (trains && update != UpdateRule::frozen); }
   Range elements() const { return Range{0, rows * cols}.shifted(offset); }
   Range own_elements() const { return own_rows.scaled(cols).shifted(offset); }
   Range compacted(Range some) const { return some.shifted(compact_offset - own_elements().begin); }
@@ -52,7 +55,8 @@ struct Bucket {
 //   the compact layout   | vectors | whole matrices | this replica's rows | frozen |
 //
 // Gradients and the weights that kernels read have the full layout. Moments have the compact one, and so have
-// the float32 master weights under bf16. Under FSDP everything has the compact one.
+// the float32 master weights under bf16, which end before the frozen matrices. Under FSDP everything has the
+// compact one.
 class StateLayout {
  public:
   explicit StateLayout(std::vector<Parameter> parameters, const Sharding& sharding = {});
@@ -92,6 +96,7 @@ class StateLayout {
   int64_t held_size() const { return shards_weights_ ? compact_size(State::weight) : full_size(); }
   int64_t gradient_size() const;
   int64_t compact_size(State state) const;
+  int64_t master_size(bool trains) const;
 
   // Of the buckets that these units use first.
   StateBytes bytes(Range units, DType compute, bool trains) const;

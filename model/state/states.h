@@ -27,8 +27,9 @@ constexpr bool has_state(UpdateRule rule, State state) {
   return static_cast<size_t>(state) < states_of(rule).size();
 }
 
+// What is frozen is stored once for a run, and by no save.
 constexpr int64_t checkpoint_bytes(UpdateRule rule, int64_t elements) {
-  return elements * std::ssize(states_of(rule)) * int64_t{sizeof(float)};
+  return rule == UpdateRule::frozen ? 0 : elements * std::ssize(states_of(rule)) * int64_t{sizeof(float)};
 }
 
 struct StateBytes {
@@ -42,9 +43,9 @@ struct StateBytes {
     constexpr int64_t kFloat = sizeof(float);
     const int64_t states = std::ssize(states_of(rule));
     const bool has_copy = compute != DType::float32;
-    StateBytes bytes{.weights = held * size_of(compute),
-                     .optimizer = updated * kFloat * (has_copy ? states : states - 1)};
+    StateBytes bytes{.weights = held * size_of(compute)};
     if (rule == UpdateRule::frozen) return bytes;
+    bytes.optimizer = updated * kFloat * (has_copy ? states : states - 1);
     bytes.gradients = held * kFloat;
     // The norm reads the gradient. The update reads and writes it and each state, and writes any copy.
     // Muon sweeps the gradient twice.

@@ -10,7 +10,8 @@
 #include "core/checksum.h"
 #include "core/error.h"
 #include "model/huggingface/config.h"
-#include "model/huggingface/tensors.h"
+#include "model/huggingface/peft.h"
+#include "model/lora.h"
 #include "model/stage.h"
 #include "tests/fuzz/targets.h"
 
@@ -84,6 +85,15 @@ void try_manifest(std::string_view input, const fs::path& folder) {
       model->read(slice == tensor.whole() ? State::weight : State::second_moment, {tensor, slice}, values);
     }
   }
+}
+
+void try_peft(std::string_view input, const fs::path& /*folder*/) {
+  ModelSpec model = huggingface::parse_config(R"({"model_type": "gpt2", "n_layer": 1})").model;
+  const proto::LoraConfig lora = huggingface::parse_peft_config(input);
+  *model.mutable_lora() = settle_lora(model, lora);
+  const std::string exported = huggingface::write_peft_config(model, "base");
+  ensure(proto::differences(lora, huggingface::parse_peft_config(exported)).empty(),
+         "{}reads back as another adapter", exported);
 }
 
 void try_huggingface(std::string_view input, const fs::path& /*folder*/) {

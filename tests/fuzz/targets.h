@@ -17,6 +17,8 @@ void try_safetensors(std::string_view input, const fs::path& folder);
 void try_manifest(std::string_view input, const fs::path& folder);
 // A config.json.
 void try_huggingface(std::string_view input, const fs::path& folder);
+// An adapter_config.json.
+void try_peft(std::string_view input, const fs::path& folder);
 // A tokenizer.json; perhaps the byte 1 and a tokenizer_config.json; perhaps a zero byte and a text to encode.
 void try_tokenizer(std::string_view input, const fs::path& folder);
 // L and an llm.c file; N or W and bare ids of 16 or 32 bits; Y and a NumPy file; or M, a byte for the size of
@@ -37,11 +39,15 @@ struct Target {
   std::optional<std::string> refusal(std::string_view input, const fs::path& folder) const;
 };
 
-inline constexpr std::array kTargets{
-    Target{"config", try_config},       Target{"safetensors", try_safetensors},
-    Target{"manifest", try_manifest},   Target{"huggingface", try_huggingface},
-    Target{"tokenizer", try_tokenizer}, Target{"tokens", try_tokens},
-    Target{"text", try_text},           Target{"examples", try_examples}};
+inline constexpr std::array kTargets{Target{"config", try_config},
+                                     Target{"safetensors", try_safetensors},
+                                     Target{"manifest", try_manifest},
+                                     Target{"huggingface", try_huggingface},
+                                     Target{"tokenizer", try_tokenizer},
+                                     Target{"tokens", try_tokens},
+                                     Target{"text", try_text},
+                                     Target{"examples", try_examples},
+                                     Target{"peft", try_peft}};
 
 // Returns the path.
 fs::path put(const fs::path& path, std::string_view bytes);

@@ -432,6 +432,12 @@ std::vector<OpCase> op_cases() {
                  "preset: PRESET_GEMMA2 kv_heads: 2 window: 4 qk_norm: QK_NORM_ALL logit_cap: 3"),
       model_case({.name = "model_parallel"},
                  "preset: PRESET_PALM bias: true head_bias: true position: POSITION_SHAW shaw_distance: 4"),
+      model_case({.name = "model_lora"},
+                 "kv_heads: 2 lora {rank: 3 alpha: 2 dropout: 0.2 targets: [LORA_TARGET_Q, LORA_TARGET_V, "
+                 "LORA_TARGET_DOWN]}"),
+      model_case({.name = "model_lora_fused"},
+                 "preset: PRESET_GPT_NEOX lora {rank: 8 alpha: 4 fuse_qkv: true targets: [LORA_TARGET_Q, "
+                 "LORA_TARGET_K, LORA_TARGET_UP]}"),
       model_case({.name = "model_latent"},
                  "preset: PRESET_DEEPSEEK q_rank: 9 kv_rank: 8 value_dim: 5 bias: true"),
       model_case(

@@ -123,8 +123,9 @@ class Reference {
 
   void apply(const Linear& op) {
     const Matrix x = at(op.x), w = at(op.weight), y = at(op.y);
-    y.each(
-        [&](int64_t t, int64_t o) { y(t, o) = sum(x.cols, [&](int64_t i) { return x(t, i) * w(o, i); }); });
+    y.each([&](int64_t t, int64_t o) {
+      y(t, o) = (op.accumulates ? y(t, o) : 0) + sum(x.cols, [&](int64_t i) { return x(t, i) * w(o, i); });
+    });
   }
 
   void apply(const LinearInputGrad& op) {

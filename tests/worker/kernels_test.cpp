@@ -55,6 +55,7 @@ TEST_P(TrainingKernels, HaveTheGradientsOfFiniteDifferences) {
     gradient_of[program.ports.inputs[i]] = program.ports.input_gradients[i];
   Graph graph = program.graph;
   for (const Parameter& parameter : program.graph.parameters()) {
+    if (!parameter.is_trained()) continue;
     const ValueId weight = graph.parameter(parameter);
     gradient_of[weight] = graph.gradient_of_parameter(weight);
     std::ranges::fill(problem.given.at(gradient_of[weight]), 0);

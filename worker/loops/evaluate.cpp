@@ -18,7 +18,7 @@ proto::EvalReport evaluate(const proto::Job& job, const World& world) {
       samples = std::make_unique<Samples>(open_data(job).validation);
       model = std::make_unique<RankModel>(job, world, backend, role, ParameterStore::Contents::weights_only);
       const Pulse::Task task(world.pulse(), "loading its weights");
-      load_state(job, backend.device(), model->runtime().store);
+      load_weights(*reopen_model(job.weights_from()), backend.device(), model->runtime().store);
     });
     report.set_loss(model->mean_loss(*samples, {0, samples->count()}));
     report.set_tokens(model->targets());

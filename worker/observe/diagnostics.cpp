@@ -101,16 +101,13 @@ Tensor Diagnostics::total_of(const Holding& holding, int64_t column) const {
 }
 
 void Diagnostics::measure_gradients(const ParameterStore& store) {
-  for (const Holding& holding : role_.ownership.owned) {
-    if (holding.piece.tensor.update != UpdateRule::frozen)
-      device_.add_squares(store.part(store.all_gradients(), holding), total_of(holding, 0));
-  }
+  for (const Holding& holding : role_.ownership.owned)
+    device_.add_squares(store.part(store.all_gradients(), holding), total_of(holding, 0));
 }
 
 void Diagnostics::measure_updates(const ParameterStore& store, const Optimizer& optimizer,
                                   const UpdateStep& step) {
   for (const Holding& holding : role_.ownership.owned) {
-    if (holding.piece.tensor.update == UpdateRule::frozen) continue;
     const auto& [rows, cols] = holding.piece.slice;
     const int64_t at_a_time = piece_elements_ / std::max<int64_t>(1, cols.size());
     for (int64_t first = rows.begin; first < rows.end; first += at_a_time)

@@ -21,10 +21,8 @@ Optimizer::Optimizer(const proto::OptimizerConfig& config, Device& device, const
 }
 
 void Optimizer::add_squares(const Tensor& total) const {
-  for (const Holding& holding : owned_) {
-    if (holding.piece.tensor.update != UpdateRule::frozen)
-      device_.add_squares(store_.part(store_.all_gradients(), holding), total);
-  }
+  for (const Holding& holding : owned_)
+    device_.add_squares(store_.part(store_.all_gradients(), holding), total);
 }
 
 void Optimizer::apply(const UpdateStep& step, const Bucket& bucket, const UpdateTensors& tensors) const {

@@ -5,19 +5,24 @@
 namespace kerf {
 
 ParameterStore::ParameterStore(Device& device, StateLayout layout, DType compute, Contents contents)
-    : layout_(std::move(layout)), compute_(compute) {
-  const bool trains = contents == Contents::training_state;
+    : layout_(std::move(layout)), compute_(compute), trains_(contents == Contents::training_state) {
   for (const State kind : kAllStates) {
-    if (trains || kind == State::weight)
+    if (trains_ || kind == State::weight)
       states_.at(static_cast<size_t>(kind)) = device.allocate(all(kind).bytes());
   }
-  if (trains) gradients_ = device.allocate(all_gradients().bytes());
+  if (trains_) gradients_ = device.allocate(all_gradients().bytes());
   if (compute == DType::bfloat16) copy_ = device.allocate(compute_copy().bytes());
 }
 
 Tensor ParameterStore::all(State state) const {
-  return Tensor::dense(states_.at(static_cast<size_t>(state)).get(), DType::float32, 1,
-                       is_compact(state) ? layout_.compact_size(state) : layout_.held_size());
+  int64_t size = is_compact(state) ? layout_.compact_size(state) : layout_.held_size();
+  if (state == State::weight && compute_ != DType::float32) size = layout_.master_size(trains_);
+  return Tensor::dense(states_.at(static_cast<size_t>(state)).get(), DType::float32, 1, size);
+}
+
+bool ParameterStore::keeps(State state, const Bucket& bucket) const {
+  if (state != State::weight) return has_state(bucket.update, state);
+  return compute_ == DType::float32 || bucket.has_master(trains_);
 }
 
 Tensor ParameterStore::part(const Tensor& all, const Bucket& bucket, Range elements, int64_t cols) const {
@@ -50,8 +55,7 @@ Tensor ParameterStore::compute_weights(size_t parameter) const {
 }
 
 Tensor ParameterStore::state(State state, const Bucket& bucket, Range elements) const {
-  ensure(has_state(bucket.update, state), "{} has no such state",
-         parameters()[bucket.parameters.front()].name);
+  ensure(keeps(state, bucket), "{} has no such state", parameters()[bucket.parameters.front()].name);
   return all(state).col_slice(is_compact(state) ? bucket.compacted(elements) : elements);
 }
 

@@ -8,7 +8,7 @@
 namespace kerf {
 
 // A rank's weights, gradients and moments, each in one flat buffer as a StateLayout says. Under bf16 compute,
-// kernels read a bf16 copy of the matrices.
+// kernels read a bf16 copy of the matrices, which is all that there is of those that it does not train.
 class ParameterStore {
  public:
   // With weights alone, the gradients and moments are null tensors.
@@ -39,6 +39,7 @@ class ParameterStore {
     return part(copy_ ? compute_copy() : all(State::weight), bucket);
   }
 
+  bool keeps(State state, const Bucket& bucket) const;
   // Where it keeps that state of some rows that it updates. Elements are numbered as in the full layout, and
   // start in that bucket.
   Tensor state(State state, const Holding& holding) const;
@@ -52,6 +53,7 @@ class ParameterStore {
 
   StateLayout layout_;
   DType compute_;
+  bool trains_;
   std::array<DeviceMemory, kAllStates.size()> states_;
   DeviceMemory gradients_;
   DeviceMemory copy_;

@@ -1,8 +1,10 @@
 #include "worker/state/state_files.h"
 
 #include "checkpoint/changed_models.h"
+#include "checkpoint/peft_folder.h"
 #include "checkpoint/shards.h"
 #include "core/error.h"
+#include "model/lora.h"
 #include "model/stage.h"
 #include "worker/backend/floats.h"
 
@@ -32,7 +34,8 @@ void fill(State state, Device& device, const ParameterStore& store, Filling fill
       values.resize(count);
       fetch(read.piece, values);
       if (has_copy) upload_floats(device, values, store.part(store.compute_copy(), read));
-      device.upload(values.data(), store.state(state, read));
+      if (store.keeps(state, store.layout().buckets()[store.layout().bucket_of(read)]))
+        device.upload(values.data(), store.state(state, read));
     }
   }
 }
@@ -51,16 +54,24 @@ void load_weights(StoredModel& source, Device& device, const ParameterStore& sto
 
 void load_state(const proto::Job& job, Device& device, const ParameterStore& store, proto::Manifest resumed) {
   const Filling filling = is_on_gpus(job.config()) ? Filling::staged : Filling::in_place;
+  const auto draw = [&](const Piece& piece, std::span<float> values) {
+    draw_initial_weights(piece.tensor, piece.slice, job.config().train().seed(), values);
+  };
   if (job.has_resume_from()) {
     const std::unique_ptr<StoredModel> checkpoint = open_checkpoint(job.resume_from(), std::move(resumed));
     for (const State state : kAllStates) fill_from(*checkpoint, state, device, store, filling);
   } else if (job.has_weights_from()) {
-    fill_from(*grow_vocabulary(reopen_model(job.weights_from()), job.model().vocab()), State::weight, device,
-              store, filling);
-  } else {
+    const std::unique_ptr<StoredModel> base =
+        grow_vocabulary(merge_adapter(reopen_model(job.weights_from())), job.model().vocab());
+    std::optional<PeftFolder> adapter;
+    if (const proto::LoraConfig& lora = job.config().model().lora(); lora.has_from())
+      adapter.emplace(lora.from(), without_adapter(job.model()));
     fill(State::weight, device, store, filling, [&](const Piece& piece, std::span<float> values) {
-      draw_initial_weights(piece.tensor, piece.slice, job.config().train().seed(), values);
+      if (!is_of_adapter(piece.tensor)) return base->read(State::weight, piece, values);
+      adapter ? adapter->read(piece, values) : draw(piece, values);
     });
+  } else {
+    fill(State::weight, device, store, filling, draw);
   }
 }
 

@@ -15,8 +15,9 @@ struct Dropout {
   static constexpr uint32_t kSecondMixer = 0x846ca68b;
 
   uint32_t site = 0;
-  uint32_t threshold = 0;  // an element is dropped if its 24 bits are below this
-  float kept = 1;          // the factor on the others
+  uint32_t threshold = 0;     // an element is dropped if its 24 bits are below this
+  float kept = 1;             // the factor on the others
+  uint32_t first_column = 0;  // of the rank's, in a row that is split
 
   static Dropout at(std::string_view site, double rate);
 
@@ -28,7 +29,8 @@ struct Dropout {
     return x ^ (x >> 16);
   }
   constexpr uint32_t row_key(int32_t noise, int64_t head = 0) const {
-    return mix(static_cast<uint32_t>(noise) ^ mix(site + static_cast<uint32_t>(head)));
+    return mix(static_cast<uint32_t>(noise) ^ mix(site + static_cast<uint32_t>(head))) +
+           first_column * kColumnStep;
   }
   // In attention, the column is the key's place in its sequence.
   constexpr float factor(uint32_t row_key, int64_t column) const {

@@ -58,6 +58,29 @@ ValueId linear(Graph& graph, ValueId x, ValueId weight, std::string name) {
   return y;
 }
 
+void add_low_rank_terms(Graph& graph, ValueId x, const std::vector<LowRankTerm>& terms, ValueId y) {
+  for (const auto& [inputs, weight, outputs] : terms) {
+    ensure(graph[y].placement == matmul_placement(graph[x], graph[weight]), "{} is no term of {}",
+           graph[weight].name, graph[y].name);
+    graph.emit(Linear{graph.column_view(x, inputs), weight, graph.column_view(y, outputs), true});
+  }
+  graph.on_backward(y, [=](Gradients& gradients, ValueId dy) {
+    Graph& backward = gradients.graph();
+    const ValueId dx = gradients.buffer_for(x);
+    Range latest;
+    for (const auto& [inputs, weight, outputs] : terms) {
+      const ValueId total = backward.column_view(dx, inputs);
+      const bool is_first = std::exchange(latest, inputs) != inputs;
+      const ValueId term = is_first ? total : backward.activation_like(total, "d_term");
+      emit_linear_grads(backward, backward.column_view(x, inputs), weight, backward.column_view(dy, outputs),
+                        term);
+      if (!is_first) backward.emit(Add{{total, term}, total});
+    }
+    gradients.add(x, dx);
+    gradients.add(y, dy);  // for the matmul that made y
+  });
+}
+
 ValueId linear_by_head(Graph& graph, ValueId x, ValueId weight, std::string name) {
   const Value matrix = graph[weight];
   const int64_t heads = graph[x].cols / matrix.cols;

@@ -7,12 +7,13 @@
 
 namespace kerf {
 
-// y = x weight^T.
+// y = x weight^T, or y += that.
 struct Linear {
   static constexpr std::string_view kName = "linear";
   ValueId x, weight, y;  // [tokens, in], [out, in], [tokens, out]
+  bool accumulates = false;
 
-  Operands operands() const { return {{x}, {weight}, {y, Access::write}}; }
+  Operands operands() const { return {{x}, {weight}, {y, accumulates ? Access::update : Access::write}}; }
   Cost cost(const Graph& graph) const;
 };
 
@@ -41,6 +42,15 @@ ValueId linear(Graph& graph, ValueId x, ValueId weight, std::string name);
 
 // Those of its two gradients that are required.
 void emit_linear_grads(Graph& graph, ValueId x, ValueId weight, ValueId dy, ValueId dx);
+// A low-rank term of a matmul: some columns of its result get those of a narrow input, times a weight.
+struct LowRankTerm {
+  Range inputs;
+  ValueId weight;
+  Range outputs;
+};
+// Adds the terms to y, in place. Each column of x feeds one, or several in a row.
+void add_low_rank_terms(Graph& graph, ValueId x, const std::vector<LowRankTerm>& terms, ValueId y);
+
 // Applies one shared weight to each head of x.
 ValueId linear_by_head(Graph& graph, ValueId x, ValueId weight, std::string name);
 ValueId head_view(Graph& graph, ValueId x, int64_t heads, int64_t head);

@@ -34,11 +34,8 @@ ValueId declare_sum(Graph& graph, const Terms& terms) {
            "{} cannot be added to {}", added.name, stream.name);
   }
   check_columnwise(graph, terms.bias, terms.branch);
-  ensure(
-      !terms.dropout || (terms.noise != kNoValue && graph[terms.noise].rows == added.rows &&
-                         (added.placement == Placement::same || added.placement == Placement::split_tokens)),
-      "a mask would not follow the columns of {}", added.name);
-
+  ensure(!terms.dropout || (terms.noise != kNoValue && graph[terms.noise].rows == added.rows),
+         "a mask would not follow the rows of {}", added.name);
   const ValueId sum = graph.activation_like(terms.branch, terms.x == kNoValue ? added.name : "stream");
   graph.on_backward(sum, [=](Gradients& gradients, ValueId d_sum) {
     if (terms.x != kNoValue) gradients.add(terms.x, d_sum);

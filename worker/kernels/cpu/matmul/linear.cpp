@@ -59,7 +59,7 @@ void run(const Matmul& matmul, const Call& call) {
 }
 
 void run(const Linear& op, const Call& call) {
-  run(Matmul{Form::plain, call[op.x], Form::transposed, call[op.weight], call[op.y]}, call);
+  run(Matmul{Form::plain, call[op.x], Form::transposed, call[op.weight], call[op.y], op.accumulates}, call);
 }
 
 void run(const LinearInputGrad& op, const Call& call) {
