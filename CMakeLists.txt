@@ -11,6 +11,7 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/SentencePiece.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Arrow.cmake)
 include(cmake/Embed.cmake)
 include(cmake/Commit.cmake)
 

@@ -88,7 +88,7 @@ class PrepareCommand final : public Command {
           &format_,
           "Of all inputs; auto goes by their names and contents",
           Flag::Need::optional,
-          {"auto", "text", "jsonl", "json", "csv", "tsv", "unquoted_tsv"}},
+          {"auto", "text", "jsonl", "json", "csv", "tsv", "unquoted_tsv", "parquet", "arrow"}},
          {"--every-file", &reads_every_file_, "Read a data set's cards, licences and scripts too"},
          {"--skip-bad-lines", &skips_bad_lines_, "Count records that cannot be read, and go on"},
          {"--threads", &threads_, "By default, the cores that this process may use"}},

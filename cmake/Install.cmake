@@ -3,12 +3,22 @@ set(programs kerf)
 install(TARGETS kerf DESTINATION bin)
 if(KERF_HAS_CUDA)
   list(APPEND programs kerf_cuda)
-  install(TARGETS kerf_cuda DESTINATION lib/kerf) # where worker/backend/gpu_plugin.cpp looks
+  install(TARGETS kerf_cuda DESTINATION lib/kerf) # where core/plugin.cpp looks
+endif()
+if(KERF_HAS_ARROW)
+  list(APPEND programs kerf_arrow)
+  install(TARGETS kerf_arrow DESTINATION lib/kerf)
 endif()
 add_custom_target(kerf_programs DEPENDS ${programs})
 # They go on finding an MPI or a toolkit outside the system's folders. The built files have the same search path, since
 # CMake would otherwise pad theirs with empty entries, which stand for the working directory.
 set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+if(KERF_ARROW_FILES)
+  set_target_properties(kerf_arrow PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH OFF)
+  install(FILES ${KERF_ARROW_FILES} DESTINATION lib/kerf)
+  file(GLOB licences ${KERF_ARROW_WHEEL}/*.dist-info/licenses/*.txt)
+  install(FILES ${licences} DESTINATION share/kerf/licences/arrow)
+endif()
 
 # As in the source tree, so that the docs' paths and the schemas' imports hold.
 install(FILES README.md CHANGELOG.md DESTINATION share/kerf)

@@ -1,5 +1,6 @@
 # cpack runs this on the staged files. It adds the packages of the binary's libraries to the dependencies. CPack's own
 # call of dpkg-shlibdeps would take in the CUDA plug-in, and so NVIDIA's libraries, which only a GPU host needs.
+# A system's Arrow is left out likewise.
 if(NOT CPACK_GENERATOR STREQUAL DEB)
   return()
 endif()

@@ -14,6 +14,10 @@ inline bool is_table(proto::DataFormat format) {
          format == proto::DATA_FORMAT_UNQUOTED_TSV;
 }
 
+inline bool is_columnar(proto::DataFormat format) {
+  return format == proto::DATA_FORMAT_PARQUET || format == proto::DATA_FORMAT_ARROW;
+}
+
 inline bool is_bare_ids(proto::DataFormat format) {
   return format == proto::DATA_FORMAT_NANOGPT || format == proto::DATA_FORMAT_UINT16 ||
          format == proto::DATA_FORMAT_UINT32;
@@ -31,6 +35,10 @@ struct DataFile {
   bool is_in_data_set = false;                    // a folder of records or tokens
   ExampleKind examples = ExampleKind::none;
 
+  // For a message, of a line or a row.
+  std::string place_of(int64_t line) const {
+    return path.string() + (is_columnar(format) ? ", row " : ":") + std::to_string(line);
+  }
   bool holds_tokens() const {
     return format == proto::DATA_FORMAT_MEGATRON || format == proto::DATA_FORMAT_LLMC ||
            format == proto::DATA_FORMAT_NPY || is_bare_ids(format);

@@ -57,8 +57,8 @@ std::vector<fs::path> files_at(const std::string& path) {
 // Text would pass for bare ids, two letters at a time.
 void refuse_text_as_tokens(const DataFile& file) {
   const std::string extension = lower_case(file.path.extension());
-  const bool is_text =
-      is_among(extension, {".txt", ".md", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".gz", ".zst"});
+  const bool is_text = is_among(extension, {".txt", ".md", ".json", ".jsonl", ".ndjson", ".csv", ".tsv",
+                                            ".gz", ".zst", ".parquet", ".arrow"});
   if (!file.holds_tokens() || is_among(extension, {".bin", ".npy"}) || (file.is_named && !is_text)) return;
   throw InputError(
       "{} is declared as token ids, but its name is not that of a .bin file; name the token files alone, and "
@@ -83,25 +83,28 @@ void note_files(const std::vector<DataFile>& files, const std::string& folder,
   notes->push_back(fmt::format("{}: {}", fmt::format(headline, folder), fmt::join(names, ", ")));
 }
 
-// One record speaks for all of a source's JSON files, as a folder may have thousands.
+// One record speaks for all of a source's files, as a folder may have thousands.
 void recognize_examples(std::vector<DataFile>& files, const std::string& source, bool are_declared,
                         std::vector<std::string>* notes) {
   const auto has_records = [](const DataFile& file) {
     return file.format == proto::DATA_FORMAT_JSONL || file.format == proto::DATA_FORMAT_JSON ||
+           is_columnar(file.format) ||
            (file.format == proto::DATA_FORMAT_AUTO && (file.is_named || file.is_in_data_set));
   };
-  const auto first = std::ranges::find_if(
-      files, [&](const DataFile& file) { return has_records(file) && fs::file_size(file.path) > 0; });
-  const auto [kind, has_text] = first == files.end() ? FirstRecord() : look_at_first_record(*first);
+  FirstRecord found;
+  const auto first = std::ranges::find_if(files, [&](const DataFile& file) {
+    return has_records(file) && !(found = look_at_first_record(file)).is_empty;
+  });
+  const ExampleKind kind = found.kind;
   if (kind == ExampleKind::none && are_declared) {
     throw InputError(
-        "{} is declared as examples, but does not start with a JSON object that has messages, conversations, "
+        "{} is declared as examples, but does not start with a record that has messages, conversations, "
         "prompt and "
         "completion, instruction and output, or input_ids",
         source);
   }
   if (kind == ExampleKind::none) return;
-  if (has_text && !are_declared) {
+  if (found.has_text && !are_declared) {
     if (notes != nullptr) {
       notes->push_back(
           fmt::format("{} is read as plain text from its field {:?}, so all of that is trained on; for its "

@@ -6,6 +6,7 @@
 
 #include "core/file_names.h"
 #include "data/side_files.h"
+#include "data/text/arrow_blocks.h"
 #include "data/text/json_shape.h"
 #include "data/text/records.h"
 
@@ -64,6 +65,7 @@ FileKind kind_of_json(const fs::path& path, const std::string& field) {
 }
 
 FileKind kind_by_contents(const fs::path& path, const std::string& field) {
+  if (const auto format = arrow_format_of(read_head(path, 8))) return {FileRole::data, *format};
   if (!may_start_json(path)) return {};
   const JsonShape shape = find_json_shape(path, field);
   if (shape.layout == JsonShape::Layout::lines)
@@ -170,6 +172,8 @@ proto::DataFormat plainest_format(const fs::path& path) {
   if (has_extension(path, ".npy")) return proto::DATA_FORMAT_NPY;
   if (has_extension(path, ".bin"))
     return fs::exists(partner_of(path, ".idx")) ? proto::DATA_FORMAT_MEGATRON : proto::DATA_FORMAT_LLMC;
+  if (has_extension(path, ".parquet")) return proto::DATA_FORMAT_PARQUET;
+  if (has_extension(path, ".arrow") || has_extension(path, ".feather")) return proto::DATA_FORMAT_ARROW;
   const std::string extension = inner_name(path).extension();
   if (is_among(extension, {".jsonl", ".ndjson", ".jsonlines"})) return proto::DATA_FORMAT_JSONL;
   return extension == ".json" ? proto::DATA_FORMAT_AUTO : proto::DATA_FORMAT_TEXT;

@@ -11,6 +11,7 @@ packages=(
   libsentencepiece-dev rapidjson-dev zlib1g-dev libzstd-dev libcsv-dev libsimdjson-dev libutfcpp-dev
   libgtest-dev libgmock-dev librapidcheck-dev xz-utils
   python3-jinja2 # for chat templates
+  python3-pip    # to get Arrow, and cuDNN's headers
   iproute2 util-linux mount hostname # for deploy/hosts.sh
   bsdutils                           # its `script` gives a test a terminal
 )
@@ -26,7 +27,7 @@ fi
 
 has_cuda() { command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; }
 if has_cuda; then
-  packages+=(python3-pip libboost-context-dev) # to get cuDNN's headers; to test kernels without a GPU
+  packages+=(libboost-context-dev) # to test kernels without a GPU
 fi
 
 as_root=()
@@ -64,6 +65,16 @@ get_cudnn_frontend() {
     python3 -m zipfile --extract "$folder"/*.whl "$folder"
 }
 
+# Debian has no Arrow, and Apache's own wheel has its C++ libraries and headers. Nothing of it is installed or run.
+get_arrow() {
+  local version=27.0.0 folder=build/pyarrow
+  [[ ! -e $folder/pyarrow-$version.dist-info ]] && ! pkg-config --atleast-version 21 parquet 2>/dev/null || return 0
+  rm -rf "$folder" "$folder.part"
+  # The libraries are the same for every Python.
+  python3 -m pip download --quiet --no-deps --only-binary :all: --python-version 3.12 --dest "$folder.part" "pyarrow==$version" &&
+    python3 -m zipfile --extract "$folder.part"/*.whl "$folder.part" && rm "$folder.part"/*.whl && mv "$folder.part" "$folder"
+}
+
 # For the test of deploy/slurm.sh. It is only unpacked: installing it would enable its daemons, and could replace a
 # cluster's own Slurm.
 get_slurm() {
@@ -82,6 +93,9 @@ get_slurm() {
 install_packages
 if [[ ${1:-} == --test ]] && command -v apt-get >/dev/null && ! get_slurm; then
   echo "Slurm could not be downloaded. Going on without its test." >&2
+fi
+if ! get_arrow; then
+  echo "Apache Arrow could not be downloaded. Going on without Parquet." >&2
 fi
 if has_cuda && ! get_cudnn_frontend; then
   echo "cuDNN's frontend headers could not be downloaded. Going on without cuDNN." >&2

@@ -129,11 +129,11 @@ ExampleRecord read_example(std::string_view json, ExampleKind kind, int32_t voca
 }
 
 FirstRecord look_at_first_record(const DataFile& file) try {
-  TextStream stream(file.path);
+  TextStream stream(file, false);
   const std::unique_ptr<Records> records = json_array_items(stream);
   for (int tries = 0; tries < 100; ++tries) {
     const std::optional<Record> item = records->next();
-    if (!item) break;
+    if (!item) return {.is_empty = tries == 0};
     if (!item->fault.empty() || !item->text.starts_with('{')) continue;
     const JsonValue record = parse_example(item->text);
     const JsonValue* text = member_of(record, file.field.c_str());
@@ -141,7 +141,8 @@ FirstRecord look_at_first_record(const DataFile& file) try {
     if (found.has_text || found.kind != ExampleKind::none) return found;
   }
   return {};
-} catch (const InputError&) {
+} catch (const InputError& fault) {
+  if (is_columnar(file.format)) throw InputError("{}: {}", file.path.string(), fault.what());
   return {};
 }
 

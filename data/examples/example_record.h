@@ -30,9 +30,10 @@ ExampleRecord read_example(std::string_view json, ExampleKind kind, int32_t voca
 struct FirstRecord {
   ExampleKind kind = ExampleKind::none;
   bool has_text = false;  // a string in the file's field
+  bool is_empty = false;
 };
-// Of a file of JSON lines or items, passing over a few that have neither. A fault is left for its reader to
-// report.
+// Of a file of JSON lines or items, passing over a few that have neither. A fault in one line is left for its
+// reader to report.
 FirstRecord look_at_first_record(const DataFile& file);
 
 }  // namespace kerf

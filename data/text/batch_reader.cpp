@@ -67,8 +67,10 @@ bool BatchReader::fill(TextBatch& batch) {
                  batch.parts.size() < kMostParts;
     }
   } catch (const StreamFault& fault) {
-    const std::string line =
-        stream_ ? fmt::format(":{}", records_ ? records_->line() : part_.first_line) : "";
+    const std::string line =  // Arrow reads many rows at once
+        stream_ && !is_columnar(files_[0].format)
+            ? fmt::format(":{}", records_ ? records_->line() : part_.first_line)
+            : "";
     batch.fault =
         std::make_exception_ptr(InputError("{}{}: {}", files_[0].path.string(), line, fault.what()));
   } catch (...) {
@@ -91,8 +93,9 @@ void BatchReader::open_file() {
   proto::DataFormat format = file.format;
   if (format == proto::DATA_FORMAT_AUTO) format = settle_json_format(file);
   if (format == proto::DATA_FORMAT_TEXT && format != file.format) json_read_as_text_.push_back(&file);
-  part_ = {&file, format == proto::DATA_FORMAT_JSONL ? TextPart::Kind::lines : TextPart::Kind::text};
-  stream_ = std::make_unique<TextStream>(file.path);
+  part_ = {&file, format == proto::DATA_FORMAT_JSONL || is_columnar(format) ? TextPart::Kind::lines
+                                                                            : TextPart::Kind::text};
+  stream_ = std::make_unique<TextStream>(file, file.examples == ExampleKind::none);
   if (format == proto::DATA_FORMAT_JSON)
     records_ = file.examples == ExampleKind::none ? json_array_records(*stream_, file.field)
                                                   : json_array_items(*stream_);

@@ -83,7 +83,8 @@ class BatchEncoder {
         encode_example(*part.file, number, line, batch);
         continue;
       }
-      const JsonLine json = read_json_line(line, part.file->field);
+      const JsonLine json =
+          read_json_line(line, part.file->field, is_columnar(part.file->format) ? "row" : "line");
       json.fault.empty() ? encode_record(json.text, batch)
                          : count_bad_record(*part.file, number, json.fault, batch);
     }
@@ -104,13 +105,13 @@ class BatchEncoder {
   } catch (const BadExample& fault) {
     count_bad_record(file, line, fault.what(), batch);
   } catch (const InputError& fault) {
-    throw InputError("{}:{}: {}", file.path.string(), line, fault.what());
+    throw InputError("{}: {}", file.place_of(line), fault.what());
   }
 
   void count_bad_record(const DataFile& file, int64_t line, std::string_view fault,
                         EncodedBatch& batch) const {
     if (batch.bad_lines++ > 0) return;
-    batch.first_bad_line = fmt::format("{}:{}: {}", file.path.string(), line, fault);
+    batch.first_bad_line = fmt::format("{}: {}", file.place_of(line), fault);
     if (encoding_.skips_bad_lines) return;
     throw InputError("{}; to skip and count such lines, set --skip-bad-lines (data.skip_bad_lines)",
                      batch.first_bad_line);

@@ -194,7 +194,7 @@ class Table final : public Records {
     if (places.empty()) {
       throw StreamFault(
           "the first row has no column {:?} (it has \"{}\"); name the right one with --field (data.field), "
-          "or make the header the first row; prompts and completions to fine-tune on must be JSON",
+          "or make the header the first row; prompts and completions to fine-tune on must be JSON or Parquet",
           column_, printable(fmt::format("{}", fmt::join(names, "\", \"")), 300));
     }
     place_ = places.front();

@@ -10,6 +10,7 @@
 #include "core/git_lfs.h"
 #include "core/unicode.h"
 #include "data/text/archives.h"
+#include "data/text/arrow_blocks.h"
 
 namespace kerf {
 namespace {
@@ -76,13 +77,9 @@ void refuse_other_formats(std::string_view head) {
     std::string_view what;
     std::string_view advice;
   };
-  constexpr std::string_view kConvert = "convert it to JSON Lines";
   constexpr std::string_view kUnpack = "unpack it first";
   constexpr std::string_view kRepack = "unpack it, or compress it with gzip or zstd instead";
-  static constexpr std::array kSignatures{Signature{"PAR1\x15", 0, "", "a Parquet file", kConvert},
-                                          Signature{"ARROW1\0\0"sv, 0, "", "an Arrow file", kConvert},
-                                          Signature{"\xff\xff\xff\xff", 7, "\0"sv, "an Arrow file", kConvert},
-                                          Signature{"PK\x03\x04", 0, "", "a zip archive", kUnpack},
+  static constexpr std::array kSignatures{Signature{"PK\x03\x04", 0, "", "a zip archive", kUnpack},
                                           Signature{"7z\xbc\xaf", 0, "", "a 7z archive", kUnpack},
                                           Signature{"", 257, "ustar\0"sv, "a tar archive", kUnpack},
                                           Signature{"", 257, "ustar  \0"sv, "a tar archive", kUnpack},
@@ -93,6 +90,13 @@ void refuse_other_formats(std::string_view head) {
     if (head.starts_with(known.start) && head.size() > known.offset &&
         head.substr(known.offset).starts_with(known.then))
       throw StreamFault("this is {}, which kerf does not read; {}", known.what, known.advice);
+  }
+  if (const auto format = arrow_format_of(head)) {
+    throw StreamFault(
+        "this is {} file, and no text; unpack it if it is compressed, end its name in .{}, and declare no "
+        "other format",
+        format == proto::DATA_FORMAT_PARQUET ? "a Parquet" : "an Arrow",
+        format == proto::DATA_FORMAT_PARQUET ? "parquet" : "arrow");
   }
   if (is_archive(head)) throw StreamFault("the file is compressed twice; unpack it once");
 }
@@ -120,8 +124,25 @@ void refuse_stub_of_archive(const fs::path& path, std::string_view head) {
 
 }  // namespace
 
-TextStream::TextStream(const fs::path& path)
-    : text_(std::make_unique<PeekedBlocks>(std::make_unique<FileBlocks>(path, bytes_read_))) {
+TextStream::TextStream(const fs::path& path) {
+  open_text(path);
+}
+
+TextStream::TextStream(const DataFile& file, bool only_field) {
+  if (!is_columnar(file.format)) {
+    open_text(file.path);
+    return;
+  }
+  const std::string head = read_head(file.path, 1024);
+  if (is_lfs_pointer(head)) throw StreamFault("{}", kLfsAdvice);
+  if (!head.starts_with("PAR") && !arrow_format_of(head))
+    throw StreamFault("this does not start as a Parquet or an Arrow file does; was it downloaded whole?");
+  text_ = std::make_unique<PeekedBlocks>(
+      arrow_rows_as_lines(file.path, only_field ? file.field : "", bytes_read_));
+}
+
+void TextStream::open_text(const fs::path& path) {
+  text_ = std::make_unique<PeekedBlocks>(std::make_unique<FileBlocks>(path, bytes_read_));
   refuse_stub_of_archive(path, text_->head());
   is_compressed_ = is_archive(text_->head());
   if (is_compressed_) text_ = std::make_unique<PeekedBlocks>(unpack_archive(std::move(text_)));

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/file.h"
+#include "data/data_file.h"
 #include "data/text/blocks.h"
 
 namespace kerf {
@@ -17,6 +18,9 @@ inline constexpr size_t kLongestStretch = size_t{256} << 20;
 class TextStream {
  public:
   explicit TextStream(const fs::path& path);
+  // The same, but a Parquet or Arrow file gives a line of JSON for each row: whole, or with only the file's
+  // field.
+  TextStream(const DataFile& file, bool only_field);
   TextStream(const TextStream&) = delete;
   TextStream& operator=(const TextStream&) = delete;
 
@@ -26,6 +30,8 @@ class TextStream {
   int64_t bytes_read() const { return bytes_read_; }
 
  private:
+  void open_text(const fs::path& path);
+
   int64_t bytes_read_ = 0;
   bool is_compressed_ = false;
   std::unique_ptr<PeekedBlocks> text_;

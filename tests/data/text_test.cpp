@@ -131,9 +131,9 @@ TEST(RawText, InADamagedArchiveIsNeverSkipped) {
 
 TEST(RawText, InOtherFormatsIsRefusedByName) {
   const std::string tar = std::string(257, '\0') + "ustar  \0"s;
-  for (const auto& [bytes, name] : {std::pair{"PAR1\x15\x04"s, "Parquet"},
-                                    {"ARROW1\0\0"s, "Arrow"},
-                                    {"\xff\xff\xff\xff\x78\x01\0\0"s, "Arrow"},
+  for (const auto& [bytes, name] : {std::pair{gzipped("PAR1\x15\x04"s), "a Parquet file"},
+                                    {gzipped("ARROW1\0\0"s), "an Arrow file"},
+                                    {gzipped("\xff\xff\xff\xff\x78\x01\0\0"s), "an Arrow file"},
                                     {"PK\x03\x04"s, "zip"},
                                     {"\xfd\x37zXZ\0"s, "xz"},
                                     {"BZh91AY&SY"s, "bzip2"},

@@ -2,6 +2,7 @@
 # Usage: package_test.sh KERF. The Debian package, unpacked elsewhere, must run a job with no checkout.
 set -euo pipefail
 kerf=$1
+checkout=$(realpath "$(dirname "$0")/../..")
 # shellcheck source=tests/support/runs.sh
 source "$(dirname "$0")/../support/runs.sh"
 command -v dpkg-shlibdeps >/dev/null || skip "there is no dpkg-shlibdeps. deploy/setup.sh --test installs it."
@@ -25,4 +26,9 @@ expect "the back ends" "$("$kerf" --version | grep '^back ends')" "$("$installed
 "$MPIRUN" -np 2 "$installed/bin/kerf" train "$installed/share/kerf/deploy/examples/quickstart.yaml" \
   "data.train=$installed/share/kerf/docs" run.dir=run train.steps=3 &>job.log || fail "the job failed"
 expect "the steps" 3 "$(rows run)"
+if [[ -e $(dirname "$kerf")/libkerf_arrow.so ]]; then
+  ! ldd "$installed/lib/kerf/libkerf_arrow.so" | grep -F "$checkout" || fail "the package's Arrow lies in the checkout"
+  "$installed/bin/kerf" prepare "$checkout/tests/fixtures/tables/hub" --out boats --tokenizer bytes &>prepare.log ||
+    fail "Parquet was not read"
+fi
 "$installed/bin/kerf" report run --out report.html &>report.log || fail "the report failed"

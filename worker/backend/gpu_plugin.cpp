@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/file_names.h"
+#include "core/plugin.h"
 
 namespace kerf {
 namespace {
@@ -53,21 +54,11 @@ std::optional<std::string> sign_of_gpu(const fs::path& root) {
 
 std::string find_gpu_plugin() {
   if (const char* named = named_plugin()) return named;
-  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
-  const fs::path built = folder / "libkerf_cuda.so";
-  const fs::path installed = folder.parent_path() / "lib/kerf" / built.filename();
-  for (const fs::path& path : {built, installed}) {
-    if (std::error_code unreadable; fs::exists(path, unreadable)) return path;
-  }
-  throw Error("this kerf was built without the CUDA toolkit: there is no {} or {}", built.string(),
-              installed.string());
+  return find_plugin("libkerf_cuda.so", "the CUDA toolkit");
 }
 
 const GpuPlugin& load_gpu_plugin(const std::string& path) {
-  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = library != nullptr ? ::dlsym(library, "kerf_gpu_plugin") : nullptr;
-  if (entry == nullptr) throw Error("the CUDA plug-in does not load: {}", ::dlerror());
-  return *reinterpret_cast<decltype(&kerf_gpu_plugin)>(entry)();
+  return *reinterpret_cast<decltype(&kerf_gpu_plugin)>(load_plugin(path, "kerf_gpu_plugin", "CUDA"))();
 }
 
 const GpuPlugin& load_gpu_plugin() {

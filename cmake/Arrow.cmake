@@ -1,0 +1,32 @@
+# Sets KERF_HAS_ARROW. Apache Arrow is the system's, or else that of the pyarrow wheel, which deploy/setup.sh unpacks.
+# The wheel's libraries are then KERF_ARROW_FILES, which lie beside the plug-in, built or installed.
+option(KERF_ARROW "Build the plug-in for Parquet and Arrow files if Apache Arrow is found" ON)
+set(KERF_HAS_ARROW OFF)
+set(KERF_ARROW_FILES)
+if(NOT KERF_ARROW)
+  return()
+endif()
+
+find_package(Parquet CONFIG QUIET)
+if(Parquet_FOUND AND Parquet_VERSION VERSION_GREATER_EQUAL 21)
+  set(KERF_HAS_ARROW ON)
+  add_library(kerf_arrow_libraries INTERFACE)
+  target_link_libraries(kerf_arrow_libraries INTERFACE Parquet::parquet_shared Arrow::arrow_shared)
+  return()
+endif()
+
+set(KERF_ARROW_WHEEL ${PROJECT_SOURCE_DIR}/build/pyarrow)
+file(GLOB KERF_ARROW_FILES CONFIGURE_DEPENDS
+  ${KERF_ARROW_WHEEL}/pyarrow/libarrow.so.* ${KERF_ARROW_WHEEL}/pyarrow/libparquet.so.*)
+if(NOT KERF_ARROW_FILES)
+  message(WARNING "No Apache Arrow, 21 or newer, so kerf will not read Parquet. deploy/setup.sh gets it.")
+  return()
+endif()
+set(KERF_HAS_ARROW ON)
+add_library(kerf_arrow_libraries INTERFACE)
+target_include_directories(kerf_arrow_libraries SYSTEM INTERFACE ${KERF_ARROW_WHEEL}/pyarrow/include)
+foreach(library ${KERF_ARROW_FILES})
+  get_filename_component(name ${library} NAME)
+  file(CREATE_LINK ${library} ${PROJECT_BINARY_DIR}/${name} SYMBOLIC)
+  target_link_libraries(kerf_arrow_libraries INTERFACE ${library})
+endforeach()
