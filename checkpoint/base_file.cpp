@@ -26,15 +26,22 @@ std::string write_base(StoredModel& source, const fs::path& path) {
   return file.finish();
 }
 
-bool link_base(const fs::path& existing, const fs::path& path) {
+void link_base(const fs::path& existing, const fs::path& path) {
   require_file(existing);
   fs::remove(path);
   std::error_code unlinked;
   fs::create_hard_link(fs::canonical(existing), path, unlinked);
-  if (!unlinked) return true;
+  if (!unlinked) return;
   fs::copy_file(existing, path);
   sync_path(path);
-  return false;
+}
+
+bool can_link_beside(const fs::path& existing) {
+  const fs::path trial = existing.string() + ".link";
+  fs::remove(trial);
+  std::error_code unlinked;
+  fs::create_hard_link(existing, trial, unlinked);
+  return fs::remove(trial);
 }
 
 }  // namespace kerf

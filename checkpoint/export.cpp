@@ -4,6 +4,7 @@
 
 #include "checkpoint/changed_models.h"
 #include "checkpoint/peft_folder.h"
+#include "checkpoint/run_folder.h"
 #include "checkpoint/safetensors.h"
 #include "core/error.h"
 #include "model/huggingface/config.h"
@@ -123,7 +124,7 @@ std::string_view export_to_huggingface(std::unique_ptr<StoredModel> source, cons
   return family.model_type;
 }
 
-void export_to_peft(StoredModel& source, const fs::path& folder, const ExportOptions& options) {
+std::string export_to_peft(StoredModel& source, const fs::path& folder, const ExportOptions& options) {
   if (!has_adapter(source.model()) || source.manifest() == nullptr)
     throw InputError("--adapter: {} was not trained with model.lora, and has no adapter",
                      source.folder().string());
@@ -141,7 +142,11 @@ void export_to_peft(StoredModel& source, const fs::path& folder, const ExportOpt
   make_folder(folder);
   options.tokenizer_files.write_to(folder);
   write_shard(source, tensors, folder / kPeftWeightsName, options.dtype);
-  write_atomically(folder / kPeftConfigName, huggingface::write_peft_config(source.model(), base.path()));
+  // A run's folder stands for its newest checkpoint, and that run may go on.
+  const bool was_run = base.has_step() && !step_in_name((fs::path(base.path()) / "").parent_path());
+  std::string base_path = was_run ? RunFolder(base.path()).checkpoint(base.step()).string() : base.path();
+  write_atomically(folder / kPeftConfigName, huggingface::write_peft_config(source.model(), base_path));
+  return base_path;
 }
 
 }  // namespace kerf

@@ -28,7 +28,8 @@ std::string_view export_to_huggingface(std::unique_ptr<StoredModel> source, cons
 
 // Writes the adapter of a checkpoint that has one, as PEFT does, with the tokenizer. It replaces no file
 // either.
-void export_to_peft(StoredModel& source, const fs::path& folder, const ExportOptions& options);
+// Returns where the base was.
+std::string export_to_peft(StoredModel& source, const fs::path& folder, const ExportOptions& options);
 
 // A tensor's values as a safetensors file has them, but for its shift.
 std::vector<float> gather(StoredModel& source, State state, const huggingface::FileTensor& tensor);

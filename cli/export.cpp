@@ -42,9 +42,10 @@ class ExportCommand final : public Command {
                             .tokenizer_class = tokenizer.tokenizer_class};
       for (const auto& [name, bytes] : tokenizer.files) options.tokenizer_files.set(name, bytes);
       if (adapter_) {
-        export_to_peft(*source, out_, options);
-        fmt::print("exported the adapter of {} to {} in {}, for the base {}\n", folder.string(), out_, dtype_,
-                   source->manifest()->origin().model().path());
+        const std::string base = export_to_peft(*source, out_, options);
+        fmt::print("exported the adapter of {} to {} in {}, for the base {}{}\n", folder.string(), out_,
+                   dtype_, base,
+                   source->manifest()->origin().model().has_step() ? ", which PEFT needs exported too" : "");
         return;
       }
       const std::string_view model_type = export_to_huggingface(std::move(source), out_, options);

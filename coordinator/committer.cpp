@@ -19,8 +19,10 @@ void Committer::store_base(const std::optional<proto::Manifest>& resumed) {
   } else {
     base_checksum_ = write_base(*merge_adapter(reopen_model(job_.weights_from())), folder_.base());
   }
-  log_.write(fmt::format("saves   {} of frozen weights once; each checkpoint has a hard link to them",
-                         format_bytes(static_cast<int64_t>(fs::file_size(folder_.base())))));
+  log_.write(fmt::format(
+      "saves   {} of frozen weights {}", format_bytes(static_cast<int64_t>(fs::file_size(folder_.base()))),
+      can_link_beside(folder_.base()) ? "once; each checkpoint has a hard link to them"
+                                      : "in each checkpoint too, as this file system has no hard links"));
 }
 
 void Committer::release_base() const {
@@ -50,8 +52,7 @@ void Committer::commit(const proto::SaveReport& save) const {
   tokenizer_files_.write_to_checkpoint(checkpoint);
   if (base_checksum_) {
     manifest.set_base_checksum(*base_checksum_);
-    if (!link_base(folder_.base(), checkpoint / kBaseName))
-      log_.write("note    no hard link could be made, so the frozen weights were copied into the checkpoint");
+    link_base(folder_.base(), checkpoint / kBaseName);
   }
   commit_manifest(checkpoint, std::move(manifest));
 }

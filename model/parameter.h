@@ -16,11 +16,11 @@ enum class UpdateRule : uint8_t { adamw, muon, frozen };
 struct LogicalTensor {
   std::string name;
   std::vector<int64_t> shape;  // one or two sizes
-  // Its elements start as normal draws.
+  // Its elements start as normal draws, or uniform ones.
   float initial_mean = 0;
   float initial_std = 0;
   UpdateRule update = UpdateRule::adamw;
-  bool is_uniform = false;  // its draws are, instead
+  bool is_uniform = false;
 
   bool is_vector() const { return shape.size() == 1; }
   bool has_weight_decay() const { return !is_vector(); }

@@ -29,6 +29,13 @@ std::optional<std::string> first_damage(const fs::path& checkpoint, std::span<co
   return std::nullopt;
 }
 
+bool is_everyones_base(const RunFolder& run, const fs::path& file) {
+  return std::ranges::all_of(run.committed_checkpoints(), [&](const fs::path& checkpoint) {
+    std::error_code absent;
+    return fs::equivalent(checkpoint / kBaseName, file, absent);
+  });
+}
+
 }  // namespace
 
 void refuse_lost_run(const RunFolder& run) {
@@ -54,8 +61,7 @@ bool set_aside_if_damaged(const RunFolder& run, std::span<const fs::path> files,
         "the file system",
         complaint);
   }
-  if (std::ranges::any_of(
-          files, [](const fs::path& file) { return file.filename() == kBaseName && fs::exists(file); })) {
+  if (std::ranges::any_of(files, [&](const fs::path& file) { return is_everyones_base(run, file); })) {
     throw InputError(
         "{}. The run's checkpoints share that file, so none was set aside. To make it anew, train one step "
         "of LoRA from the "

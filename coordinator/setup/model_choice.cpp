@@ -101,6 +101,11 @@ ModelChoice choose_model(const proto::Config& config, const RunStart& start, con
     choice.notes.push_back(
         fmt::format("the adapter of {} is merged into its weights; to train that one on, use run.branch_from",
                     config.model().from()));
+  if (config.model().has_lora() && start.loads_weights_alone() && config.data().has_chat_template()) {
+    choice.notes.emplace_back(
+        "LoRA leaves the embedding and the head frozen; if the model never learned the special tokens of "
+        "data.chat_template, it may not learn to stop, so then train in full");
+  }
   if (config.model().has_lora())
     *choice.asked.mutable_lora() = *choice.model.mutable_lora() =
         choose_adapter(config.model(), choice.model, start, reads_data);

@@ -20,10 +20,9 @@ using JsonWriter = rapidjson::Writer<rapidjson::StringBuffer>;
 struct ValueWriter {
   JsonWriter& json;
   int64_t index;
-  bool takes_bytes;
 
   void write(const arrow::Array& array, int64_t element) const {
-    ValueWriter inner{json, element, takes_bytes};
+    ValueWriter inner{json, element};
     if (array.IsNull(element) || !arrow::VisitArrayInline(array, &inner).ok()) json.Null();
   }
   void write_text(std::string_view text) const {
@@ -42,16 +41,33 @@ struct ValueWriter {
     } else if constexpr (Type::type_id == arrow::Type::FLOAT || Type::type_id == arrow::Type::DOUBLE) {
       std::isfinite(array.Value(index)) ? json.Double(array.Value(index)) : json.Null();
     } else if constexpr (requires { Type::is_utf8; }) {
-      if (!Type::is_utf8 && !takes_bytes) return arrow::Status::NotImplemented("bytes");
       write_text(array.GetView(index));
     } else if constexpr (requires { array.value_offset(index), array.values()->length(); }) {
       write_list(array);
     } else if constexpr (requires { write_nested(array); }) {
       write_nested(array);
     } else {
-      return arrow::Status::NotImplemented("a type that no example has");
+      write_other(array);
     }
     return arrow::Status::OK();
+  }
+
+  // Arrow's JSON reader makes a timestamp of a string such as 2024-05-01, and so it is written that way
+  // again.
+  void write_other(const arrow::Array& array) const {
+    std::string text = array.GetScalar(index).ValueOrDie()->ToString();
+    if (arrow::is_decimal(array.type_id()) || array.type_id() == arrow::Type::HALF_FLOAT) {
+      json.RawValue(text.data(), text.size(), rapidjson::kNumberType);
+      return;
+    }
+    if (array.type_id() == arrow::Type::TIMESTAMP) {
+      std::ranges::replace(text, ' ', 'T');
+      const size_t dot = text.find('.');  // Parquet has no whole seconds
+      if (dot != std::string::npos && text.find_first_not_of('0', dot + 1) == std::string::npos)
+        text.resize(dot);
+      if (text.ends_with("T00:00:00")) text.resize(text.find('T'));
+    }
+    write_text(text);
   }
 
   template <class Array>
@@ -97,14 +113,14 @@ struct ValueWriter {
 
 }  // namespace
 
-void append_row_as_json(const arrow::RecordBatch& batch, int64_t row, std::string& out) {
+void append_row_as_json(const arrow::RecordBatch& batch, int64_t row, bool names_only, std::string& out) {
   rapidjson::StringBuffer line;
   JsonWriter json(line);
-  const ValueWriter writer{json, row, batch.num_columns() == 1};
+  const ValueWriter writer{json, row};
   json.StartObject();
   for (int column = 0; column < batch.num_columns(); ++column) {
     writer.write_text(batch.column_name(column));
-    writer.write(*batch.column(column), row);
+    names_only ? void(json.Null()) : writer.write(*batch.column(column), row);
   }
   json.EndObject();
   out.append(line.GetString(), line.GetSize()).push_back('\n');

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace arrow {
@@ -8,8 +9,7 @@ class RecordBatch;
 
 namespace kerf {
 
-// As a JSON object on one line. Bytes count as text only if they are the sole column: elsewhere they are
-// pictures or sound, and become null.
-void append_row_as_json(const arrow::RecordBatch& batch, int64_t row, std::string& out);
+// As a JSON object on one line, with null for each value if `names_only`. Strings are not checked.
+void append_row_as_json(const arrow::RecordBatch& batch, int64_t row, bool names_only, std::string& out);
 
 }  // namespace kerf

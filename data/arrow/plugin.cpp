@@ -4,6 +4,7 @@
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 #include <stdexcept>
@@ -34,9 +35,9 @@ void list_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& lea
 // The system's allocator gives memory back, which training is about to need.
 class FileRows final : public ArrowRows {
  public:
-  FileRows(const char* path, std::string only_column)
+  FileRows(const char* path, std::vector<std::string> columns)
       : file_(value_of(arrow::io::ReadableFile::Open(path, arrow::system_memory_pool()))),
-        only_column_(std::move(only_column)) {
+        columns_(std::move(columns)) {
     const std::string head = value_of(file_->Read(6))->ToString();
     require_ok(file_->Seek(0));
     arrow::ipc::IpcReadOptions options;
@@ -66,13 +67,9 @@ class FileRows final : public ArrowRows {
       batch_ = next_batch_();
       row_ = 0;
       if (!batch_) return false;
-      if (const int column = batch_->schema()->GetFieldIndex(only_column_);
-          column >= 0 && !only_column_.empty())
-        batch_ = value_of(batch_->SelectColumns({column}));
-      // Arrow trusts a file's offsets. A string that is not UTF-8 fails here too.
-      require_ok(batch_->ValidateFull());
+      select_columns();
     }
-    append_row_as_json(*batch_, row_++, lines);
+    append_row_as_json(*batch_, row_++, names_only_, lines);
     return true;
   }
 
@@ -81,6 +78,22 @@ class FileRows final : public ArrowRows {
   }
 
  private:
+  bool is_wanted(const arrow::Field& column) const { return std::ranges::count(columns_, column.name()) > 0; }
+
+  void select_columns() {
+    std::vector<int> wanted;
+    for (int column = 0; column < batch_->num_columns(); ++column) {
+      if (is_wanted(*batch_->schema()->field(column))) wanted.push_back(column);
+    }
+    names_only_ = wanted.empty();
+    if (names_only_) return;
+    batch_ = value_of(batch_->SelectColumns(wanted));
+    // Arrow trusts the offsets in its own files, and makes those of Parquet's. There, a string that is not
+    // UTF-8 is left for the reader of the lines, which knows its row.
+    const arrow::Status status = batch_->ValidateFull();
+    if (!parquet_ || status.message().find("UTF8") == std::string::npos) require_ok(status);
+  }
+
   // A page of each column at a time, however large the row groups are.
   void open_parquet() {
     constexpr int64_t kBatchRows = 64;
@@ -99,7 +112,7 @@ class FileRows final : public ArrowRows {
     std::vector<int> only;
     for (const parquet::arrow::SchemaField& column : parquet_->manifest().schema_fields) {
       list_leaves(column, every);
-      if (!only_column_.empty() && column.field->name() == only_column_) list_leaves(column, only);
+      if (is_wanted(*column.field)) list_leaves(column, only);
     }
     std::vector<int> groups(parquet_->num_row_groups());
     std::iota(groups.begin(), groups.end(), 0);
@@ -117,7 +130,8 @@ class FileRows final : public ArrowRows {
 
   std::shared_ptr<arrow::io::ReadableFile> file_;
   int64_t size_ = value_of(file_->GetSize());
-  std::string only_column_;
+  std::vector<std::string> columns_;
+  bool names_only_ = false;
   std::unique_ptr<parquet::arrow::FileReader> parquet_;
   std::function<BatchPointer()> next_batch_;  // null at the end
   double share_read_ = 0;
@@ -128,6 +142,6 @@ class FileRows final : public ArrowRows {
 }  // namespace
 }  // namespace kerf
 
-kerf::ArrowRows* kerf_open_arrow_rows(const char* path, const char* only_column) {
-  return new kerf::FileRows(path, only_column);
+kerf::ArrowRows* kerf_open_arrow_rows(const char* path, const std::vector<std::string>& columns) {
+  return new kerf::FileRows(path, columns);
 }

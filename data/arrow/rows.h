@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 // All that kerf and its Arrow plug-in know of each other.
 namespace kerf {
@@ -18,5 +19,6 @@ class ArrowRows {
 
 }  // namespace kerf
 
-// If the file has a column of that name, only that is read. The caller owns the result.
-extern "C" kerf::ArrowRows* kerf_open_arrow_rows(const char* path, const char* only_column);
+// Only those columns are read. A file that has none of them gives its own, as nulls. The caller owns the
+// result.
+extern "C" kerf::ArrowRows* kerf_open_arrow_rows(const char* path, const std::vector<std::string>& columns);

@@ -103,6 +103,12 @@ std::vector<int32_t> labelled_ids(const JsonValue& record, int32_t vocab) {
 
 }  // namespace
 
+std::vector<std::string> example_fields() {
+  return {"input_ids",   "labels",        "attention_mask", "prompt",    "completion",
+          "instruction", "input",         "output",         "history",   "system",
+          "messages",    "conversations", "tools",          "documents", "chat_template_kwargs"};
+}
+
 ExampleRecord read_example(std::string_view json, ExampleKind kind, int32_t vocab) {
   if (const std::string fault = check_json_line(json, "example").fault; !fault.empty())
     throw BadExample("{}", fault);
@@ -129,7 +135,9 @@ ExampleRecord read_example(std::string_view json, ExampleKind kind, int32_t voca
 }
 
 FirstRecord look_at_first_record(const DataFile& file) try {
-  TextStream stream(file, false);
+  std::vector<std::string> columns = example_fields();
+  if (std::ranges::count(columns, file.field) == 0) columns.push_back(file.field);
+  TextStream stream(file, columns);
   const std::unique_ptr<Records> records = json_array_items(stream);
   for (int tries = 0; tries < 100; ++tries) {
     const std::optional<Record> item = records->next();

@@ -17,6 +17,9 @@ class BadExample : public InputError {
   using InputError::InputError;
 };
 
+// All that any kind reads, here and in render_chat.py.
+std::vector<std::string> example_fields();
+
 struct ExampleRecord {
   ExampleKind kind = ExampleKind::none;
   std::vector<int32_t> ids;  // with kIsNoTarget

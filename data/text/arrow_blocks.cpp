@@ -21,11 +21,11 @@ decltype(&kerf_open_arrow_rows) load_arrow_plugin() try {
 
 class ArrowBlocks final : public Blocks {
  public:
-  ArrowBlocks(const fs::path& path, const std::string& only_column, int64_t& bytes_read)
+  ArrowBlocks(const fs::path& path, const std::vector<std::string>& columns, int64_t& bytes_read)
       : bytes_read_(bytes_read) {
     const auto open = load_arrow_plugin();
     try {
-      rows_.reset(open(path.c_str(), only_column.c_str()));
+      rows_.reset(open(path.c_str(), columns));
     } catch (const std::exception& failure) {
       refuse_arrow_file(failure);
     }
@@ -61,9 +61,9 @@ std::optional<proto::DataFormat> arrow_format_of(std::string_view head) {
                                                        : std::nullopt;
 }
 
-std::unique_ptr<Blocks> arrow_rows_as_lines(const fs::path& path, const std::string& only_column,
+std::unique_ptr<Blocks> arrow_rows_as_lines(const fs::path& path, const std::vector<std::string>& columns,
                                             int64_t& bytes_read) {
-  return std::make_unique<ArrowBlocks>(path, only_column, bytes_read);
+  return std::make_unique<ArrowBlocks>(path, columns, bytes_read);
 }
 
 }  // namespace kerf

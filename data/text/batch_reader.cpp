@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/units.h"
+#include "data/examples/example_record.h"
 #include "data/text/json_shape.h"
 
 namespace kerf {
@@ -95,7 +96,8 @@ void BatchReader::open_file() {
   if (format == proto::DATA_FORMAT_TEXT && format != file.format) json_read_as_text_.push_back(&file);
   part_ = {&file, format == proto::DATA_FORMAT_JSONL || is_columnar(format) ? TextPart::Kind::lines
                                                                             : TextPart::Kind::text};
-  stream_ = std::make_unique<TextStream>(file, file.examples == ExampleKind::none);
+  stream_ = std::make_unique<TextStream>(
+      file, file.examples == ExampleKind::none ? std::vector{file.field} : example_fields());
   if (format == proto::DATA_FORMAT_JSON)
     records_ = file.examples == ExampleKind::none ? json_array_records(*stream_, file.field)
                                                   : json_array_items(*stream_);

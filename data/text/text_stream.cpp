@@ -128,7 +128,7 @@ TextStream::TextStream(const fs::path& path) {
   open_text(path);
 }
 
-TextStream::TextStream(const DataFile& file, bool only_field) {
+TextStream::TextStream(const DataFile& file, const std::vector<std::string>& columns) {
   if (!is_columnar(file.format)) {
     open_text(file.path);
     return;
@@ -137,8 +137,7 @@ TextStream::TextStream(const DataFile& file, bool only_field) {
   if (is_lfs_pointer(head)) throw StreamFault("{}", kLfsAdvice);
   if (!head.starts_with("PAR") && !arrow_format_of(head))
     throw StreamFault("this does not start as a Parquet or an Arrow file does; was it downloaded whole?");
-  text_ = std::make_unique<PeekedBlocks>(
-      arrow_rows_as_lines(file.path, only_field ? file.field : "", bytes_read_));
+  text_ = std::make_unique<PeekedBlocks>(arrow_rows_as_lines(file.path, columns, bytes_read_));
 }
 
 void TextStream::open_text(const fs::path& path) {

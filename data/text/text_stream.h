@@ -18,9 +18,8 @@ inline constexpr size_t kLongestStretch = size_t{256} << 20;
 class TextStream {
  public:
   explicit TextStream(const fs::path& path);
-  // The same, but a Parquet or Arrow file gives a line of JSON for each row: whole, or with only the file's
-  // field.
-  TextStream(const DataFile& file, bool only_field);
+  // The same, but a Parquet or Arrow file gives a line of JSON for each row, with those columns.
+  TextStream(const DataFile& file, const std::vector<std::string>& columns);
   TextStream(const TextStream&) = delete;
   TextStream& operator=(const TextStream&) = delete;
 

@@ -13,6 +13,9 @@ class RunFinder {
       int64_t first = node - 1;
       while (joins<Add>(first)) --first;
       if (!is_matmul_of_all_tokens(first)) continue;
+      // An adapter's nodes lie between the large matmul and the one that adds to its result.
+      const ValueId result = graph_.root(linear_at(first).y);
+      while (joins<Linear, Add>(first - 1) && !writes(first, result)) --first;
       int64_t end = node + 2;
       while (joins<Add, Norm>(end) || is_awaited_at_once<StartAllGather>(end))
         end += joins<Add, Norm>(end) ? 1 : 2;
@@ -42,6 +45,13 @@ class RunFinder {
     const Node& candidate = graph_.nodes()[node];
     return !tokens_of(candidate, graph_) ||
            (is<Ops...>(node) && graph_.values()[operands_of(candidate).back().id].per_token);
+  }
+
+  const Linear& linear_at(int64_t node) const {
+    return std::get<Linear>(std::get<Kernel>(graph_.nodes()[node]));
+  }
+  bool writes(int64_t node, ValueId result) const {
+    return is<Linear>(node) && !linear_at(node).accumulates && graph_.root(linear_at(node).y) == result;
   }
 
   bool is_matmul_of_all_tokens(int64_t node) const {

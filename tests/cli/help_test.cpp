@@ -76,6 +76,7 @@ TEST(Examples, AllPlanAtTheSizesThatTheyClaim) {
       {"laptop.yaml", {{"--ranks", "1"}, 5e6}},
       {"continued.yaml", {{llama, "data.seq_len=16", "--ranks", "1", "--cluster", "dgx-a100"}, 0}},
       {"fine-tuning.yaml", {{llama, "--ranks", "1", "--cluster", "dgx-a100"}, 0}},
+      {"lora.yaml", {{llama, "--ranks", "1", "--cluster", "dgx-a100"}, 0}},
       {"gpt2-124m.yaml", {{"--ranks", "8", "--cluster", "dgx-a100"}, 124e6}},
       {"8b-one-node.yaml", {{"--ranks", "8", "--cluster", "dgx-h100"}, 8e9}},
       {"70b-64-gpus.yaml", {{"--ranks", "64", "--cluster", "dgx-h100"}, 70.5e9}}};

@@ -149,6 +149,22 @@ TEST_F(Chats, TeachABaseModelToAnswerAndStopAndItsTemplateTravels) {
   EXPECT_EQ(talk.out, "blue\nstill red\n") << talk.err;
 }
 
+TEST_F(Chats, AreLearnedByTheExampleWithLora) {
+  const std::string config = KERF_SOURCE_DIR "/deploy/examples/lora.yaml";
+  const Outcome tuned = run_kerf(
+      1, Words{"train", config, "model.from=" + scratch / "base", "data.train=" + chats,
+               "data.validation_split=0", "data.chat_template=" + scratch.write("chat.jinja", kChatTemplate),
+               "run.dir=" + scratch / "tuned", "optimizer.lr=0.01", "train.steps=150", "train.device=cpu",
+               "train.threads=1", "parallel.micro_batch=1"} +
+             layout_keys({}));
+  EXPECT_THAT(tuned.out, HasSubstr("LoRA leaves the embedding and the head frozen")) << tuned.err;
+  EXPECT_EQ(
+      run_kerf(1, {"generate", scratch / "tuned", "--chat", "--prompt", "fox?", "--temperature", "0"}).out,
+      "red\n");
+  ASSERT_EQ(run_kerf(1, {"export", scratch / "tuned", "--out", scratch / "out", "--adapter"}).status, 0);
+  EXPECT_EQ(read_file(scratch / "out/chat_template.jinja"), kChatTemplate);
+}
+
 TEST_F(Chats, SayWhatIsMissing) {
   expect_one_error(fine_tune({}), 2, "has no chat template; set data.chat_template");
   const Words named{"data.chat_template=" + scratch.write("chat.jinja", kChatTemplate)};

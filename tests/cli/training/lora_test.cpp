@@ -40,6 +40,10 @@ class Lora : public testing::Test {
                                             keys);
     return nlohmann::json::parse(outcome.out).at("loss");
   }
+  std::string generated(const char* model) const {
+    return run_kerf(1, {"generate", path(model), "--ids", "1,2", "--max-tokens", "18", "train.device=cpu"})
+        .out;
+  }
   void expect_refusal(const std::string& name, const Words& keys, const std::string& words) const {
     expect_one_error(run_kerf(1, bench.arguments(name, layout_keys({}) + keys)), 2, words);
   }
@@ -52,7 +56,7 @@ TEST_F(Lora, TrainsAlikeOnAnyLayoutWithDropout) {
   const std::vector<std::pair<Mesh, Words>> layouts{
       {{4, 1, 1}, {"parallel.sequence=true", "parallel.tensor_chunks=2", "parallel.recompute=selective"}},
       {{2, 2, 2}, {"parallel.shard_optimizer=true", "parallel.recompute=full"}},
-      {{1, 5, 1}, {"parallel.schedule=zero_bubble"}},  // whose first and last ranks train nothing
+      {{1, 4, 1}, {"parallel.schedule=zero_bubble"}},  // whose last rank trains nothing
       {{2, 1, 2, 2}, {"parallel.shard_optimizer=true", "parallel.shard_weights=true"}}};
   for (const auto& [mesh, layout] : layouts) {
     const std::string name = fmt::format("cut{}{}", mesh.tensor, mesh.pipeline);
@@ -75,14 +79,20 @@ TEST_F(Lora, IsTheMergedModelToEvalAndGenerateAndALaterRun) {
   EXPECT_NEAR(loss_of("alone"), loss, 1e-5);
   EXPECT_NEAR(loss_of("merged"), loss, 1e-5);
   EXPECT_GT(std::abs(loss_of("base") - loss), 1e-3);
-  const auto generated = [&](const char* model) {
-    return run_kerf(1, {"generate", path(model), "--ids", "1,2", "--max-tokens", "18"}).out;
-  };
   EXPECT_EQ(generated("alone"), generated("merged"));
   EXPECT_NE(generated("alone"), generated("base"));
 
   bench.train("later", {}, {"model.from=" + path("alone"), "model.kv_heads=6", "optimizer.lr=0"});
   EXPECT_EQ(bench.state("later", State::weight), read_tensors(path("merged")));
+}
+
+TEST_F(Lora, GeneratesWithItsAdapterApartAndNamesTheCheckpointOfItsBase) {
+  bench.train("run", {}, on_base());
+  ASSERT_EQ(run_kerf(1, {"export", path("run"), "--out", path("merged")}).status, 0);
+  EXPECT_EQ(generated("run"), generated("merged"));
+  EXPECT_NE(generated("run"), generated("base"));
+  EXPECT_THAT(run_kerf(1, {"export", path("run"), "--out", path("adapter"), "--adapter"}).out,
+              HasSubstr("base/checkpoints/step-00000001, which PEFT needs exported too"));
 }
 
 TEST_F(Lora, StartsAsTheBaseAndNeverChangesIt) {
@@ -136,9 +146,19 @@ TEST_F(Lora, KeepsItsCheckpointsWhenTheirBaseIsDamagedUntilThatIsMadeAnew) {
   bench.expect_same_bits("run", "straight");
 }
 
+TEST_F(Lora, FallsBackPastADamagedCopyOfItsBase) {
+  const Words keys = on_base() + Words{"checkpoint.every=1"};
+  bench.train("run", {}, keys + Words{"run.stop_after=2"});
+  fs::copy(path("run"), path("copy"), fs::copy_options::recursive);
+  fs::resize_file(RunFolder(path("copy")).checkpoint(2) / "base.h5", 1000);
+  EXPECT_THAT(bench.train("copy", {}, keys), HasSubstr("resuming after step 1"));
+  bench.train("run", {}, keys);
+  bench.expect_same_bits("copy", "run");
+}
+
 TEST_F(Lora, RefusesWhatWouldBeSilentlyWrong) {
   const Words keys = on_base();
-  expect_refusal("new", {"model.lora={}"}, "needs model.from");
+  expect_refusal("new", {"model.lora.rank=4"}, "needs model.from");
   expect_refusal("new", keys + Words{"model.vocab=60"}, "freezes the embedding");
   expect_refusal("new", keys + Words{"model.lora.targets=kv_down"}, "this model has only q, k, v,");
   expect_one_error(run_kerf(1, {"export", path("base"), "--out", path("out"), "--adapter"}), 2,
@@ -175,6 +195,7 @@ class PeftFolders : public testing::Test {
             "run.dir=" + family,
             "data.train=" + write_tokens(folder / "ids", random_ids(40, 20)),
             "optimizer.lr=0",
+            "data.seq_len=8",
             "train.steps=1"};
   }
 };
