@@ -51,8 +51,8 @@ def write_conversations(path: Path) -> None:
             print(json.dumps({"messages": turns}), file=file)
 
 
-def time_kerf(args: argparse.Namespace, folder: Path, dtype: str, rank: int) -> Trial:
-    """Its layout is the planner's. It leaves its samples in the folder."""
+def time_kerf(args: argparse.Namespace, folder: Path, dtype: str, rank: int, *keys: str) -> Trial:
+    """Its layout is the planner's, but for `keys`. It leaves its samples in the folder."""
     with tempfile.TemporaryDirectory() as scratch:
         config = {
             "model": {"from": args.model, "lora": {"rank": rank} if rank else None},
@@ -62,7 +62,7 @@ def time_kerf(args: argparse.Namespace, folder: Path, dtype: str, rank: int) -> 
             "run": {"dir": f"{scratch}/run"},
         }
         Path(scratch, "config.json").write_text(json.dumps(config))
-        _, peak_bytes = run([args.kerf, "train", f"{scratch}/config.json", *args.set])
+        _, peak_bytes = run([args.kerf, "train", f"{scratch}/config.json", *keys])
         shown = (run([args.kerf, "samples", f"{scratch}/run", "--step", n + 1, "--json"])[0] for n in range(STEPS))
         (folder / "steps.json").write_text(json.dumps([list(map(json.loads, text.splitlines())) for text in shown]))
         return Trial.of(read_metrics(Path(scratch)), peak_bytes)
@@ -76,7 +76,8 @@ def time_peer(args: argparse.Namespace, folder: Path, dtype: str, rank: int, mod
 
 def compare(args: argparse.Namespace, folder: Path, dtype: str, rank: int) -> list[str]:
     ours, theirs = partial(time_kerf, args, folder, dtype, rank), partial(time_peer, args, folder, dtype, rank)
-    wanted = ours().first_loss
+    leanest = ours("parallel.micro_batch=1", "parallel.recompute=full")
+    wanted = leanest.first_loss
     trials = {mode: theirs(mode) for mode in args.modes}
     for mode, trial in trials.items():
         print(f"{dtype}, rank {rank}, {mode}: {trial}", file=sys.stderr, flush=True)
@@ -92,6 +93,7 @@ def compare(args: argparse.Namespace, folder: Path, dtype: str, rank: int) -> li
         best,
         spread([peer.seconds / kerf.seconds for kerf, peer in pairs]),
         " / ".join(f"{max(trial.peak_bytes for trial in side) / 1e6:,.0f}" for side in zip(*pairs, strict=True)),
+        f"{leanest.peak_bytes / 1e6:,.0f}",
     ]
 
 
@@ -101,10 +103,9 @@ def main() -> int:
     parser.add_argument("--dtypes", nargs="+", choices=("float32", "bfloat16"), default=["float32", "bfloat16"])
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--pairs", type=positive, default=2)
-    parser.add_argument("--set", nargs="+", default=[], help="further keys for kerf")
     args, cores = parse_for_two_cores(parser)
     os.sched_setaffinity(0, cores)
-    rows = [["Training", "kerf, targets/s", "The peer's best", "Ratio (range)", "Peak MB, kerf / peer"]]
+    rows = [["Training", "kerf, targets/s", "The peer's best", "Ratio (range)", "Peak MB, kerf / peer", "kerf's least"]]
     with tempfile.TemporaryDirectory() as scratch:
         write_conversations(Path(scratch, "chats.jsonl"))
         try:

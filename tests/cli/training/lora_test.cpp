@@ -193,7 +193,7 @@ class PeftFolders : public testing::Test {
     return {"model.from=" + fixtures + "families/" + family,
             "model.lora.from=" + adapter,
             "run.dir=" + family,
-            "data.train=" + write_tokens(folder / "ids", random_ids(40, 20)),
+            "data.train=" + write_tokens(folder / "ids", random_ids(40, 16)),
             "optimizer.lr=0",
             "data.seq_len=8",
             "train.steps=1"};
