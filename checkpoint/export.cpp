@@ -142,9 +142,11 @@ std::string export_to_peft(StoredModel& source, const fs::path& folder, const Ex
   make_folder(folder);
   options.tokenizer_files.write_to(folder);
   write_shard(source, tensors, folder / kPeftWeightsName, options.dtype);
+  const proto::ModelConfig& keys = source.manifest()->config().model();
+  const std::string& named = keys.has_from() ? keys.from() : base.path();  // the base may have been moved
   // A run's folder stands for its newest checkpoint, and that run may go on.
-  const bool was_run = base.has_step() && !step_in_name((fs::path(base.path()) / "").parent_path());
-  std::string base_path = was_run ? RunFolder(base.path()).checkpoint(base.step()).string() : base.path();
+  const bool was_run = base.has_step() && !step_in_name((fs::path(named) / "").parent_path());
+  std::string base_path = was_run ? RunFolder(named).checkpoint(base.step()).string() : named;
   write_atomically(folder / kPeftConfigName, huggingface::write_peft_config(source.model(), base_path));
   return base_path;
 }

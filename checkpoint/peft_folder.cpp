@@ -7,13 +7,12 @@
 #include "checkpoint/huggingface_folder.h"
 #include "core/error.h"
 #include "core/input_limits.h"
-#include "model/huggingface/peft.h"
 #include "model/lora.h"
 
 namespace kerf {
 namespace {
 
-proto::LoraConfig read_peft_config(const fs::path& folder) {
+huggingface::PeftConfig read_peft_config(const fs::path& folder) {
   const fs::path path = folder / kPeftConfigName;
   for (const std::string_view name : {kPeftConfigName, kPeftWeightsName}) {
     if (fs::exists(folder / name)) continue;
@@ -32,13 +31,13 @@ proto::LoraConfig read_peft_config(const fs::path& folder) {
 }  // namespace
 
 PeftFolder::PeftFolder(const fs::path& folder, const ModelSpec& base)
-    : settings_(read_peft_config(folder)), file_(folder / kPeftWeightsName) {
+    : config_(read_peft_config(folder)), file_(folder / kPeftWeightsName) {
   std::set<std::string> unused;
   for (const auto& [name, entry] : file_.entries()) unused.insert(name);
   for (const huggingface::PeftModule& module : huggingface::peft_modules(base)) {
     if (unused.erase(module.name_of('A')) + unused.erase(module.name_of('B')) == 0) continue;
     for (const LogicalTensor& part : module.weight.parts) {
-      if (const auto target = lora_target_of(part)) settings_.add_targets(*target);
+      if (const auto target = lora_target_of(part)) config_.lora.add_targets(*target);
     }
   }
   const std::string path = file_.path().string();
@@ -48,10 +47,10 @@ PeftFolder::PeftFolder(const fs::path& folder, const ModelSpec& base)
         "the embedding or head too?",
         path, printable(*unused.begin()));
   }
-  if (settings_.targets().empty()) throw InputError("{} has no tensors", path);
+  if (config_.lora.targets().empty()) throw InputError("{} has no tensors", path);
 
   ModelSpec model = base;
-  *model.mutable_lora() = settings_ = settle_lora(base, settings_);
+  *model.mutable_lora() = config_.lora = settle_lora(base, config_.lora);
   tensors_ = huggingface::peft_tensors(model);
   for (const huggingface::FileTensor& tensor : tensors_) {
     const auto entry = file_.entries().find(tensor.name);

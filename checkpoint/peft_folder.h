@@ -3,7 +3,7 @@
 #include <map>
 
 #include "checkpoint/safetensors.h"
-#include "model/huggingface/tensors.h"
+#include "model/huggingface/peft.h"
 
 namespace kerf {
 
@@ -18,11 +18,12 @@ class PeftFolder {
   PeftFolder& operator=(const PeftFolder&) = delete;
 
   // With every key set, but `from`.
-  const proto::LoraConfig& settings() const { return settings_; }
+  const proto::LoraConfig& settings() const { return config_.lora; }
+  const std::string& base_name() const { return config_.base_name; }
   void read(const Piece& piece, std::span<float> out) const;
 
  private:
-  proto::LoraConfig settings_;
+  huggingface::PeftConfig config_;
   SafetensorsReader file_;
   std::vector<huggingface::FileTensor> tensors_;
   std::map<std::string, std::pair<const huggingface::FileTensor*, size_t>>

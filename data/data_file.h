@@ -34,6 +34,7 @@ struct DataFile {
   std::shared_ptr<const proto::Prepared> record;  // if `kerf prepare` made it
   bool is_in_data_set = false;                    // a folder of records or tokens
   ExampleKind examples = ExampleKind::none;
+  bool is_beside_train_split = false;  // which its source, as validation data, leaves out
 
   // For a message, of a line or a row.
   std::string place_of(int64_t line) const {

@@ -13,6 +13,7 @@
 #include "data/examples/example_record.h"
 #include "data/file_kinds.h"
 #include "data/prepared_record.h"
+#include "data/saved_dataset.h"
 #include "data/side_files.h"
 
 namespace kerf {
@@ -29,7 +30,8 @@ bool is_companion(const fs::path& entry, const std::set<fs::path>& entries) {
 void list_folder(const fs::path& folder, std::set<fs::path>& ancestors, std::vector<fs::path>& files) {
   const auto [own, is_new] = ancestors.insert(fs::canonical(folder));
   if (!is_new) throw InputError("the data folder {} is a link to a folder that holds it", folder.string());
-  const std::set<fs::path> entries(fs::directory_iterator(folder), fs::directory_iterator{});
+  std::set<fs::path> entries(fs::directory_iterator(folder), fs::directory_iterator{});
+  keep_to_saved_dataset(folder, entries);
   for (const fs::path& entry : entries) {
     if (entry.filename().string().starts_with('.')) continue;
     if (fs::is_directory(entry)) {
@@ -67,7 +69,12 @@ void refuse_text_as_tokens(const DataFile& file) {
 }
 
 void require_regular_file(const fs::path& path) {
-  if (!fs::exists(path)) throw InputError("the data file {} does not exist", path.string());
+  if (!fs::exists(path)) {
+    throw InputError("the data file {} does not exist{}", path.string(),
+                     path.string().find('*') == std::string::npos
+                         ? ""
+                         : "; a * is not expanded, so name the folder or list the files");
+  }
   if (!fs::is_regular_file(path)) throw InputError("the data file {} is not a regular file", path.string());
 }
 
@@ -174,7 +181,7 @@ std::map<std::string, fs::path> validation_files_by_mark(const proto::DataConfig
   std::map<std::string, fs::path> files;
   for (const proto::DataSource& source : data.validation()) {
     try {
-      for (const DataFile& file : list_files(source, data)) {
+      for (const DataFile& file : list_validation_files(source, data)) {
         for (const std::string& mark : marks_of(file)) files.emplace(mark, file.path);
       }
     } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): whoever reads that source reports it
@@ -214,17 +221,19 @@ void take_out_validation(std::vector<DataFile>& files, const std::string& source
 }
 
 // A published data set has its splits side by side.
-void take_out_other_splits(std::vector<DataFile>& files, const std::string& folder,
-                           std::vector<std::string>* notes) {
+void keep_to_split(NamedSplit wanted, std::vector<DataFile>& files, const std::string& folder,
+                   std::vector<std::string>* notes) {
   const auto split = [&](const DataFile& file) {
     return file.is_in_data_set ? split_in_name(file.path.lexically_relative(folder)) : NamedSplit::none;
   };
-  if (std::ranges::count(files, NamedSplit::training, split) == 0) return;
-  const auto held_out = std::ranges::stable_partition(
-      files, [&](const DataFile& file) { return split(file) != NamedSplit::held_out; });
-  note_files({held_out.begin(), held_out.end()}, folder,
-             "left out of {}, as they are named as other splits than train", notes);
-  files.erase(held_out.begin(), held_out.end());
+  if (std::ranges::count(files, wanted, split) == 0) return;
+  const auto others = std::ranges::stable_partition(
+      files, [&](const DataFile& file) { return split(file) == wanted || split(file) == NamedSplit::none; });
+  const std::vector<DataFile> left_out(others.begin(), others.end());
+  files.erase(others.begin(), others.end());
+  wanted == NamedSplit::training
+      ? note_files(left_out, folder, "left out of {}, as they are named as other splits than train", notes)
+      : note_files(left_out, folder, "not evaluated on in {}, as they are named as its train split", notes);
 }
 
 // Each source holds out its own end, which another may have further in. Equal sources have equal ends.
@@ -283,10 +292,19 @@ std::vector<std::vector<DataFile>> list_training_files(const proto::DataConfig& 
   for (const proto::DataSource& source : data.train()) {
     sources.push_back(list_files(source, data, notes));
     if (!validation.empty()) take_out_validation(sources.back(), source.path(), validation, notes);
-    take_out_other_splits(sources.back(), source.path(), notes);
+    keep_to_split(NamedSplit::training, sources.back(), source.path(), notes);
   }
   if (data.validation_split() > 0) refuse_overlap_under_split(sources);
   return sources;
+}
+
+std::vector<DataFile> list_validation_files(const proto::DataSource& source, const proto::DataConfig& data,
+                                            std::vector<std::string>* notes) {
+  std::vector<DataFile> files = list_files(source, data, notes);
+  const size_t listed = files.size();
+  keep_to_split(NamedSplit::held_out, files, source.path(), notes);
+  for (DataFile& file : files) file.is_beside_train_split = files.size() < listed;
+  return files;
 }
 
 std::vector<DataFile> list_files(const proto::DataConfig& data, std::vector<std::string>* notes) {
@@ -294,7 +312,7 @@ std::vector<DataFile> list_files(const proto::DataConfig& data, std::vector<std:
   for (std::vector<DataFile>& source : list_training_files(data, notes))
     std::ranges::move(source, std::back_inserter(files));
   for (const proto::DataSource& source : data.validation())
-    std::ranges::move(list_files(source, data, notes), std::back_inserter(files));
+    std::ranges::move(list_validation_files(source, data, notes), std::back_inserter(files));
   return files;
 }
 

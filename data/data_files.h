@@ -20,6 +20,9 @@ std::vector<DataFile> list_files(const proto::DataSource& source, const proto::D
 std::vector<std::vector<DataFile>> list_training_files(const proto::DataConfig& data,
                                                        std::vector<std::string>* notes = nullptr);
 
+// Those of a validation source. Beside held-out splits, a folder's train split is left out.
+std::vector<DataFile> list_validation_files(const proto::DataSource& source, const proto::DataConfig& data,
+                                            std::vector<std::string>* notes = nullptr);
 // Of the training data, then of the validation data.
 std::vector<DataFile> list_files(const proto::DataConfig& data, std::vector<std::string>* notes = nullptr);
 

@@ -217,7 +217,8 @@ Dataset open_dataset(const proto::DataConfig& data, const OpenText& open_text,
   Dataset dataset = open_training(data, opener);
   std::vector<DigestibleFile> unused;
   for (int i = 0; i < data.validation_size(); ++i) {
-    const Corpus whole = opener.open(data.validation(i), list_files(data.validation(i), data), unused);
+    const Corpus whole =
+        opener.open(data.validation(i), list_validation_files(data.validation(i), data), unused);
     corpus_for(dataset.validation, i).add(whole, {0, whole.size()});
   }
   for (Corpus& corpus : dataset.validation.sources) corpus.close();

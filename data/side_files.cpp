@@ -39,7 +39,7 @@ bool is_metadata_name(const fs::path& name) {
   if (extension == ".npy")
     return has_word(name, {"mask", "masks", "position", "type", "idx", "index", "offsets", "lengths"});
   // What the datasets library leaves of a map or a shuffle, beside the rows that it came from.
-  if (extension == ".arrow") return name.string().starts_with("cache-") || name == "indices.arrow";
+  if (extension == ".arrow") return name.string().starts_with("cache-");
   return is_among(extension, {".yaml", ".yml", ".toml", ".cfg", ".ini", ".cff", ".bib", ".lock", ".pkl",
                               ".md5", ".sha1", ".sha256", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf"}) ||
          is_among(name.string(), {"merges.txt", "tokenizer.model", "thumbs.db", "_success", "_metadata",

@@ -29,11 +29,13 @@ std::optional<std::string> first_damage(const fs::path& checkpoint, std::span<co
   return std::nullopt;
 }
 
+// Whether no checkpoint has another one.
 bool is_everyones_base(const RunFolder& run, const fs::path& file) {
-  return std::ranges::all_of(run.committed_checkpoints(), [&](const fs::path& checkpoint) {
-    std::error_code absent;
-    return fs::equivalent(checkpoint / kBaseName, file, absent);
-  });
+  return file.filename() == kBaseName &&
+         std::ranges::all_of(run.committed_checkpoints(), [&](const fs::path& checkpoint) {
+           std::error_code absent;
+           return !fs::exists(checkpoint / kBaseName) || fs::equivalent(checkpoint / kBaseName, file, absent);
+         });
 }
 
 }  // namespace
@@ -65,7 +67,7 @@ bool set_aside_if_damaged(const RunFolder& run, std::span<const fs::path> files,
     throw InputError(
         "{}. The run's checkpoints share that file, so none was set aside. To make it anew, train one step "
         "of LoRA from the "
-        "same model.from in another run.dir, and copy that checkpoint's {} over it",
+        "same model.from in another run.dir, and copy that checkpoint's {} into its place",
         complaint, kBaseName);
   }
   const Log log(run.log());

@@ -49,7 +49,7 @@ std::vector<std::string> compare_with_loaded(const proto::ModelConfig& keys, con
 }
 
 proto::LoraConfig choose_adapter(const proto::ModelConfig& keys, const ModelSpec& base, const RunStart& start,
-                                 bool reads_data) {
+                                 bool reads_data, std::vector<std::string>& notes) {
   if (reads_data && !start.loaded && !start.resumed)
     throw InputError("model.lora freezes a model's weights, and so needs model.from");
   if (start.loads_weights_alone() && start.loaded && base.vocab() > start.loaded->vocab()) {
@@ -60,8 +60,16 @@ proto::LoraConfig choose_adapter(const proto::ModelConfig& keys, const ModelSpec
   }
   const proto::LoraConfig& asked = keys.lora();
   if (!asked.has_from()) return settle_lora(base, asked);
-  const proto::LoraConfig given =
-      start.resumed ? start.resumed->model().lora() : PeftFolder(asked.from(), base).settings();
+  proto::LoraConfig given;
+  if (start.resumed) {
+    given = start.resumed->model().lora();
+  } else {
+    const PeftFolder folder(asked.from(), base);
+    given = folder.settings();
+    notes.push_back(
+        fmt::format("the adapter starts from {}, which was made for {}; that must be the model in {}",
+                    asked.from(), folder.base_name(), keys.from()));
+  }
   proto::LoraConfig lora = given;
   proto::overlay(lora, asked);
   lora = settle_lora(base, lora);
@@ -108,7 +116,7 @@ ModelChoice choose_model(const proto::Config& config, const RunStart& start, con
   }
   if (config.model().has_lora())
     *choice.asked.mutable_lora() = *choice.model.mutable_lora() =
-        choose_adapter(config.model(), choice.model, start, reads_data);
+        choose_adapter(config.model(), choice.model, start, reads_data, choice.notes);
   return choice;
 }
 

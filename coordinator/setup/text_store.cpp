@@ -39,6 +39,7 @@ std::string TextStore::prefix_for(const RawText& text, const Encoding& encoding)
       encoding.tokenizer.fingerprint(), encoding.end_of_document, encoding.skips_bad_lines);
   for (const int32_t id : encoding.start) settings += fmt::format("\n{}", id);
   if (first.examples != ExampleKind::none) settings += encoding.examples.settings();
+  if (first.is_beside_train_split) settings += "\nheld out";  // the same source may be trained on too
   std::string name = source.filename().string().substr(0, kMostLetters);
   std::ranges::replace_if(name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
   return (folder_ / fmt::format("{}-{}", name, to_hexadecimal(checksum_of(settings)))).string();

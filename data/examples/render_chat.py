@@ -186,7 +186,7 @@ class Template:
         without_calls = [{key: value for key, value in each.items() if key != "tool_calls"} for each in messages]
         with contextlib.suppress(TemplateError, Refusal):  # then it does heed them
             if any(each.get("tool_calls") for each in messages) and self.render(without_calls, options) == text:
-                raise Fault("the chat template leaves out its tool_calls")
+                raise Fault("the chat template leaves out its tool_calls, so data.chat_template must give another")
 
     def tagged_spans(self, messages: list[Message], options: Message, frame: str) -> list[Span]:
         self.tags.are_shown = True

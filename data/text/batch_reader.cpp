@@ -30,9 +30,9 @@ proto::DataFormat settle_json_format(const DataFile& file) {
   throw InputError(
       "{} does not start as JSON Lines do, with one object a line that has the field {:?}, nor as an array "
       "of "
-      "such; convert it (for an array under a key: jq -c '.KEY[]'), name the field with --field "
-      "(data.field), "
-      "or declare it text or jsonl with --format (data.format)",
+      "such; convert it (for an array under a key: jq -c '.KEY[]'), name the field with data.field (for "
+      "prepare, --field), "
+      "or declare it text or jsonl with data.format (for prepare, --format)",
       file.path.string(), file.field);
 }
 

@@ -113,8 +113,9 @@ class BatchEncoder {
     if (batch.bad_lines++ > 0) return;
     batch.first_bad_line = fmt::format("{}: {}", file.place_of(line), fault);
     if (encoding_.skips_bad_lines) return;
-    throw InputError("{}; to skip and count such lines, set --skip-bad-lines (data.skip_bad_lines)",
-                     batch.first_bad_line);
+    throw InputError(
+        "{}; to skip and count such lines, set data.skip_bad_lines=true (for prepare, --skip-bad-lines)",
+        batch.first_bad_line);
   }
 
   void start_document(EncodedBatch& batch) const {

@@ -130,7 +130,7 @@ JsonLine parse_json_line(std::string_view line, std::optional<std::string_view> 
       json.fault = describe_syntax_fault(line, noun, result);
   } else if (field && !json.has_field) {
     json.fault = fmt::format(
-        "the {} has no field {:?} (it has {}); name the right one with --field (data.field), "
+        "the {} has no field {:?} (it has {}); name it with data.field (for prepare, --field), "
         "or to fine-tune, call them prompt and completion, or messages",
         noun, *field, finder.list_keys());
   }

@@ -111,7 +111,7 @@ class TableRows {
     throw StreamFault(
         "a quoted cell {}; {}", cause,
         csv_get_delim(&parser_) == '\t'
-            ? "if quotes in this file are plain text, set --format (data.format) to unquoted_tsv"
+            ? "if quotes in this file are plain text, set data.format (for prepare, --format) to unquoted_tsv"
             : "a quote within quotes must be doubled");
   }
 
@@ -169,7 +169,8 @@ class Table final : public Records {
     }
     if (doubts_quotes_ && may_be_merged_rows(cells)) {
       return Record{.fault =
-                        "a quoted cell spans lines that each look like a row; set --format (data.format) to "
+                        "a quoted cell spans lines that each look like a row; set data.format (for prepare, "
+                        "--format) to "
                         "unquoted_tsv if quotes in this file are plain text, and otherwise to csv",
                     .line = row->line};
     }
@@ -193,7 +194,8 @@ class Table final : public Records {
     if (places.size() > 1) throw StreamFault("the column {:?} is given twice", column_);
     if (places.empty()) {
       throw StreamFault(
-          "the first row has no column {:?} (it has \"{}\"); name the right one with --field (data.field), "
+          "the first row has no column {:?} (it has \"{}\"); name the right one with data.field (for "
+          "prepare, --field), "
           "or make the header the first row; prompts and completions to fine-tune on must be JSON or Parquet",
           column_, printable(fmt::format("{}", fmt::join(names, "\", \"")), 300));
     }

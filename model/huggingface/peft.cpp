@@ -84,7 +84,7 @@ std::vector<FileTensor> peft_tensors(const ModelSpec& model) {
   return tensors;
 }
 
-proto::LoraConfig parse_peft_config(std::string_view json) try {
+PeftConfig parse_peft_config(std::string_view json) try {
   check_json_nesting(json);
   const auto config = nlohmann::json::parse(json);
   if (!config.contains("peft_type")) throw InputError("it has no peft_type");
@@ -104,7 +104,8 @@ proto::LoraConfig parse_peft_config(std::string_view json) try {
   lora.set_alpha(config.value("lora_alpha", 8.0) * (is_stabilized ? std::sqrt(rank) : 1));
   lora.set_dropout(config.value("lora_dropout", 0.0));
   if (const auto broken = proto::find_broken_rule(lora)) throw InputError("its {}", *broken);
-  return lora;
+  const nlohmann::json base = config.value("base_model_name_or_path", nlohmann::json());
+  return {lora, base.is_string() ? printable(base.get<std::string>(), 200) : "a base that it does not name"};
 } catch (const nlohmann::json::exception& failure) {
   throw InputError("{}", printable(failure.what()));
 }

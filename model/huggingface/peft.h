@@ -23,9 +23,14 @@ std::vector<PeftModule> peft_modules(const ModelSpec& model);
 // Those of the model's adapter. Where only some of a module's parts are targets, B has zeros for the others.
 std::vector<FileTensor> peft_tensors(const ModelSpec& model);
 
+struct PeftConfig {
+  proto::LoraConfig lora;
+  std::string base_name;  // for the user to judge: nothing else tells one base from another of its shapes
+};
+
 // The rank, alpha and dropout of an adapter_config.json. A setting that would change the function, and that
 // kerf lacks, is an InputError that names it.
-proto::LoraConfig parse_peft_config(std::string_view json);
+PeftConfig parse_peft_config(std::string_view json);
 std::string write_peft_config(const ModelSpec& model, const std::string& base_path);
 
 }  // namespace kerf::huggingface

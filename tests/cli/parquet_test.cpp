@@ -33,6 +33,26 @@ TEST_F(ParquetFiles, AndArrowOnesGiveTheTextOfJsonLines) {
   EXPECT_EQ(prepared(folder.write("part-00000", read_file(tables + "texts.parquet"))), wanted);
 }
 
+TEST_F(ParquetFiles, InASavedFolderAreThoseThatItLists) {
+  fs::copy(tables + "saved", folder / "saved", fs::copy_options::recursive);
+  const std::string shard = folder / "saved/train/data-00000-of-00001.arrow";
+  fs::copy(shard, folder / "saved/train/data-00003-of-00004.arrow");
+  fs::copy(folder / "saved/train", folder / "saved/old");
+  EXPECT_EQ(prepared("saved/"), prepared(tables + "texts.jsonl"));
+  fs::remove(shard);
+  expect_bad("saved", "state.json lists data-00000-of-00001.arrow, which is missing");
+}
+
+TEST_F(ParquetFiles, OfAHeldOutSplitAloneAreEvaluatedOn) {
+  const std::string log = folder.train({"data.train=" + tables + "hub", "data.validation=" + tables + "hub",
+                                        "data.seq_len=8", "train.steps=1"});
+  EXPECT_THAT(log, HasSubstr("and 9 for validation"));
+  EXPECT_EQ(nlohmann::json::parse(
+                folder.run({"eval", "runs/run", "--data", tables + "saved", "--seq-len", "8", "--json"}))
+                .at("tokens"),
+            8);
+}
+
 // The template prints each call whole, so that a key which only another row has would show.
 TEST_F(ParquetFiles, GiveTheExamplesOfJsonLines) {
   const std::string source = replaced(kChatTemplate, "m.content | trim",

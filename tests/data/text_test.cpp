@@ -188,7 +188,7 @@ TEST(JsonLines, ThatAreBadAreNamedOrSkipped) {
     EXPECT_EQ(read.counts.skipped_lines, 2);
     EXPECT_THAT(read.counts.notes, ElementsAre(HasSubstr("a.jsonl:3: "s + cause)));
   }
-  expect_fault("a.jsonl", "x", "--skip-bad-lines (data.skip_bad_lines)");
+  expect_fault("a.jsonl", "x", "data.skip_bad_lines=true (for prepare, --skip-bad-lines)");
   expect_fault("a.jsonl", "{}\n{}", "every line is bad", skipping_bad_lines());
   expect_fault("a.jsonl", "\n\n", "there is no document in");
   EXPECT_LT(read_json_line("{\"" + std::string(100'000, 'k') + "\": 1}", "text").fault.size(), 200);
@@ -201,7 +201,7 @@ TEST(JsonLines, InAJsonFileAreKnownByTheFirstLine) {
   EXPECT_THAT(documents_in("a.json", "{\n  \"text\": \"a\"\n}\n"), ElementsAre("a"));
   expect_fault("a.json", R"({"rows": [{"text": "a"}]})", "jq -c '.KEY[]'");
   for (const std::string other : {"{\n  \"name\": \"a\"\n}\n", "{\"name\": \"a\"}\n\n"}) {
-    expect_fault("a.json", other, "--format (data.format)");
+    expect_fault("a.json", other, "data.format (for prepare, --format)");
     const Scratch scratch;
     for (const char* name : {"a.json", "b.json"}) scratch.write(name, other);
     const TextRead read = read_raw_text({scratch.path()});

@@ -89,10 +89,10 @@ void try_manifest(std::string_view input, const fs::path& folder) {
 
 void try_peft(std::string_view input, const fs::path& /*folder*/) {
   ModelSpec model = huggingface::parse_config(R"({"model_type": "gpt2", "n_layer": 1})").model;
-  const proto::LoraConfig lora = huggingface::parse_peft_config(input);
+  const proto::LoraConfig lora = huggingface::parse_peft_config(input).lora;
   *model.mutable_lora() = settle_lora(model, lora);
   const std::string exported = huggingface::write_peft_config(model, "base");
-  ensure(proto::differences(lora, huggingface::parse_peft_config(exported)).empty(),
+  ensure(proto::differences(lora, huggingface::parse_peft_config(exported).lora).empty(),
          "{}reads back as another adapter", exported);
 }
 

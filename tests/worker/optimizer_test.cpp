@@ -56,20 +56,20 @@ TEST(Optimizer, KeepsNothingForAFrozenParameterAndLeavesItAlone) {
   EXPECT_EQ(store.all_gradients().size(), 256);
   EXPECT_EQ(store.all(State::second_moment).size(), 256);
   EXPECT_EQ(layout.bytes(kEveryUnit, DType::float32, true).total(), 16 * 256 + 4 * 128);
-  const std::vector<Holding> owned = holdings_of(layout.parameters());
-  EXPECT_EQ(snapshot_bytes(owned), 12 * 256 + 4 * 128);
+  const std::vector<Holding> held = holdings_of(layout.parameters());
+  EXPECT_EQ(snapshot_bytes(held), 12 * 256) << "what is frozen is stored once, and by no save";
 
   for (const Tensor& ones : {store.all(State::weight), store.all_gradients()})
     std::fill_n(ones.row(0), ones.size(), 1.0F);
   const proto::OptimizerConfig config;
-  const Optimizer optimizer(config, *device, store, owned);
+  const Optimizer optimizer(config, *device, store, std::span(held).last(1));
   double squares = 0;
   const Tensor total = Tensor::dense(&squares, DType::float64, 1, 1);
   optimizer.add_squares(total);
   EXPECT_EQ(squares, 256);
   optimizer.update({1, 0.5, total});
-  EXPECT_THAT(std::span(store.state(State::weight, owned[0]).row(0), 128), testing::Each(1));
-  EXPECT_THAT(std::span(store.state(State::weight, owned[1]).row(0), 256), testing::Each(testing::Lt(0.6)));
+  EXPECT_THAT(std::span(store.state(State::weight, held[0]).row(0), 128), testing::Each(1));
+  EXPECT_THAT(std::span(store.state(State::weight, held[1]).row(0), 256), testing::Each(testing::Lt(0.6)));
 }
 
 // A frozen gain lies behind the sharded matrices, where the compact layout differs from the full one.

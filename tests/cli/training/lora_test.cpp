@@ -140,6 +140,8 @@ TEST_F(Lora, KeepsItsCheckpointsWhenTheirBaseIsDamagedUntilThatIsMadeAnew) {
   expect_refusal("run", keys, "share that file, so none was set aside");
   expect_one_error(run_kerf(1, {"export", path("run"), "--out", path("out")}), 2, "base.h5 is damaged");
   EXPECT_THAT(run_kerf(1, {"inspect", path("run"), "--verify"}).err, HasSubstr("base.h5 is damaged"));
+  for (const int step : {1, 2}) fs::remove(RunFolder(path("run")).checkpoint(step) / "base.h5");
+  expect_refusal("run", keys, "so none was set aside");
   fs::copy_file(RunFolder(path("straight")).checkpoint(3) / "base.h5", base,
                 fs::copy_options::overwrite_existing);
   bench.train("run", {}, keys);
@@ -172,10 +174,10 @@ TEST_F(Lora, RefusesWhatWouldBeSilentlyWrong) {
 
 TEST(LoraPlans, CountNoGradientMomentOrMasterCopyOfWhatIsFrozen) {
   const auto first_rank = [](const Words& keys) {
-    const Outcome planned =
-        run_kerf(1, Words{"plan", KERF_SOURCE_DIR "/deploy/examples/8b-one-node.yaml", "--ranks", "8",
-                          "--cluster", "dgx-h100", "--json", "model.lora.rank=8", "parallel.micro_batch=1"} +
-                        layout_keys({1, 1, 8}) + keys);
+    const std::string config = KERF_SOURCE_DIR "/deploy/examples/8b-one-node.yaml";
+    const Outcome planned = run_kerf(1, Words{"plan", config, "--ranks", "8", "--cluster", "dgx-h100",
+                                              "--json", "model.lora.rank=8", "parallel.micro_batch=1"} +
+                                            layout_keys({1, 1, 8}) + keys);
     const auto plan = nlohmann::json::parse(planned.out);
     EXPECT_LT(plan.at("checkpoint_bytes").get<double>(), 0.05 * plan.at("parameters").get<double>());
     return plan.at("pipeline_ranks")[0].at("state_bytes").get<double>() / plan.at("parameters").get<double>();
@@ -204,7 +206,7 @@ TEST_F(PeftFolders, LoadAndMergeAndExportAsPeftDoes) {
   for (const std::string family : {"gpt2", "gpt_neox", "deepseek_v3"}) {
     SCOPED_TRACE(family);
     const std::string adapter = fixtures + "adapters/" + family;
-    folder.train(starting_from(family, adapter));
+    EXPECT_THAT(folder.train(starting_from(family, adapter)), HasSubstr("which was made for " + family));
     folder.run({"export", family, "--out", family + "-merged"});
     EXPECT_TRUE(
         are_close(read_tensors(folder / family + "-merged"), read_tensors(adapter + "/merged"), 1e-6));
