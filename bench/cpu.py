@@ -189,7 +189,7 @@ def report_start(setup: Setup, args: argparse.Namespace) -> None:
 
 
 def report_bfloat16(setup: Setup, args: argparse.Namespace) -> None:
-    print_header(["Model", "With bfloat16 matmuls, tokens/s", "Ratio to float32 (range)"])
+    print_header(["Model", "In bfloat16, tokens/s", "Ratio to float32 (range)"])
     for name in args.models:
         print_row([name, *compare_dtypes(setup, name, args.pairs)])
 
