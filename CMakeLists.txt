@@ -1,10 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/Conda.cmake)
 project(kerf VERSION 0.2.0 LANGUAGES C CXX)
 
 option(KERF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(KERF_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(KERF_FUZZ "With clang and KERF_SANITIZE: build for libFuzzer, as tests/fuzz/run.sh does" OFF)
 option(KERF_UNITY "Compile files in batches: faster from cold, slower after an edit" OFF)
+option(KERF_WERROR "Make warnings errors, as CI does" OFF)
 option(BUILD_TESTING "Build the tests" ON)
 
 include(cmake/Compiler.cmake)

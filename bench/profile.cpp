@@ -1,5 +1,6 @@
 // Measures a device's ceilings, or where the time of a one-rank run's step goes. It prints one JSON object.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

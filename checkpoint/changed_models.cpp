@@ -59,7 +59,8 @@ class PooledHeads final : public ChangedModel {
   bool has_rows_by_kv_head(const std::string& name) const {
     const std::string site = name.substr(0, name.rfind('.'));
     return site.ends_with(".k") || site.ends_with(".v") ||
-           (site.ends_with(".k_norm") && changed.qk_norm() == proto::QK_NORM_ALL);
+           (site.ends_with(".k_norm") &&
+            (changed.qk_norm() == proto::QK_NORM_ALL || changed.qk_norm() == proto::QK_NORM_LAYER_BY_HEAD));
   }
 
   int group_;  // source heads in each

@@ -135,6 +135,12 @@ std::string export_to_peft(StoredModel& source, const fs::path& folder, const Ex
         "merged, without the flag",
         base.changed_key(), base.path());
   }
+  if (base.is_multimodal()) {
+    throw InputError(
+        "--adapter: the base {} is multimodal, and PEFT would not find its text model's matrices; export it "
+        "merged, without the flag, or train on a `kerf export` of that base",
+        base.path());
+  }
   if (const auto obstacle = huggingface::export_obstacle(without_adapter(source.model())))
     throw InputError("cannot export: {}", *obstacle);
   const Shard tensors = huggingface::peft_tensors(source.model());

@@ -8,6 +8,7 @@
 
 #include "checkpoint/safetensors.h"
 #include "core/error.h"
+#include "core/hub_cache.h"
 #include "core/input_limits.h"
 #include "model/huggingface/config.h"
 #include "model/huggingface/tensors.h"
@@ -20,8 +21,8 @@ using huggingface::FileTensor;
 constexpr int64_t kDescriptionLimit = int64_t{16} << 20;
 constexpr int64_t kShardIndexLimit = int64_t{128} << 20;
 
-huggingface::Description read_description(const fs::path& folder) {
-  const fs::path path = folder / "config.json";
+huggingface::Description read_description(const fs::path& path) {
+  const fs::path folder = path.parent_path();
   const std::string text = read_file_under(path, kDescriptionLimit, "a model's config");
   try {
     huggingface::Description description = huggingface::parse_config(text);
@@ -38,8 +39,8 @@ std::set<fs::path> weight_files(const fs::path& folder) {
   if (fs::exists(folder / "model.safetensors")) return {folder / "model.safetensors"};
   const fs::path index_path = folder / "model.safetensors.index.json";
   if (!fs::exists(index_path)) {
-    throw InputError("{} has neither model.safetensors nor an index of shards; kerf reads no other weights",
-                     folder.string());
+    throw InputError("{} has neither model.safetensors nor an index of shards; kerf reads no other weights{}",
+                     folder.string(), advice_on_snapshot(folder));
   }
   const std::string text = read_file_under(index_path, kShardIndexLimit, "an index of shards");
   const auto refuse = [&](const std::exception& fault) {
@@ -52,7 +53,8 @@ std::set<fs::path> weight_files(const fs::path& folder) {
     for (const auto& entry : index.at("weight_map")) {
       const auto name = entry.get<std::string>();
       if (printable(name) != name) throw InputError("{} is no file's name", printable(name, 100));
-      files.insert(folder / name);
+      if (files.insert(folder / name).second && !fs::exists(folder / name))
+        throw InputError("its shard {} does not exist{}", name, advice_on_snapshot(folder));
     }
   } catch (const nlohmann::json::exception& failure) {
     refuse(failure);
@@ -62,12 +64,32 @@ std::set<fs::path> weight_files(const fs::path& folder) {
   return files;
 }
 
-class HuggingFaceFolder final : public StoredModel {
+class HuggingFaceConfig : public StoredModel {
+ public:
+  explicit HuggingFaceConfig(const fs::path& path)
+      : folder_(path.parent_path()), description_(read_description(path)) {}
+
+  const fs::path& folder() const override { return folder_; }
+  const ModelSpec& model() const override { return description_.model; }
+  const proto::TokenizerInfo& tokenizer() const override { return description_.tokenizer; }
+  bool is_multimodal() const override { return description_.is_multimodal; }
+
+  void read(State /*state*/, const Piece& /*piece*/, std::span<float> /*out*/) override {
+    throw Error("internal error: a config has no weights");
+  }
+
+ protected:
+  const huggingface::Family& family() const { return *description_.family; }
+
+ private:
+  fs::path folder_;
+  huggingface::Description description_;
+};
+
+class HuggingFaceFolder final : public HuggingFaceConfig {
  public:
   explicit HuggingFaceFolder(const fs::path& folder)
-      : folder_(folder),
-        description_(read_description(folder)),
-        tensors_(huggingface::file_tensors(*description_.family, description_.model)) {
+      : HuggingFaceConfig(folder / "config.json"), tensors_(huggingface::file_tensors(family(), model())) {
     for (const fs::path& path : weight_files(folder)) {
       const SafetensorsReader& file = files_.emplace_back(path);
       for (const auto& [name, entry] : file.entries()) file_of_[name] = &file;
@@ -75,43 +97,42 @@ class HuggingFaceFolder final : public StoredModel {
     find_tensors();
   }
 
-  const fs::path& folder() const override { return folder_; }
-  const ModelSpec& model() const override { return description_.model; }
-  const proto::TokenizerInfo& tokenizer() const override { return description_.tokenizer; }
-
   void read(State state, const Piece& piece, std::span<float> out) override {
     ensure(state == State::weight, "a Hugging Face folder has no moments");
-    const auto [tensor, part] = place_of_.at(piece.tensor.name);
-    read_part(*file_of_.at(tensor->name), *tensor, part, piece.slice, out);
+    for (const auto& [tensor, part] : places_of_.at(piece.tensor.name))
+      read_part(*file_of_.at(tensor->name), *tensor, part, piece.slice, out);
   }
 
  private:
   // Gives each tensor the name that it has here, and checks that the files hold these and nothing else.
   void find_tensors() {
-    const std::vector<std::string> head_names = huggingface::head_spellings(*description_.family);
-    auto unused = file_of_;
+    const std::vector<std::string> head_names = huggingface::head_spellings(family());
+    std::map<std::string, std::string> unused;  // stored names, by those of the text model
+    for (const auto& [stored, file] : file_of_) {
+      if (const auto name = is_multimodal() ? huggingface::name_in_text_model(stored) : stored)
+        unused[*name] = stored;
+    }
     const FileTensor* tied = nullptr;
     for (FileTensor& tensor : tensors_) {
-      std::vector<std::string> names = huggingface::spellings(*description_.family, tensor.name);
+      std::vector<std::string> names = huggingface::spellings(family(), tensor.name);
       if (model().tie_embeddings() && tensor.parts.front().name == "embedding.weight") {
         tied = &tensor;  // which some folders have only as the head
         names.insert(names.end(), head_names.begin(), head_names.end());
       }
       const auto name =
           std::ranges::find_if(names, [&](const std::string& each) { return unused.contains(each); });
-      if (name == names.end()) throw InputError("{} lacks the tensor {}", folder_.string(), tensor.name);
-      tensor.name = *name;
-      unused.erase(tensor.name);
+      if (name == names.end()) throw InputError("{} lacks the tensor {}", folder().string(), tensor.name);
+      tensor.name = unused.extract(*name).mapped();
       file_of_.at(tensor.name)->check(tensor.name, tensor.shape());
       for (size_t part = 0; part < tensor.parts.size(); ++part)
-        place_of_[tensor.parts[part].name] = {&tensor, part};
+        places_of_[tensor.parts[part].name].emplace_back(&tensor, part);
     }
-    for (const auto& [name, file] : unused) {
+    for (const auto& [name, stored] : unused) {
       if (tied != nullptr && std::ranges::count(head_names, name) > 0) {
-        check_is_copy(name, *tied);
+        check_is_copy(stored, *tied);
       } else if (!huggingface::is_derived_buffer(name)) {
-        throw InputError("{} has the tensor {}, which its config.json has no use for", file->path().string(),
-                         printable(name));
+        throw InputError("{} has the tensor {}, which its config.json has no use for",
+                         file_of_.at(stored)->path().string(), printable(stored));
       }
     }
   }
@@ -132,14 +153,13 @@ class HuggingFaceFolder final : public StoredModel {
       throw InputError(
           "{} has the tensor {}, which differs from the embedding that it is tied to; set "
           "tie_word_embeddings to false in config.json",
-          folder_.string(), head);
+          folder().string(), head);
     }
   }
 
-  fs::path folder_;
-  huggingface::Description description_;
   std::vector<FileTensor> tensors_;
-  std::map<std::string, std::pair<const FileTensor*, size_t>> place_of_;  // of each logical tensor, as a part
+  // Of each logical tensor, as a part.
+  std::map<std::string, std::vector<std::pair<const FileTensor*, size_t>>> places_of_;
   std::list<SafetensorsReader> files_;
   std::map<std::string, const SafetensorsReader*> file_of_;
 };
@@ -156,6 +176,10 @@ void read_part(const SafetensorsReader& file, const FileTensor& tensor, size_t p
       std::vector<float> stored(values.size());
       file.read(tensor.name, {cols, stored_rows}, stored);
       huggingface::transpose(stored, cols.size(), values);
+    } else if (tensor.row_length > 0) {
+      std::vector<float> stored(tensor.joined().size());
+      file.read(tensor.name, {{0, tensor.shape().front()}, {0, tensor.row_length}}, stored);
+      std::copy_n(stored.begin() + place, values.size(), values.begin());
     } else {
       file.read(tensor.name, {stored_rows, cols}, values);
     }
@@ -163,6 +187,10 @@ void read_part(const SafetensorsReader& file, const FileTensor& tensor, size_t p
   if (tensor.shift != 0) {
     for (float& value : out) value += tensor.shift;
   }
+}
+
+std::unique_ptr<StoredModel> open_huggingface_config(const fs::path& path) {
+  return std::make_unique<HuggingFaceConfig>(path.has_parent_path() ? path : "." / path);
 }
 
 std::unique_ptr<StoredModel> open_huggingface_folder(const fs::path& folder) {

@@ -12,6 +12,9 @@ namespace kerf {
 // opening.
 std::unique_ptr<StoredModel> open_huggingface_folder(const fs::path& folder);
 
+// A config.json alone, from which no weight can be read.
+std::unique_ptr<StoredModel> open_huggingface_config(const fs::path& path);
+
 // A slice of one of the logical tensors that make up a tensor of the file.
 void read_part(const SafetensorsReader& file, const huggingface::FileTensor& tensor, size_t part,
                const Slice& slice, std::span<float> out);

@@ -158,7 +158,7 @@ void check_file_names(const proto::Manifest& manifest) {
 proto::Manifest parse_manifest(const std::string& text) {
   proto::Manifest manifest;
   if (const auto status = google::protobuf::util::JsonStringToMessage(text, &manifest); !status.ok()) {
-    throw InputError("{}", printable(status.message().ToString()));
+    throw InputError("{}", printable(std::string(status.message())));
   }
   const ModelSpec& model = manifest.model();
   if (const auto broken = proto::find_broken_rule(model)) throw InputError("model.{}", *broken);

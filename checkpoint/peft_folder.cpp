@@ -1,24 +1,27 @@
 #include "checkpoint/peft_folder.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 
 #include "checkpoint/huggingface_folder.h"
 #include "core/error.h"
+#include "core/hub_cache.h"
 #include "core/input_limits.h"
 #include "model/lora.h"
 
 namespace kerf {
 namespace {
 
-huggingface::PeftConfig read_peft_config(const fs::path& folder) {
+huggingface::PeftConfig read_peft_config(const fs::path& named) {
+  const fs::path folder = locate(named);
   const fs::path path = folder / kPeftConfigName;
   for (const std::string_view name : {kPeftConfigName, kPeftWeightsName}) {
     if (fs::exists(folder / name)) continue;
     throw InputError(
-        "model.lora.from={} has no {}; it takes a folder from PEFT or from kerf export --adapter",
-        folder.string(), name);
+        "model.lora.from={} has no {}; it takes a folder from PEFT or from kerf export --adapter{}",
+        named.string(), name, advice_on_hub_name(named));
   }
   const std::string text = read_file_under(path, int64_t{16} << 20, "an adapter's config");
   try {
@@ -31,7 +34,7 @@ huggingface::PeftConfig read_peft_config(const fs::path& folder) {
 }  // namespace
 
 PeftFolder::PeftFolder(const fs::path& folder, const ModelSpec& base)
-    : config_(read_peft_config(folder)), file_(folder / kPeftWeightsName) {
+    : config_(read_peft_config(folder)), file_(locate(folder) / kPeftWeightsName) {
   std::set<std::string> unused;
   for (const auto& [name, entry] : file_.entries()) unused.insert(name);
   for (const huggingface::PeftModule& module : huggingface::peft_modules(base)) {

@@ -5,6 +5,7 @@
 #include "checkpoint/peft_folder.h"
 #include "checkpoint/shards.h"
 #include "core/error.h"
+#include "core/hub_cache.h"
 
 namespace kerf {
 
@@ -17,13 +18,17 @@ std::vector<Range> row_blocks_of(const Slice& slice) {
   return slices;
 }
 
-std::unique_ptr<StoredModel> open_model(const fs::path& path) {
-  if (!fs::is_directory(path)) {
-    const bool may_be_hub_id =
-        path.is_relative() && std::distance(path.begin(), path.end()) == 2 && !fs::exists(path.parent_path());
-    throw InputError("the model {} is not a folder{}", path.string(),
-                     may_be_hub_id ? "; if it is on the Hugging Face Hub, download it first" : "");
-  }
+std::unique_ptr<StoredModel> open_model_to_plan(const fs::path& name) {
+  const fs::path path = locate(name);
+  if (fs::is_regular_file(path)) return open_huggingface_config(path);
+  const bool has_config = fs::exists(path / "config.json") && !PinnedCheckpoint::at(path);
+  return has_config ? open_huggingface_config(path / "config.json") : open_model(name);
+}
+
+std::unique_ptr<StoredModel> open_model(const fs::path& name) {
+  const fs::path path = locate(name);
+  if (!fs::is_directory(path))
+    throw InputError("the model {} is not a folder{}", path.string(), advice_on_hub_name(name));
   if (std::optional<PinnedCheckpoint> pin = PinnedCheckpoint::at(path)) {
     const fs::path folder = pin->folder();
     return open_checkpoint(folder, std::move(pin));
@@ -35,7 +40,8 @@ std::unique_ptr<StoredModel> open_model(const fs::path& path) {
         "model.lora.from, and otherwise name its run or a merged export",
         path.string());
   }
-  throw InputError("{} holds no model: no finished checkpoint, and no config.json", path.string());
+  throw InputError("{} holds no model: no finished checkpoint, and no config.json{}", path.string(),
+                   advice_on_snapshot(path));
 }
 
 std::unique_ptr<StoredModel> reopen_model(const fs::path& folder) {

@@ -8,6 +8,3 @@ set_target_properties(kerf PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_
 if(KERF_HAS_ARROW)
   add_dependencies(kerf kerf_arrow)
 endif()
-if(KERF_HAS_CUDA)
-  add_dependencies(kerf kerf_cuda)
-endif()

@@ -51,7 +51,8 @@ class Command {
 };
 
 inline Flag model_argument(std::string& model) {
-  return {"MODEL", &model, "A run folder, a checkpoint or a Hugging Face folder", Flag::Need::required};
+  return {"MODEL", &model, "A run folder, a checkpoint, or a Hugging Face folder or hub name",
+          Flag::Need::required};
 }
 
 // `keys` are those that the command takes, if not all.
@@ -66,6 +67,7 @@ std::unique_ptr<Command> config_command();
 std::unique_ptr<Command> train_command();
 std::unique_ptr<Command> plan_command();
 std::unique_ptr<Command> prepare_command();
+std::unique_ptr<Command> tokenizer_command();
 std::unique_ptr<Command> eval_command();
 std::unique_ptr<Command> generate_command();
 std::unique_ptr<Command> export_command();

@@ -25,12 +25,9 @@ class ConfigCommand final : public Command {
             "kerf config optimizer.schedule"};
   }
 
-  void run(const World& world) const override {
-    world.together([&] {
-      const std::vector<ConfigKey> keys = look_up_keys(key_);
-      if (world.rank() == 0)
-        fmt::print("{}", markdown_ ? reference_as_markdown(keys) : reference_as_text(keys));
-    });
+  void run(const World& /*world*/) const override {
+    const std::vector<ConfigKey> keys = look_up_keys(key_);
+    fmt::print("{}", markdown_ ? reference_as_markdown(keys) : reference_as_text(keys));
   }
 
  private:

@@ -4,13 +4,14 @@
 
 #include <iostream>
 
+#include "core/hub_cache.h"
 #include "data/examples/chat_template.h"
 
 namespace kerf {
 namespace {
 
 proto::ChatTemplate chat_template_for(const fs::path& model, const proto::DataConfig& data) {
-  fs::path folder = data.has_tokenizer() ? fs::path(data.tokenizer()) : model;
+  fs::path folder = data.has_tokenizer() ? locate(data.tokenizer()) : model;
   if (!fs::is_directory(folder)) folder = folder.parent_path();
   std::optional<proto::ChatTemplate> chat =
       data.has_chat_template() ? named_chat_template(data.chat_template()) : find_chat_template(folder);

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <charconv>
 #include <cmath>
@@ -12,6 +13,7 @@
 #include "coordinator/config/reader.h"
 #include "coordinator/setup/backend_choice.h"
 #include "coordinator/setup/cores.h"
+#include "core/hub_cache.h"
 #include "core/stopwatch.h"
 #include "data/tokenizer/tokenizer.h"
 #include "worker/backend/backend.h"
@@ -58,11 +60,14 @@ Prompt prompt_of_text(const std::string& text, const StoredModel& source, const 
   if (data.has_tokenizer()) {
     info.Clear();
     info.set_kind(is_bytes ? data.tokenizer() : "external");
+    if (!is_bytes && !fs::exists(locate(data.tokenizer())))
+      throw InputError("data.tokenizer={} does not exist{}", data.tokenizer(),
+                       advice_on_hub_name(data.tokenizer()));
   }
   Prompt prompt;
   try {
     prompt.tokenizer =
-        open_tokenizer(data.has_tokenizer() ? fs::path(data.tokenizer()) : source.folder(), info);
+        open_tokenizer(data.has_tokenizer() ? locate(data.tokenizer()) : source.folder(), info);
   } catch (const UnsupportedTokenizer& lack) {
     throw InputError("{}; give --ids, or data.tokenizer", lack.what());
   }
@@ -115,9 +120,6 @@ class GenerateCommand final : public Command {
   }
 
   void run(const World& world) const override {
-    world.together([&] {
-      if (world.size() > 1) throw InputError("generate is one process; run it without mpirun");
-    });
     check_flags();
     const proto::Config asked = read_overrides("generate", overrides_, keys_);
     std::unique_ptr<StoredModel> source = open_model(model_);

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -152,21 +153,18 @@ class InspectCommand final : public Command {
             "kerf inspect runs/tiny --verify"};
   }
 
-  void run(const World& world) const override {
-    world.together([&] {
-      if (world.size() > 1) throw InputError("inspect is one process; run it without mpirun");
-      Inspection inspection(verify_);
-      const RunFolder run(model_);
-      if (fs::exists(manifest_path(model_))) {
-        inspection.of_checkpoint(model_);
-      } else if (fs::is_directory(run.checkpoints()) &&
-                 (run.newest_checkpoint() || !fs::exists(run.root() / "config.json"))) {
-        inspection.of_run(run);
-      } else {
-        inspection.of_huggingface_folder(*open_model(model_));
-      }
-      inspection.throw_faults();
-    });
+  void run(const World& /*world*/) const override {
+    Inspection inspection(verify_);
+    const RunFolder run(model_);
+    if (fs::exists(manifest_path(model_))) {
+      inspection.of_checkpoint(model_);
+    } else if (fs::is_directory(run.checkpoints()) &&
+               (run.newest_checkpoint() || !fs::exists(run.root() / "config.json"))) {
+      inspection.of_run(run);
+    } else {
+      inspection.of_huggingface_folder(*open_model(model_));
+    }
+    inspection.throw_faults();
   }
 
  private:

@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/completion.h"
+#include "cli/suggestions.h"
 #include "cli/version.h"
 #include "core/input_limits.h"
 #include "core/overloaded.h"
@@ -50,58 +51,59 @@ void add_flag(CLI::App& parser, const Flag& flag) {
 }
 
 auto all_commands() {
-  return std::array{train_command(),    plan_command(),   prepare_command(), eval_command(),
-                    generate_command(), export_command(), inspect_command(), samples_command(),
-                    rewind_command(),   report_command(), config_command()};
+  return std::array{train_command(),   plan_command(),     prepare_command(), tokenizer_command(),
+                    eval_command(),    generate_command(), export_command(),  inspect_command(),
+                    samples_command(), rewind_command(),   report_command(),  config_command()};
+}
+
+std::vector<Usage> usages_of(std::span<const std::unique_ptr<Command>> commands) {
+  std::vector<Usage> usages(commands.size());
+  for (size_t i = 0; i < usages.size(); ++i) usages[i] = commands[i]->usage();
+  return usages;
 }
 
 void print_completions(const std::vector<std::string>& words) {
   const auto commands = all_commands();
-  std::vector<Usage> usages(commands.size());
-  for (size_t i = 0; i < usages.size(); ++i) usages[i] = commands[i]->usage();
-  for (const std::string& completion : complete(usages, words)) std::puts(completion.c_str());
+  for (const std::string& completion : complete(usages_of(commands), words)) std::puts(completion.c_str());
 }
 
-// Every rank has the same arguments, so they all end up with the same command or the same error.
-void run_command(int argc, char** argv, const World& world) {
-  CLI::App app("Trains transformers, alone or under mpirun.", "kerf");
+// Null if the words asked only for help or the version. Every rank has the same words, so they all end up
+// with the same command or the same error.
+const Command* choose_command(std::span<const std::unique_ptr<Command>> commands, int argc, char** argv,
+                              bool speaks) {
+  CLI::App app("Trains transformers, alone or under mpirun or srun.", "kerf");
   app.set_version_flag("--version", describe_version);
   app.require_subcommand(0, 1);
-
-  const auto commands = all_commands();
   const Command* chosen = nullptr;
   for (const auto& command : commands) {
     const Usage usage = command->usage();
     CLI::App& parser = *app.add_subcommand(usage.name, usage.summary);
     for (const Flag& flag : usage.flags) add_flag(parser, flag);
-    parser.footer("Example:\n  " + usage.example);
     parser.callback([&chosen, parsed = command.get()] { chosen = parsed; });
   }
-  app.footer("Each command has its own --help, with an example.");
-
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
-    if (world.rank() == 0) app.exit(request);
-    return;
+    if (speaks) app.exit(request);
+    if (speaks && app.get_subcommands().empty() && dynamic_cast<const CLI::CallForHelp*>(&request) != nullptr)
+      fmt::print("Each command has its own --help, with an example.\n");
+    // Not as a footer, which some versions of CLI11 wrap.
+    for (const Usage& usage : usages_of(commands)) {
+      if (speaks && app.got_subcommand(usage.name)) fmt::print("Example:\n  {}\n", usage.example);
+    }
+    return nullptr;
   } catch (const CLI::ParseError& failure) {
-    throw JobError(2, fmt::format("{}; see kerf --help", failure.what()));
+    const std::vector<std::string> words(argv + 1, argv + argc);
+    throw InputError("{}", suggest_correction(usages_of(commands), words)
+                               .value_or(fmt::format("{}; see kerf --help", failure.what())));
   }
-  if (chosen == nullptr) throw JobError(2, "no command was given; see kerf --help");
-  chosen->run(world);
+  if (chosen == nullptr) throw InputError("no command was given; see kerf --help");
+  return chosen;
 }
 
-int run_job(int argc, char** argv) {
-  // Without MPI, since a shell under srun has a rank's environment.
-  if (argc > 1 && std::string_view(argv[1]) == "--complete") {
-    print_completions({argv + 2, argv + argc});
-    return has_written_all_output() ? 0 : 1;
-  }
-  // Before MPI starts, which may take a while.
-  if (argc > 1 && std::string_view(argv[1]) == "train") listen_for_stop_signals();
-  const World world;
+int run_command(const Command& command, const World& world) {
   try {
-    run_command(argc, argv, world);
+    command.run(world);
     return has_written_all_output() ? 0 : 1;
   } catch (const StoppedEarly&) {
     has_written_all_output();
@@ -118,6 +120,36 @@ int run_job(int argc, char** argv) {
     }
     world.abort(exit_status(failure));
   }
+}
+
+int run_job(int argc, char** argv) {
+  const std::string_view name = argc > 1 ? argv[1] : "";
+  if (name == "--complete") {
+    print_completions({argv + 2, argv + argc});
+    return has_written_all_output() ? 0 : 1;
+  }
+  // Before MPI starts, which may take a while.
+  if (name == "train") listen_for_stop_signals();
+  const bool has_ranks = name == "train" || name == "eval";
+  const Launcher launcher = Launcher::find(has_ranks);
+  const auto commands = all_commands();
+  const Command* command = nullptr;
+  std::optional<World> world;
+  try {
+    command = choose_command(commands, argc, argv, launcher.rank == 0);
+    if (command == nullptr) return has_written_all_output() ? 0 : 1;
+    if (!has_ranks && launcher.has_several())
+      throw InputError("{} is one process; run it without {}{}", name,
+                       launcher.kind == Launcher::Kind::srun ? "srun" : "mpirun",
+                       name == "plan" ? ", and give --ranks" : "");
+    world.emplace(has_ranks ? launcher : Launcher());
+  } catch (const InputError& failure) {
+    if (launcher.rank == 0) throw;
+    // Rank 0 speaks for all, and a launcher may end it as soon as another has failed.
+    std::this_thread::sleep_for(std::chrono::seconds(2));
+    return failure.exit_status();
+  }
+  return run_command(*command, *world);
 }
 
 }  // namespace

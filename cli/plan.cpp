@@ -1,17 +1,23 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <charconv>
 #include <cmath>
+#include <numeric>
 
 #include "cli/commands.h"
 #include "cli/exchange.h"
 #include "coordinator/config/reader.h"
 #include "coordinator/display/plan_report.h"
 #include "coordinator/planner/cluster_file.h"
+#include "coordinator/planner/known_clusters.h"
 #include "coordinator/planner/shape_comparison.h"
+#include "coordinator/planner/speeds.h"
 #include "coordinator/setup/backend_choice.h"
 #include "coordinator/setup/run_setup.h"
+#include "model/stage.h"
 #include "proto/json.h"
+#include "worker/probe/cpu_peak.h"
 
 namespace kerf {
 namespace {
@@ -38,25 +44,18 @@ class PlanCommand final : public Command {
     return {
         "plan",
         "Choose a layout and predict its speed and memory, without training",
-        {{"CONFIG", &config_, "A YAML config", Flag::Need::required},
+        {{"CONFIG", &config_, "A YAML config, or a Hugging Face model or its config.json",
+          Flag::Need::required},
          overrides_argument(overrides_, "Keys to override, as section.key=value; see kerf config"),
          {"--ranks", &ranks_, "Default: the pinned degrees' product, else the cluster's own, else 1"},
          {"--cluster", &cluster_,
-          "dgx-a100, dgx-h100, a cluster file or a run folder. Default: this machine"},
+          fmt::format("{}, a cluster file or a run folder. Default: this machine", kBuiltInClusters)},
          {"--aspect-ratios", &aspect_ratios_, "Compare these shapes at the same size, as in 32,64,128,256"},
          {"--json", &json_, "Print what plan.json would hold"}},
         "kerf plan run.yaml model.params=70B --ranks 512 --cluster dgx-h100"};
   }
 
   void run(const World& world) const override {
-    world.together([&] {
-      if (world.size() > 1) throw InputError("plan is one process; run it without mpirun, and give --ranks");
-      plan();
-    });
-  }
-
- private:
-  void plan() const {
     const std::vector<double> ratios = aspect_ratios_ ? parse_ratios(*aspect_ratios_) : std::vector<double>();
     proto::Config config = read_config(config_, overrides_);
     const proto::Cluster cluster = find_cluster(config);
@@ -74,10 +73,21 @@ class PlanCommand final : public Command {
       return;
     }
     append(setup.notes, cluster_notes);
-    plan_run(setup, cluster);
+    // One thread's peak stands for all, so a count that is planned need not run here.
+    const std::vector<int> threads = threads_of(setup.job.config(), cluster);
+    const bool knows_cpus = !cluster_ && !is_on_gpus(setup.job.config());
+    plan_run(setup, cluster,
+             knows_cpus ? std::optional(measure_cpu_peak(world, 1) *
+                                        std::accumulate(threads.begin(), threads.end(), 0.0))
+                        : std::nullopt);
     print(json_ ? Lines{proto::to_json(setup.job.plan(), 1)} : report_plan(setup.job, cluster), setup.notes);
+    std::vector<std::string> words{config_};
+    append(words, overrides_);
+    if (!cluster_notes.empty()) words.emplace_back("train.device=cuda");
+    if (!json_) fmt::print("\n{}\n", describe_launch(setup.job, cluster, words));
   }
 
+ private:
   std::optional<int> ranks_for(const proto::ParallelConfig& pins) const {
     constexpr int kMostRanks = 1 << 20;
     const bool has_degrees = pins.has_tensor() && pins.has_pipeline() && pins.has_data();

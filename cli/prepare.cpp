@@ -8,13 +8,12 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/pin.h"
 #include "cli/commands.h"
-#include "coordinator/setup/cores.h"
+#include "cli/text_inputs.h"
 #include "coordinator/watch/progress_bar.h"
-#include "core/input_limits.h"
+#include "core/hub_cache.h"
 #include "core/stopwatch.h"
 #include "core/units.h"
-#include "proto/fields.h"
-#include "worker/probe/probe.h"
+#include "data/listing.h"
 
 namespace kerf {
 namespace {
@@ -44,13 +43,13 @@ struct NamedTokenizer {
 
 NamedTokenizer open_tokenizer_flag(const std::string& flag) {
   if (flag == ByteTokenizer::kName) return {flag, std::make_unique<ByteTokenizer>()};
-  if (std::error_code unseen; !fs::exists(flag, unseen)) {
+  if (std::error_code unseen; !fs::exists(locate(flag), unseen)) {
     throw InputError(
         "--tokenizer {} does not exist; give `bytes`, a tokenizer.json, a SentencePiece model, or a folder "
-        "with one",
-        flag);
+        "with one{}",
+        flag, advice_on_hub_name(flag));
   }
-  fs::path path = fs::absolute(flag).lexically_normal();
+  fs::path path = fs::absolute(locate(flag)).lexically_normal();
   const std::optional<PinnedCheckpoint> pin =
       fs::is_directory(path) ? PinnedCheckpoint::at(path) : std::nullopt;
   if (pin) path = pin->folder();
@@ -62,58 +61,37 @@ NamedTokenizer open_tokenizer_flag(const std::string& flag) {
   return {is_bytes ? std::string(ByteTokenizer::kName) : path.string(), std::move(tokenizer), info};
 }
 
-// Whether a listing of the folder would find the file. It skips hidden names, and ".." counts as one.
-bool would_be_listed(const fs::path& file, const fs::path& folder) {
-  std::error_code failure;
-  const fs::path inside = fs::relative(fs::absolute(file), folder, failure);
-  return !failure &&
-         std::ranges::none_of(inside, [](const fs::path& name) { return name.string().starts_with('.'); });
-}
-
 class PrepareCommand final : public Command {
  public:
   Usage usage() override {
     return {
-        "prepare",
-        "Turn text and records into a token file",
-        {{"INPUT", &inputs_, "Text, JSON Lines, JSON arrays, CSV, TSV or folders; plain, gzip or zstd",
-          Flag::Need::required},
-         {"--out", &out_, "Write this prefix's .bin and .idx", Flag::Need::required},
-         {"--tokenizer", &tokenizer_, "bytes, a tokenizer.json, a SentencePiece model, or a model's folder"},
-         {"--eod", &eod_, "The token that ends a document, as text or id; by default the tokenizer's"},
-         {"--bos", &bos_,
-          "The token that starts a document, or none; auto is what transformers' tokenizer puts first"},
-         {"--field", &field_, "The key or column of a record that holds its text"},
-         {"--format",
-          &format_,
-          "Of all inputs; auto goes by their names and contents",
-          Flag::Need::optional,
-          {"auto", "text", "jsonl", "json", "csv", "tsv", "unquoted_tsv", "parquet", "arrow"}},
-         {"--every-file", &reads_every_file_, "Read a data set's cards, licences and scripts too"},
-         {"--skip-bad-lines", &skips_bad_lines_, "Count records that cannot be read, and go on"},
-         {"--threads", &threads_, "By default, the cores that this process may use"}},
+        "prepare", "Turn text and records into a token file",
+        inputs_.around(
+            {{"--out", &out_, "Write this prefix's .bin and .idx", Flag::Need::required},
+             {"--tokenizer", &tokenizer_,
+              "bytes, a tokenizer.json, a SentencePiece model, or a model's folder or hub name"},
+             {"--eod", &eod_, "The token that ends a document, as text or id; by default the tokenizer's"},
+             {"--bos", &bos_,
+              "The token that starts a document, or none; auto is what transformers' tokenizer puts first"}}),
         "kerf prepare corpus/ --tokenizer gpt2/ --out data/corpus"};
   }
 
-  void run(const World& world) const override {
-    world.together([&] {
-      if (world.size() > 1) throw InputError("prepare is one process; run it without mpirun");
-      try {
-        prepare_and_summarize();
-      } catch (const Interrupted&) {
-        std::fputs("kerf: interrupted; nothing was written\n", stderr);
-        // A shell stops its loop only if the signal itself ends the process.
-        std::signal(interrupting_signal(), SIG_DFL);
-        std::raise(interrupting_signal());
-        throw;
-      }
-    });
+  void run(const World& /*world*/) const override {
+    try {
+      prepare_and_summarize();
+    } catch (const Interrupted&) {
+      std::fputs("kerf: interrupted; nothing was written\n", stderr);
+      // A shell stops its loop only if the signal itself ends the process.
+      std::signal(interrupting_signal(), SIG_DFL);
+      std::raise(interrupting_signal());
+      throw;
+    }
   }
 
  private:
   void prepare_and_summarize() const {
     const Stopwatch stopwatch;
-    const int threads = count_threads();
+    const int threads = inputs_.count_threads();
     std::vector<std::string> notes;
     const std::vector<DataFile> files = list_inputs(notes);
     const NamedTokenizer named = open_tokenizer_flag(tokenizer_);
@@ -128,7 +106,7 @@ class PrepareCommand final : public Command {
       };
       const Encoding encoding{*named.tokenizer,
                               end_of_document(named),
-                              skips_bad_lines_,
+                              inputs_.skips_bad_lines,
                               threads,
                               on_progress,
                               named_start(named.tokenizer.get(), bos_, "--bos")
@@ -139,7 +117,7 @@ class PrepareCommand final : public Command {
 
     const double seconds = stopwatch.seconds();
     notes.insert(notes.end(), made.notes.begin(), made.notes.end());
-    for (const std::string& note : notes) fmt::print(stderr, "kerf: note: {}\n", printable_lines(note));
+    print_notes(notes);
     fmt::print("wrote {0}.bin and {0}.idx: {1}, {2}, {3}\n", out_,
                counted(made.record.documents(), "document"), counted(made.record.tokens(), "token"),
                counted(made.record.skipped_lines(), "skipped line"));
@@ -151,26 +129,10 @@ class PrepareCommand final : public Command {
                format_bytes(per_second(input_bytes)), format_count(per_second(made.record.tokens())));
   }
 
-  int count_threads() const {
-    constexpr int kMostThreads = 1024;
-    if (!threads_) return share_cores(resources_of_this_machine(1, false)).front();
-    if (*threads_ < 1 || *threads_ > kMostThreads)
-      throw InputError("--threads must be from 1 to {}, not {}", kMostThreads, *threads_);
-    return *threads_;
-  }
-
   std::vector<DataFile> list_inputs(std::vector<std::string>& notes) const {
-    proto::DataConfig data;
-    data.set_field(field_);
-    data.set_every_file(reads_every_file_);
-    for (int number = proto::DataFormat_MIN; number <= proto::DataFormat_MAX; ++number) {
-      if (proto::word_for(proto::DataFormat_descriptor()->FindValueByNumber(number)) == format_)
-        data.set_format(static_cast<proto::DataFormat>(number));
-    }
-    for (const std::string& input : inputs_) data.add_train()->set_path(input);
-    std::vector<DataFile> files = list_files(data, &notes);
-    for (const std::string& input : inputs_) {
-      if (!fs::is_directory(input) || !would_be_listed(out_ + ".bin", input)) continue;
+    std::vector<DataFile> files = inputs_.list(notes);
+    for (const std::string& input : inputs_.paths) {
+      if (!would_list(input, out_ + ".bin", false)) continue;
       throw InputError(
           "--out {} lies in the input folder {}, where it would be taken for input; put it elsewhere", out_,
           input);
@@ -195,16 +157,11 @@ class PrepareCommand final : public Command {
     throw InputError("the tokenizer {} has no token to end documents with; name one with --eod", tokenizer_);
   }
 
-  std::vector<std::string> inputs_;
+  TextInputs inputs_;
   std::string out_;
   std::string tokenizer_{ByteTokenizer::kName};
   std::optional<std::string> eod_;
   std::string bos_ = "auto";
-  std::string field_ = "text";
-  std::string format_ = "auto";
-  bool reads_every_file_ = false;
-  bool skips_bad_lines_ = false;
-  std::optional<int> threads_;
 };
 
 }  // namespace

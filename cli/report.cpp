@@ -17,23 +17,20 @@ class ReportCommand final : public Command {
             "kerf report runs/base runs/wide --out report.html"};
   }
 
-  void run(const World& world) const override {
-    world.together([&] {
-      if (world.size() > 1) throw InputError("report is one process; run it without mpirun");
-      const std::vector<RunFolder> folders = find_runs(runs_);
-      check_page_path(out_, folders);
-      const std::vector<ReportedRun> runs = read_runs(folders);
-      int64_t steps = 0;
-      for (const ReportedRun& run : runs) {
-        steps += run.history.steps;
-        for (const std::string& note : run.stored.notes)
-          fmt::print(stderr, "note    {}: {}\n", printable(run.name), printable(note));
-      }
-      const std::string page = report_page(runs, KERF_VERSION);
-      write_atomically(out_, page);
-      fmt::print("wrote {} ({}): {} of {}\n", printable(out_), format_bytes(std::ssize(page)),
-                 counted(steps, "step"), counted(std::ssize(runs), "run"));
-    });
+  void run(const World& /*world*/) const override {
+    const std::vector<RunFolder> folders = find_runs(runs_);
+    check_page_path(out_, folders);
+    const std::vector<ReportedRun> runs = read_runs(folders);
+    int64_t steps = 0;
+    for (const ReportedRun& run : runs) {
+      steps += run.history.steps;
+      for (const std::string& note : run.stored.notes)
+        fmt::print(stderr, "note    {}: {}\n", printable(run.name), printable(note));
+    }
+    const std::string page = report_page(runs, KERF_VERSION);
+    write_atomically(out_, page);
+    fmt::print("wrote {} ({}): {} of {}\n", printable(out_), format_bytes(std::ssize(page)),
+               counted(steps, "step"), counted(std::ssize(runs), "run"));
   }
 
  private:

@@ -36,18 +36,15 @@ class RewindCommand final : public Command {
             "kerf rewind runs/tiny --to 1100 --skip 1180-1250"};
   }
 
-  void run(const World& world) const override {
-    world.together([&] {
-      if (world.size() > 1) throw InputError("rewind is one process; run it without mpirun");
-      const std::optional<Range> skipped = skip_ ? std::optional(parse_steps(*skip_)) : std::nullopt;
-      const RunFolder folder(run_);
-      if (!fs::is_directory(folder.checkpoints())) throw InputError("{} is not a run folder", run_);
-      refuse_others_folder(folder, folder.config());
-      const RunLock lock(folder.root());
-      const Log log(folder.log());
-      if (const auto& note = lock.note()) log.write("note    " + *note);
-      for (const std::string& line : rewind_run(folder, to_, skipped)) log.write("rewind  " + line);
-    });
+  void run(const World& /*world*/) const override {
+    const std::optional<Range> skipped = skip_ ? std::optional(parse_steps(*skip_)) : std::nullopt;
+    const RunFolder folder(run_);
+    if (!fs::is_directory(folder.checkpoints())) throw InputError("{} is not a run folder", run_);
+    refuse_others_folder(folder, folder.config());
+    const RunLock lock(folder.root());
+    const Log log(folder.log());
+    if (const auto& note = lock.note()) log.write("note    " + *note);
+    for (const std::string& line : rewind_run(folder, to_, skipped)) log.write("rewind  " + line);
   }
 
  private:

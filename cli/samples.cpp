@@ -78,13 +78,10 @@ class SamplesCommand final : public Command {
         "kerf samples runs/tiny --step 1203"};
   }
 
-  void run(const World& world) const override {
-    world.together([&] {
-      if (world.size() > 1) throw InputError("samples is one process; run it without mpirun");
-      if (step_ < 1 || step_ > kMostSteps)
-        throw InputError("--step {} must be from 1 to {}", step_, kMostSteps);
-      print_step();
-    });
+  void run(const World& /*world*/) const override {
+    if (step_ < 1 || step_ > kMostSteps)
+      throw InputError("--step {} must be from 1 to {}", step_, kMostSteps);
+    print_step();
   }
 
  private:

@@ -32,11 +32,12 @@ std::function<void()> give_up_on_a_signal() {
 class TrainCommand final : public Command {
  public:
   Usage usage() override {
-    return {"train",
-            "Train a model; the same command resumes",
-            {{"CONFIG", &config_, "A YAML config", Flag::Need::required},
-             overrides_argument(overrides_, "Keys to override, as section.key=value; see kerf config")},
-            "mpirun -np 4 --bind-to none kerf train run.yaml parallel.pipeline=2 train.steps=5000"};
+    return {
+        "train",
+        "Train a model; the same command resumes",
+        {{"CONFIG", &config_, "A YAML config, or a Hugging Face model to start from", Flag::Need::required},
+         overrides_argument(overrides_, "Keys to override, as section.key=value; see kerf config")},
+        "mpirun -np 4 --bind-to none kerf train run.yaml parallel.pipeline=2 train.steps=5000"};
   }
 
   void run(const World& world) const override;

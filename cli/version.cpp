@@ -3,6 +3,7 @@
 #include <embedded/commit.h>
 
 #include "core/error.h"
+#include "parallel/mpi/launcher.h"
 #include "worker/backend/gpu_plugin.h"
 
 namespace kerf {
@@ -21,8 +22,8 @@ std::string describe_back_ends() {
 }  // namespace
 
 std::string describe_version() {
-  return fmt::format("kerf {}\ncommit: {}\nback ends: {}", KERF_VERSION, embedded::commit(),
-                     describe_back_ends());
+  return fmt::format("kerf {}\ncommit: {}\nback ends: {}\nmpi: {}", KERF_VERSION, embedded::commit(),
+                     describe_back_ends(), mpi_library());
 }
 
 }  // namespace kerf

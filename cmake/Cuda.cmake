@@ -11,16 +11,41 @@ if(NOT CUDAToolkit_FOUND)
   message(STATUS "No CUDA toolkit, 12 or newer: building for the CPU alone")
   return()
 endif()
-find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
-if(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
-  message(WARNING "The CUDA toolkit is here but NCCL is not, so kerf will not use GPUs. Install libnccl-dev.")
+
+# kerf_find_nvidia(NAME HEADER) sets NAME_INCLUDE_DIR and NAME_LIBRARY. Modules name its folder in several ways.
+function(kerf_find_nvidia name header)
+  string(TOLOWER ${name} library)
+  set(roots ENV ${name}_HOME ENV ${name}_ROOT ENV ${name}_DIR ENV EBROOT${name} ${CUDAToolkit_TARGET_DIR})
+  find_path(${name}_HEADERS ${header} HINTS ${roots} PATHS /usr PATH_SUFFIXES include)
+  find_library(${name}_LIBRARY ${library} HINTS ${roots} PATHS /usr
+    PATH_SUFFIXES lib lib64 lib/${CMAKE_SYSTEM_PROCESSOR}-linux-gnu)
+  if(NOT ${name}_HEADERS OR NOT ${name}_LIBRARY)
+    return()
+  endif()
+  # They may lie in /usr/include, whose other headers must not come before those of a conda environment.
+  file(GLOB headers ${${name}_HEADERS}/${library}*.h)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/nvidia)
+  foreach(file ${headers})
+    cmake_path(GET file FILENAME link)
+    file(CREATE_LINK ${file} ${PROJECT_BINARY_DIR}/nvidia/${link} SYMBOLIC)
+  endforeach()
+  set(${name}_INCLUDE_DIR ${PROJECT_BINARY_DIR}/nvidia PARENT_SCOPE)
+endfunction()
+
+kerf_find_nvidia(NCCL nccl.h)
+if(NOT NCCL_INCLUDE_DIR)
+  message(WARNING "The CUDA toolkit is here but NCCL is not, so kerf will not use GPUs. deploy/setup.sh says how to get it.")
   return()
 endif()
 
 set(KERF_HAS_CUDA ON)
 set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "nvcc")
-set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "Code for A100 and H100, and PTX for newer cards")
+if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # code for Ampere and Hopper, and PTX for whatever is newer
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real) # Blackwell
+  endif()
+endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 enable_language(CUDA)
 # CMake 3.25.1 does not know that nvcc has C++20.
@@ -35,9 +60,8 @@ target_include_directories(kerf_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCL
 
 # deploy/setup.sh unpacks the frontend under build/.
 find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${PROJECT_SOURCE_DIR}/build/cudnn-frontend/include)
-find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
-if(CUDNN_FRONTEND_INCLUDE_DIR AND CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY)
+kerf_find_nvidia(CUDNN cudnn_graph.h)
+if(CUDNN_FRONTEND_INCLUDE_DIR AND CUDNN_INCLUDE_DIR)
   set(KERF_HAS_CUDNN ON)
 else()
   message(WARNING "cuDNN 9 or its frontend headers are missing, so attention will use kerf's own, slower kernel. "

@@ -13,6 +13,18 @@ add_custom_target(kerf_programs DEPENDS ${programs})
 # They go on finding an MPI or a toolkit outside the system's folders. The built files have the same search path, since
 # CMake would otherwise pad theirs with empty entries, which stand for the working directory.
 set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+if(KERF_CONDA)
+  # deploy/install.sh puts a copy of the environment there.
+  set_target_properties(${programs} PROPERTIES INSTALL_RPATH $ORIGIN/conda/lib)
+  set_target_properties(kerf PROPERTIES INSTALL_RPATH $ORIGIN/../lib/kerf/conda/lib)
+  foreach(program ${programs})
+    set_property(TARGET ${program} APPEND PROPERTY INSTALL_RPATH ${KERF_CONDA}/lib)
+  endforeach()
+  # With the build's folder on the PATH, mpirun is then the one that fits.
+  if(EXISTS ${KERF_CONDA}/bin/mpirun)
+    file(CREATE_LINK ${KERF_CONDA}/bin/mpirun ${PROJECT_BINARY_DIR}/mpirun SYMBOLIC)
+  endif()
+endif()
 if(KERF_ARROW_FILES)
   set_target_properties(kerf_arrow PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH OFF)
   install(FILES ${KERF_ARROW_FILES} DESTINATION lib/kerf)

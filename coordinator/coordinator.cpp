@@ -12,6 +12,7 @@
 #include "coordinator/resume/folder_care.h"
 #include "coordinator/retention.h"
 #include "coordinator/setup/cores.h"
+#include "coordinator/setup/run_length.h"
 #include "coordinator/watch/trace_file.h"
 #include "core/error.h"
 #include "core/units.h"
@@ -81,7 +82,8 @@ Coordinator::Coordinator(BackendChoice backend, RunSetup setup, const fs::path& 
   write_notes();
   log_.write(fmt::format(
       "done    {} is at step {} already; to go on, raise {}", folder_.root().string(), job().start().step(),
-      job().start().step() < job().config().train().steps() ? "or remove run.stop_after" : "train.steps"));
+      job().start().step() < job().config().train().steps() ? "or remove run.stop_after"
+                                                            : length_key(backend_.config.train())));
 }
 
 void Coordinator::write_notes() const {
@@ -123,7 +125,7 @@ void Coordinator::receive(const proto::Report& report) {
 
 void Coordinator::on_ready(const proto::ReadyReport& ready) {
   setup_.start.source.reset();  // its run may prune it now
-  peak_ = find_peak(cluster_, job(), ready);
+  peak_ = find_peak(cluster_, job(), ready.cpu_peak_flops());
   log_.write("device  " + backend_.explanation);
   log_.write("kernels " + ready.device());
   log_.write(describe_peak(peak_));
@@ -149,7 +151,10 @@ void Coordinator::on_step(const proto::Report& report) {
   losses_.add(row.step(), row.loss());
   const std::optional<double> usual_loss = spikes_.add(row.loss());
   if (usual_loss) row.set_spike(true);
-  if (peak_) row.set_peak_share(job().plan().step_flops() / row.step_seconds() / peak_->flops);
+  if (peak_)
+    row.set_peak_share(job().plan().step_flops() *
+                       whole_steps_in(job().config().train(), {row.step(), row.step() + 1}) /
+                       row.step_seconds() / peak_->flops);
   metrics_.append(row);
   tensorboard_.append(row);
   for (const std::string& line : step_lines_->add(row, usual_loss, report.eval_seconds())) log_.write(line);
@@ -162,6 +167,7 @@ void Coordinator::on_step(const proto::Report& report) {
 
 void Coordinator::on_accounts(const proto::AccountsReport& accounts) {
   accounts_.add(accounts);
+  if (step_lines_->is_on_ramp()) return;  // where replicas have other shares than the plan gives them
   for (const std::string& line : slow_ranks_.add(accounts)) log_.write(line);
 }
 

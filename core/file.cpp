@@ -119,6 +119,14 @@ std::string read_head(const fs::path& path, int64_t most) {
   return head;
 }
 
+fs::path with_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  std::error_code unreadable;
+  const bool means_home = path.starts_with("~/") && !fs::exists("~", unreadable);
+  return means_home && home != nullptr && *home == '/' ? (fs::path(home) / "").string() + path.substr(2)
+                                                       : path;
+}
+
 void make_folder(const fs::path& path) {
   std::error_code failure;
   fs::create_directories(path, failure);

@@ -57,6 +57,9 @@ void write_atomically(const fs::path& path, std::string_view bytes);
 void sync_path(const fs::path& path);
 // The same for every path to one file, through links too, until the file is changed. Empty if there is none.
 std::string file_mark(const fs::path& path);
+// With the home folder for a leading ~/, which no shell has seen in a file, or expands in section.key=~/path.
+fs::path with_home(const std::string& path);
+
 // Makes a folder and its parents. The path is the user's choice, so failure is an InputError.
 void make_folder(const fs::path& path);
 

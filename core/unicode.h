@@ -1,6 +1,6 @@
 #pragma once
 
-#include <utf8cpp/utf8/unchecked.h>
+#include <utf8/unchecked.h>
 
 #include <iterator>
 #include <memory>

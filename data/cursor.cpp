@@ -10,7 +10,12 @@ proto::DataCursor cursor_from(const auto& run, const proto::Progress& start) {
   *config.mutable_data() = run.config().data();
   config.mutable_train()->set_batch(run.config().train().batch());
   config.mutable_train()->set_seed(run.config().train().seed());
+  if (run.config().train().has_ramp_steps()) {
+    config.mutable_train()->set_first_batch(run.config().train().first_batch());
+    config.mutable_train()->set_ramp_steps(run.config().train().ramp_steps());
+  }
   *cursor.mutable_start() = start;
+  cursor.mutable_start()->clear_tokens();
   cursor.mutable_start()->clear_skipped_steps();
   cursor.mutable_start()->clear_skipped_in_a_row();
   cursor.set_train_tokens(run.train_tokens());

@@ -1,6 +1,7 @@
 #include "data/data_files.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -12,49 +13,12 @@
 #include "core/file_names.h"
 #include "data/examples/example_record.h"
 #include "data/file_kinds.h"
+#include "data/listing.h"
 #include "data/prepared_record.h"
-#include "data/saved_dataset.h"
 #include "data/side_files.h"
 
 namespace kerf {
 namespace {
-
-// Whether the entry only accompanies a token file.
-bool is_companion(const fs::path& entry, const std::set<fs::path>& entries) {
-  const std::string name = entry.string();
-  if (name.ends_with(kPreparedSuffix))
-    return entries.contains(name.substr(0, name.size() - kPreparedSuffix.size()) + ".bin");
-  return has_extension(entry, ".idx") && entries.contains(partner_of(entry, ".bin"));
-}
-
-void list_folder(const fs::path& folder, std::set<fs::path>& ancestors, std::vector<fs::path>& files) {
-  const auto [own, is_new] = ancestors.insert(fs::canonical(folder));
-  if (!is_new) throw InputError("the data folder {} is a link to a folder that holds it", folder.string());
-  std::set<fs::path> entries(fs::directory_iterator(folder), fs::directory_iterator{});
-  keep_to_saved_dataset(folder, entries);
-  for (const fs::path& entry : entries) {
-    if (entry.filename().string().starts_with('.')) continue;
-    if (fs::is_directory(entry)) {
-      list_folder(entry, ancestors, files);
-    } else if (!is_companion(entry, entries)) {
-      files.push_back(entry);
-    }
-  }
-  ancestors.erase(own);
-}
-
-std::vector<fs::path> files_at(const std::string& path) {
-  if (fs::is_directory(path)) {
-    std::set<fs::path> ancestors;
-    std::vector<fs::path> files;
-    list_folder(path, ancestors, files);
-    if (files.empty()) throw InputError("the data folder {} holds no files", path);
-    return files;
-  }
-  if (fs::exists(path)) return {path};
-  if (fs::exists(path + ".idx") || fs::exists(path + ".bin")) return {path + ".bin"};
-  return {fs::exists(path + ".BIN") ? path + ".BIN" : path};
-}
 
 // Text would pass for bare ids, two letters at a time.
 void refuse_text_as_tokens(const DataFile& file) {
@@ -69,12 +33,7 @@ void refuse_text_as_tokens(const DataFile& file) {
 }
 
 void require_regular_file(const fs::path& path) {
-  if (!fs::exists(path)) {
-    throw InputError("the data file {} does not exist{}", path.string(),
-                     path.string().find('*') == std::string::npos
-                         ? ""
-                         : "; a * is not expanded, so name the folder or list the files");
-  }
+  if (!fs::exists(path)) throw InputError("the data file {} does not exist", path.string());
   if (!fs::is_regular_file(path)) throw InputError("the data file {} is not a regular file", path.string());
 }
 
@@ -85,7 +44,7 @@ void note_files(const std::vector<DataFile>& files, const std::string& folder,
   if (notes == nullptr || files.empty()) return;
   std::vector<std::string> names;
   for (size_t i = 0; i < std::min(files.size(), kMostNames); ++i)
-    names.push_back(files[i].path.lexically_relative(folder));
+    names.push_back(files[i].path.lexically_relative(root_of(folder)));
   if (files.size() > kMostNames) names.push_back(fmt::format("and {} more", files.size() - kMostNames));
   notes->push_back(fmt::format("{}: {}", fmt::format(headline, folder), fmt::join(names, ", ")));
 }
@@ -129,7 +88,7 @@ std::vector<DataFile> list_source(const proto::DataSource& source, const proto::
                                   std::vector<std::string>* notes) {
   const proto::DataFormat asked = source.has_format() ? source.format() : data.format();
   const proto::DataFormat declared = asked == proto::DATA_FORMAT_EXAMPLES ? proto::DATA_FORMAT_AUTO : asked;
-  const bool is_named = !fs::is_directory(source.path());
+  const bool is_named = !is_glob(source.path()) && !fs::is_directory(source.path());
   std::vector<DataFile> files;
   for (fs::path& path : files_at(source.path())) {
     require_regular_file(path);
@@ -137,7 +96,7 @@ std::vector<DataFile> list_source(const proto::DataSource& source, const proto::
         {std::move(path), declared, source.has_field() ? source.field() : data.field(), is_named});
   }
   if (!is_named && !data.every_file() && declared != proto::DATA_FORMAT_TEXT) {
-    const std::vector<DataFile> left_out = sort_out_folder(source.path(), files, declared);
+    const std::vector<DataFile> left_out = sort_out_folder(root_of(source.path()), files, declared);
     std::vector<DataFile> prose;
     std::ranges::copy_if(files, std::back_inserter(prose), [](const DataFile& file) {
       return file.is_in_data_set && file.format == proto::DATA_FORMAT_TEXT;
@@ -223,8 +182,9 @@ void take_out_validation(std::vector<DataFile>& files, const std::string& source
 // A published data set has its splits side by side.
 void keep_to_split(NamedSplit wanted, std::vector<DataFile>& files, const std::string& folder,
                    std::vector<std::string>* notes) {
+  const fs::path root = root_of(folder);
   const auto split = [&](const DataFile& file) {
-    return file.is_in_data_set ? split_in_name(file.path.lexically_relative(folder)) : NamedSplit::none;
+    return file.is_in_data_set ? split_in_name(file.path.lexically_relative(root)) : NamedSplit::none;
   };
   if (std::ranges::count(files, wanted, split) == 0) return;
   const auto others = std::ranges::stable_partition(

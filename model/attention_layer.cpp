@@ -16,11 +16,19 @@ ValueId norm_heads(const AttentionLayer& layer, ValueId x, const char* site, int
   StageParts& parts = layer.parts;
   const int64_t size = layer.shape.head_dim;
   const auto eps = static_cast<float>(parts.model.norm_eps());
-  if (parts.model.qk_norm() == proto::QK_NORM_HEAD) {
-    const ValueId gain = parts.gain(layer.name + site, size, Placement::shared);
-    return norm(parts.graph, x, {.gain = gain, .eps = eps, .groups = held.size()});
+  const std::string name = layer.name + site;
+  const proto::QkNorm kind = parts.model.qk_norm();
+  if (kind == proto::QK_NORM_HEAD || kind == proto::QK_NORM_LAYER) {
+    const bool is_layer_norm = kind == proto::QK_NORM_LAYER;
+    const ValueId gain = parts.gain(name, size, Placement::shared);
+    const ValueId bias = is_layer_norm
+                             ? parts.bias_of(name, {parts.rows(name, size, 1, {0, size})}, Placement::shared)
+                             : kNoValue;
+    return norm(parts.graph, x, {gain, bias, eps, is_layer_norm, held.size()});
   }
-  const ValueId gain = parts.split_gain(layer.name + site, all * size, held.scaled(size));
+  const ValueId gain = parts.split_gain(name, all * size, held.scaled(size));
+  if (kind == proto::QK_NORM_LAYER_BY_HEAD)
+    return norm(parts.graph, x, {.gain = gain, .eps = eps, .centred = true, .groups = held.size()});
   const Range counted = Range{first_own, held.end}.shifted(-held.begin).scaled(size);
   return norm_across_ranks(parts.graph, x, gain, eps, {all * size, counted});
 }

@@ -86,6 +86,7 @@ class BlockBuilder {
     if (is_double || placement == proto::NORM_PLACEMENT_OUTPUT)
       terms = {.branch = norm_of(terms, "_output_norm").normed};
     terms.x = model.residual_from_norm() ? before.normed : before.sum;
+    terms.scale = static_cast<float>(model.residual_scale());
     stream_ = parts_.with_dropout(terms, layer_ + name + "_branch", model.branch_dropout());
     if (placement == proto::NORM_PLACEMENT_POST) stream_ = {.branch = norm_of(stream_, "_norm").normed};
   }

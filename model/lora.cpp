@@ -1,6 +1,7 @@
 #include "model/lora.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -14,17 +15,19 @@
 namespace kerf {
 namespace {
 
-bool has_one_qkv_in_transformers(const ModelSpec& model) {
+bool is_fused_in_transformers(const ModelSpec& model, proto::LoraTarget first) {
   if (huggingface::export_obstacle(model)) return false;
   return std::ranges::any_of(huggingface::file_tensors(huggingface::family_for(model), model),
-                             [](const huggingface::FileTensor& tensor) {
+                             [&](const huggingface::FileTensor& tensor) {
                                return tensor.parts.size() > 1 &&
-                                      lora_target_of(tensor.parts.front()) == proto::LORA_TARGET_Q;
+                                      lora_target_of(tensor.parts.front()) == first;
                              });
 }
 
 std::string site_of_a(const ModelSpec& model, proto::LoraTarget target) {
   const bool is_k_or_v = target == proto::LORA_TARGET_K || target == proto::LORA_TARGET_V;
+  if (model.lora().fuse_gate_up() && (target == proto::LORA_TARGET_GATE || target == proto::LORA_TARGET_UP))
+    return "gate_up";
   if (model.latent()) return is_k_or_v ? "kv" : proto::word_for(target);
   return model.lora().fuse_qkv() && (is_k_or_v || target == proto::LORA_TARGET_Q) ? "qkv"
                                                                                   : proto::word_for(target);
@@ -41,7 +44,9 @@ proto::LoraConfig settle_lora(const ModelSpec& base, proto::LoraConfig lora) {
   if (base.latent() && lora.fuse_qkv())
     throw InputError(
         "model.lora.fuse_qkv makes no sense with latent attention, whose q has another input than k and v");
-  if (!lora.has_fuse_qkv()) lora.set_fuse_qkv(has_one_qkv_in_transformers(base));
+  if (!lora.has_fuse_qkv()) lora.set_fuse_qkv(is_fused_in_transformers(base, proto::LORA_TARGET_Q));
+  if (!lora.has_fuse_gate_up())
+    lora.set_fuse_gate_up(is_fused_in_transformers(base, proto::LORA_TARGET_GATE));
 
   std::set<proto::LoraTarget> present;
   std::set<int> targets(lora.targets().begin(), lora.targets().end());

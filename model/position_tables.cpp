@@ -5,6 +5,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "proto/fields.h"
+
 namespace kerf {
 namespace {
 
@@ -12,7 +14,7 @@ constexpr double kTurn = 2 * std::numbers::pi;
 
 // How much of the scaling a pair takes, from 0 to 1.
 double share_of_scaling(const proto::RopeConfig& rope, int64_t pair, double frequency) {
-  if (rope.scaling() == proto::ROPE_SCALING_NONE) return 0;
+  if (rope.scaling() == proto::ROPE_SCALING_NONE || rope.scaling() == proto::ROPE_SCALING_LONGROPE) return 0;
   if (rope.scaling() == proto::ROPE_SCALING_LINEAR) return 1;
   if (rope.scaling() == proto::ROPE_SCALING_LLAMA3) {  // a ramp along the number of turns
     const double turns = rope.original_positions() * frequency / kTurn;
@@ -48,14 +50,17 @@ double ratio(int64_t a, int64_t b) {
 
 ValueId rope_angles(Graph& graph, int64_t positions, const proto::RopeConfig& rope) {
   const int64_t pairs = rope.dims() / 2;
+  const auto& own_factors =
+      positions > rope.original_positions() ? rope.long_factors() : rope.short_factors();
   std::vector<double> frequencies(pairs);
   for (int64_t pair = 0; pair < pairs; ++pair) {
     const double plain = std::pow(rope.base(), -ratio(pair, pairs));
     const double share = share_of_scaling(rope, pair, plain);
     frequencies[pair] = share > 0 ? std::lerp(plain, plain / rope.factor(), share) : plain;
+    if (!own_factors.empty()) frequencies[pair] /= own_factors[static_cast<int>(pair)];
   }
   const double amplitude = rope.has_amplitude() ? rope.amplitude() : 1;
-  return table(graph, "rope_angles(" + rope.ShortDebugString() + ")", positions, 2 * pairs,
+  return table(graph, "rope_angles(" + proto::one_line(rope) + ")", positions, 2 * pairs,
                [=](int64_t position, int64_t col) {
                  const double angle = static_cast<double>(position) * frequencies[col % pairs];
                  return amplitude * (col < pairs ? std::cos(angle) : std::sin(angle));

@@ -64,6 +64,29 @@ constexpr std::array<PresetText, proto::Preset_MAX> kPresets{{
         tie_embeddings: true shrink_logits: true)"},
     {proto::PRESET_PALM, R"(
         norm: NORM_LAYER block: BLOCK_PARALLEL kv_heads: 1 tie_embeddings: true shrink_logits: true)"},
+    {proto::PRESET_PHI, R"(
+        norm: NORM_LAYER bias: true head_bias: true block: BLOCK_PARALLEL activation: ACTIVATION_GELU_TANH
+        rope {fraction: 0.5})"},
+    {proto::PRESET_PHI3, ""},
+    {proto::PRESET_GEMMA,
+     "norm_eps: 1e-6 activation: ACTIVATION_GEGLU_TANH tie_embeddings: true scale_embedding: true"},
+    {proto::PRESET_GRANITE, R"(
+        embedding_scale: 12 residual_scale: 0.22 score_scale: 0.015625 logit_scale: 0.125 tie_embeddings: true)"},
+    {proto::PRESET_SMOLLM3, R"(
+        norm_eps: 1e-6 rope {base: 2e6} pattern {repeat: 3} pattern {position: POSITION_NONE}
+        tie_embeddings: true)"},
+    {proto::PRESET_OLMO3, R"(
+        norm_placement: NORM_PLACEMENT_OUTPUT norm_eps: 1e-6 qk_norm: QK_NORM_ALL rope {base: 5e5}
+        window: 4096 pattern {repeat: 3} pattern {window: 0})"},
+    {proto::PRESET_STARCODER2,
+     "norm: NORM_LAYER bias: true activation: ACTIVATION_GELU_TANH window: 4096 tie_embeddings: true"},
+    {proto::PRESET_STABLELM, "norm: NORM_LAYER norm_bias: true rope {fraction: 0.25}"},
+    {proto::PRESET_COHERE, R"(
+        norm: NORM_LAYER block: BLOCK_PARALLEL rope {base: 5e5 pairs: ROPE_PAIRS_ADJACENT}
+        tie_embeddings: true logit_scale: 0.0625)"},
+    {proto::PRESET_GPT_BIGCODE, R"(
+        norm: NORM_LAYER bias: true activation: ACTIVATION_GELU_TANH position: POSITION_LEARNED kv_heads: 1
+        tie_embeddings: true)"},
 }};
 
 }  // namespace

@@ -27,7 +27,7 @@ proto::RopeConfig rope_under(const ModelSpec& model, const proto::RopeConfig& ow
     settle_rope(model, rope);
   }
   if (own.has_fraction()) rope.clear_dims();
-  rope.MergeFrom(own);
+  proto::overlay(rope, own);
   settle_rope(model, rope);
   return rope;
 }
@@ -82,8 +82,10 @@ bool is_gated(proto::Activation activation) {
   }
 }
 
-double usual_yarn_amplitude(double factor) {
-  return 1 + 0.1 * std::log(std::max(1.0, factor));
+double usual_amplitude(const proto::RopeConfig& rope) {
+  const double stretch = std::log(std::max(1.0, rope.factor()));
+  if (rope.scaling() == proto::ROPE_SCALING_YARN) return 1 + 0.1 * stretch;
+  return std::sqrt(1 + stretch / std::log(std::max(2, rope.original_positions())));
 }
 
 void settle_rope(const ModelSpec& model, proto::RopeConfig& rope) {
@@ -96,22 +98,22 @@ void settle_rope(const ModelSpec& model, proto::RopeConfig& rope) {
   rope.clear_fraction();
 
   const bool is_yarn = rope.scaling() == proto::ROPE_SCALING_YARN;
+  const bool is_longrope = rope.scaling() == proto::ROPE_SCALING_LONGROPE;
   if (rope.scaling() == proto::ROPE_SCALING_NONE) rope.clear_factor();
   if (is_yarn || rope.scaling() == proto::ROPE_SCALING_LLAMA3) {
     if (!rope.has_slow_turns()) rope.set_slow_turns(1);
     if (!rope.has_fast_turns()) rope.set_fast_turns(is_yarn ? 32 : 4);
   } else {
-    rope.clear_original_positions();
+    if (!is_longrope) rope.clear_original_positions();
     rope.clear_slow_turns();
     rope.clear_fast_turns();
   }
-  if (is_yarn) {
-    if (!rope.has_truncate()) rope.set_truncate(true);
-    if (!rope.has_amplitude()) rope.set_amplitude(usual_yarn_amplitude(rope.factor()));
-  } else {
-    rope.clear_truncate();
-    rope.clear_amplitude();
-  }
+  is_yarn ? rope.set_truncate(rope.truncate() || !rope.has_truncate()) : rope.clear_truncate();
+  if (!rope.has_amplitude()) rope.set_amplitude(usual_amplitude(rope));
+  if (!is_yarn && !is_longrope) rope.clear_amplitude();
+  if (is_longrope) return;
+  rope.clear_short_factors();
+  rope.clear_long_factors();
 }
 
 std::optional<proto::Difference> architecture_change(const ModelSpec& stored, const ModelSpec& wanted) {

@@ -34,7 +34,8 @@ inline bool is_absolute(proto::Position position) {
   return position == proto::POSITION_LEARNED || position == proto::POSITION_SINUSOIDAL;
 }
 
-double usual_yarn_amplitude(double factor);
+// Of a scaling that has one: yarn or longrope.
+double usual_amplitude(const proto::RopeConfig& rope);
 // Fills in a RoPE's defaults, and clears the keys that its scaling does not read.
 void settle_rope(const ModelSpec& model, proto::RopeConfig& rope);
 

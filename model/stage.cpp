@@ -54,9 +54,11 @@ class StageBuilder {
     const ValueId ids = graph_.batch_input("ids", BatchColumns::kToken);
     ValueId rows = embed(graph_, ids, vocabulary_table("embedding"), parts_.slices.vocab.begin);
     rows = redistribute(graph_, project(rows, "embedding_in", model_.width()), parts_.stream);
-    const Terms terms{.x = position_vectors(),
-                      .branch = rows,
-                      .scale = static_cast<float>(model_.scale_embedding() ? std::sqrt(model_.width()) : 1)};
+    const Terms terms{
+        .x = position_vectors(),
+        .branch = rows,
+        .scale = static_cast<float>(model_.embedding_scale() *
+                                    (model_.scale_embedding() ? std::sqrt(model_.width()) : 1))};
     // At full size, a normed embedding would drown pre-norm's branches, and a tied head would predict its
     // input.
     const double gain = model_.norm_placement() == proto::NORM_PLACEMENT_PRE ? model_.init_std() : 1;

@@ -1,10 +1,13 @@
 #include "model/switches.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
 #include "core/error.h"
+#include "core/file_names.h"
 #include "model/presets.h"
 
 namespace kerf {
@@ -61,11 +64,15 @@ void lay_over(ModelConfig& lower, const ModelConfig& upper) {
   proto::overlay(lower, upper);
 }
 
+bool has_original_positions(proto::RopeScaling scaling) {
+  return scaling != proto::ROPE_SCALING_NONE && scaling != proto::ROPE_SCALING_LINEAR;
+}
+
 void check_rope(const ModelSpec& model, const proto::RopeConfig& asked, const proto::RopeConfig& rope) {
   const std::string scaling =
       proto::text_of(rope, proto::RopeConfig::descriptor()->FindFieldByName("scaling"));
   for (const proto::Difference& key : proto::differences(asked, rope)) {
-    if (key.after != "unset" || key.key == "fraction") continue;
+    if ((key.after != "unset" && key.after != "[]") || key.key == "fraction") continue;
     throw InputError("model.rope.{}={} has no effect with model.rope.scaling={}; leave it out", key.key,
                      key.before, scaling);
   }
@@ -80,7 +87,14 @@ void check_rope(const ModelSpec& model, const proto::RopeConfig& asked, const pr
   if (rope.scaling() != proto::ROPE_SCALING_NONE && !rope.has_factor()) {
     throw InputError("model.rope.scaling={} needs model.rope.factor", scaling);
   }
-  if (!rope.has_slow_turns()) return;
+  if (rope.scaling() == proto::ROPE_SCALING_LONGROPE &&
+      (2 * rope.short_factors_size() != rope.dims() || 2 * rope.long_factors_size() != rope.dims())) {
+    throw InputError(
+        "longrope needs a factor for each of the {} pairs in both model.rope.short_factors and "
+        "model.rope.long_factors, which have {} and {}",
+        rope.dims() / 2, rope.short_factors_size(), rope.long_factors_size());
+  }
+  if (!has_original_positions(rope.scaling())) return;
   if (!rope.has_original_positions()) {
     throw InputError("model.rope.scaling={} needs model.rope.original_positions", scaling);
   }
@@ -128,22 +142,22 @@ proto::RopeConfig without_angles(const proto::RopeConfig& rope) {
   return rest;
 }
 
-// Another scaling starts from its own defaults, and another factor gives yarn another amplitude.
+// Another scaling starts from its own defaults, and another factor gives another amplitude.
 void change_angles(proto::RopeConfig& rope, proto::RopeConfig asked, int trained_positions) {
   if (asked.has_scaling() && asked.scaling() != rope.scaling()) {
     proto::RopeConfig fresh = without_angles(rope);
     fresh.set_base(rope.base());
-    if (asked.scaling() == proto::ROPE_SCALING_YARN || asked.scaling() == proto::ROPE_SCALING_LLAMA3)
+    if (has_original_positions(asked.scaling()))
       fresh.set_original_positions(rope.has_original_positions() ? rope.original_positions()
                                                                  : trained_positions);
     rope = fresh;
   }
-  const bool has_usual_amplitude = std::abs(rope.amplitude() - usual_yarn_amplitude(rope.factor())) < 1e-12;
+  const bool has_usual_amplitude = std::abs(rope.amplitude() - usual_amplitude(rope)) < 1e-12;
   if (asked.has_factor() && asked.factor() != rope.factor() && has_usual_amplitude) rope.clear_amplitude();
   asked.clear_dims();
   asked.clear_fraction();
   asked.clear_pairs();
-  rope.MergeFrom(asked);
+  proto::overlay(rope, asked);
 }
 
 void settle_latents(ModelSpec& model) {
@@ -229,6 +243,28 @@ ModelConfig over_loaded(const ModelSpec& loaded, const ModelConfig& asked) {
   lay_over(model, rest);
   drop_idle_keys(model, asked);
   return model;
+}
+
+std::string as_written(const ModelConfig& keys, const proto::Difference& change) {
+  const std::string changed = fmt::format("model.{}={}", change.key, change.after);
+  const auto* field = ModelConfig::descriptor()->FindFieldByName(change.key.substr(0, change.key.find('.')));
+  const auto is_written = [&](const google::protobuf::FieldDescriptor* key) {
+    return key != nullptr && !key->is_repeated() && ModelConfig::GetReflection()->HasField(keys, key);
+  };
+  if (change.key == "rope.dims" && keys.rope().has_fraction() && !keys.rope().has_dims())
+    return fmt::format("model.rope.fraction={} gives {}", keys.rope().fraction(), changed);
+  if (field == nullptr || is_written(field)) return changed;
+  std::vector<std::string> causes{std::string(field->options().GetExtension(proto::rule).follows()),
+                                  "preset"};
+  if (is_among(change.key, {"layers", "width"})) causes = {"params", "aspect_ratio"};
+  if (is_among(change.key, {"heads", "kv_heads", "head_dim"}))
+    causes = {"heads", "head_dim", "params", "preset"};
+  std::vector<std::string> written;
+  for (const std::string& cause : causes) {
+    if (const auto* key = ModelConfig::descriptor()->FindFieldByName(cause); is_written(key))
+      written.push_back(fmt::format("model.{}={}", cause, proto::text_of(keys, key)));
+  }
+  return written.empty() ? changed : fmt::format("{} gives {}", fmt::join(written, " with "), changed);
 }
 
 std::optional<proto::Difference> change_to_loaded(const ModelSpec& loaded, const ModelSpec& model) {

@@ -18,6 +18,9 @@ void settle_switches(ModelSpec& model);
 
 // What a config asks of a loaded model: its keys over that model's.
 proto::ModelConfig over_loaded(const ModelSpec& loaded, const proto::ModelConfig& asked);
+// For a message: the changed key and its value, after the user's own keys if those only led to it.
+std::string as_written(const proto::ModelConfig& keys, const proto::Difference& change);
+
 // How a model differs from the one that gives its weights, other than in RoPE's angles or by a larger
 // vocabulary.
 std::optional<proto::Difference> change_to_loaded(const ModelSpec& loaded, const ModelSpec& model);

@@ -1,6 +1,7 @@
 #include "parallel/hang_report.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

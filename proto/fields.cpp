@@ -1,6 +1,8 @@
 #include "proto/fields.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <google/protobuf/text_format.h>
 
 #include <algorithm>
 #include <cctype>
@@ -68,7 +70,7 @@ std::string summary_of(const Message& message, const FieldDescriptor* field) {
   }
   std::vector<std::string> entries;
   if (field->message_type() == nullptr) entries = words_of(message, field);
-  for (const Message* entry : sections_of(message, field)) entries.push_back(entry->ShortDebugString());
+  for (const Message* entry : sections_of(message, field)) entries.push_back(one_line(*entry));
   return fmt::format("[{}]", fmt::join(entries, ", "));
 }
 
@@ -83,7 +85,10 @@ void fill_defaults(Message& message) {
       fill_defaults(section);
       if (!was_given && section.ByteSizeLong() == 0) set.ClearField(&message, field);
     }
-    if (!field->has_default_value() || set.HasField(message, field)) continue;
+    const bool is_set = field->containing_oneof() != nullptr
+                            ? set.HasOneof(message, field->containing_oneof())
+                            : field->is_repeated() || set.HasField(message, field);
+    if (!field->has_default_value() || is_set) continue;
     switch (field->cpp_type()) {
       case FieldDescriptor::CPPTYPE_INT32: set.SetInt32(&message, field, field->default_value_int32()); break;
       case FieldDescriptor::CPPTYPE_INT64: set.SetInt64(&message, field, field->default_value_int64()); break;
@@ -95,27 +100,40 @@ void fill_defaults(Message& message) {
       case FieldDescriptor::CPPTYPE_STRING:
         set.SetString(&message, field, field->default_value_string());
         break;
-      default: throw std::logic_error("no default for the type of " + field->full_name());
+      default: throw std::logic_error(fmt::format("no default for the type of {}", field->full_name()));
     }
   }
 }
 
 std::string word_for(const google::protobuf::EnumValueDescriptor* value) {
-  const std::string& type = value->type()->name();
+  const std::string_view type = value->type()->name();
   const auto words =
       std::ranges::count_if(type, [](unsigned char letter) { return std::isupper(letter) != 0; });
-  std::string word =
-      value->name().substr(type.size() + words);  // the prefix has an underscore after each word
+  std::string word(
+      value->name().substr(type.size() + words));  // the prefix has an underscore after each word
   for (char& letter : word) letter = static_cast<char>(std::tolower(letter));
   return word;
+}
+
+std::string one_line(const Message& message) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  std::string text;
+  if (printer.PrintToString(message, &text) && text.ends_with(' ')) text.pop_back();
+  return text;
 }
 
 std::vector<std::string> words_of(const Message& message, const FieldDescriptor* field) {
   const auto& get = *message.GetReflection();
   std::vector<std::string> words(get.FieldSize(message, field));
   for (int i = 0; i < std::ssize(words); ++i) {
-    words[i] = field->enum_type() != nullptr ? word_for(get.GetRepeatedEnum(message, field, i))
-                                             : fmt::to_string(get.GetRepeatedInt32(message, field, i));
+    switch (field->cpp_type()) {
+      case FieldDescriptor::CPPTYPE_ENUM: words[i] = word_for(get.GetRepeatedEnum(message, field, i)); break;
+      case FieldDescriptor::CPPTYPE_DOUBLE:
+        words[i] = fmt::to_string(get.GetRepeatedDouble(message, field, i));
+        break;
+      default: words[i] = fmt::to_string(get.GetRepeatedInt32(message, field, i));
+    }
   }
   return words;
 }
@@ -129,7 +147,7 @@ std::string text_of(const Message& message, const FieldDescriptor* field) {
     case FieldDescriptor::CPPTYPE_BOOL: return fmt::to_string(get.GetBool(message, field));
     case FieldDescriptor::CPPTYPE_ENUM: return word_for(get.GetEnum(message, field));
     case FieldDescriptor::CPPTYPE_STRING: return get.GetString(message, field);
-    default: throw std::logic_error("no text for the type of " + field->full_name());
+    default: throw std::logic_error(fmt::format("no text for the type of {}", field->full_name()));
   }
 }
 
@@ -142,9 +160,8 @@ std::optional<std::string> broken_rule(const Message& message, const FieldDescri
     if (!get.HasField(message, field)) return std::nullopt;
     return broken_limit(field, number_of(message, field), text_of(message, field));
   }
-  for (int i = 0; i < get.FieldSize(message, field); ++i) {
-    const int32_t entry = get.GetRepeatedInt32(message, field, i);
-    if (auto broken = broken_limit(field, entry, fmt::to_string(entry))) return broken;
+  for (const std::string& entry : words_of(message, field)) {
+    if (auto broken = broken_limit(field, std::strtod(entry.c_str(), nullptr), entry)) return broken;
   }
   return std::nullopt;
 }
@@ -153,7 +170,7 @@ std::optional<std::string> find_broken_rule(const Message& message) {
   for (const FieldDescriptor* field : fields_of(message)) {
     if (auto broken = broken_rule(message, field)) return broken;
     for (const Message* section : sections_of(message, field)) {
-      if (const auto broken = find_broken_rule(*section)) return field->name() + "." + *broken;
+      if (const auto broken = find_broken_rule(*section)) return fmt::format("{}.{}", field->name(), *broken);
     }
   }
   return std::nullopt;
@@ -199,10 +216,11 @@ std::vector<Difference> differences(const Message& before, const Message& after)
   for (const FieldDescriptor* field : fields_of(before)) {
     if (is_section(field)) {
       for (Difference& inner : differences(get.GetMessage(before, field), get.GetMessage(after, field))) {
-        inner.key = field->name() + "." + inner.key;
+        inner.key = fmt::format("{}.{}", field->name(), inner.key);
         found.push_back(std::move(inner));
       }
-    } else if (Difference pair{field->name(), summary_of(before, field), summary_of(after, field)};
+    } else if (Difference pair{std::string(field->name()), summary_of(before, field),
+                               summary_of(after, field)};
                pair.before != pair.after) {
       found.push_back(std::move(pair));
     }

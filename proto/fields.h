@@ -29,7 +29,10 @@ Enum value_of_word(const std::string& word) {
   while (index > 0 && word_for(values->value(index)) != word) --index;
   return static_cast<Enum>(values->value(index)->number());
 }
-// The words for each entry of a list of enum values, or of int32s.
+// protobuf's text form on one line. Its own debug strings may differ from one process to the next.
+std::string one_line(const google::protobuf::Message& message);
+
+// The words for each entry of a list of enum values, or of numbers.
 std::vector<std::string> words_of(const google::protobuf::Message& message,
                                   const google::protobuf::FieldDescriptor* field);
 

@@ -1,6 +1,7 @@
 #include "coordinator/config/keys.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 

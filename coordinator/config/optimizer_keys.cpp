@@ -1,6 +1,7 @@
 #include "coordinator/config/optimizer_keys.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.h"
 #include "core/range.h"
@@ -30,6 +31,9 @@ void fill_optimizer_keys(proto::Config& config) {
         key, word(reader), word(optimizer.schedule()));
   };
   const int steps = config.train().steps();
+  // 0.07 x 100 is a little above 7.
+  if (optimizer.has_warmup_ratio())
+    optimizer.set_warmup_steps(static_cast<int>(std::ceil(optimizer.warmup_ratio() * steps * (1 - 1e-12))));
   if (needs_default("decay_steps", optimizer.has_decay_steps(), proto::RATE_SCHEDULE_WSD))
     optimizer.set_decay_steps(std::max(1, steps / 5));
   if (needs_default("drop_every", optimizer.has_drop_every(), proto::RATE_SCHEDULE_STEP))

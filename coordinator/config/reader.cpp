@@ -1,17 +1,21 @@
 #include "coordinator/config/reader.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>
 #include <set>
 #include <utility>
 
+#include "coordinator/config/foreign_names.h"
 #include "coordinator/config/tree.h"
 #include "coordinator/config/value.h"
 #include "core/error.h"
 #include "core/file_names.h"
+#include "core/hub_cache.h"
 #include "core/input_limits.h"
+#include "core/spelling.h"
 #include "proto/fields.h"
 
 namespace kerf {
@@ -24,17 +28,26 @@ using NodeKind = ConfigNode::Kind;
 
 constexpr int64_t kConfigFileLimit = int64_t{8} << 20;
 
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter == b[j - 1] ? 0 : 1)});
-      diagonal = std::exchange(row[j], best);
-    }
+std::string key_of(const std::string& prefix, const FieldDescriptor* field) {
+  return fmt::format("{}{}", prefix, field->name());
+}
+
+// The key that is set, among those that stand in this one's place.
+const FieldDescriptor* rival_of(const Message& section, const FieldDescriptor* field) {
+  const auto* group = field->containing_oneof();
+  const FieldDescriptor* set =
+      group == nullptr ? nullptr : section.GetReflection()->GetOneofFieldDescriptor(section, group);
+  return set == field ? nullptr : set;
+}
+
+// The top section's key of that very name, or another tool's.
+std::optional<std::string> advice_on_name(const std::string& name) {
+  const Descriptor* config = proto::Config::descriptor();
+  for (int i = 0; i < config->field_count(); ++i) {
+    if (config->field(i)->message_type()->FindFieldByName(name) != nullptr)
+      return fmt::format("did you mean {}.{}?", config->field(i)->name(), name);
   }
-  return row.back();
+  return advice_on_foreign_name(name);
 }
 
 // Reads YAML nodes into the schema's messages. A prefix is a section's key and a dot, or empty at the top.
@@ -67,7 +80,7 @@ class Reader {
       const FieldDescriptor* field = find_field(
           section, prefix, *key,
           prefix.empty() && value->has_anchor ? " (a key that only holds anchors starts with x-)" : "");
-      if (!seen.insert(field).second) fail(key->line, prefix + field->name() + " is given twice");
+      if (!seen.insert(field).second) fail(key->line, key_of(prefix, field) + " is given twice");
       read_field(section, field, prefix, *value);
     }
   }
@@ -75,9 +88,12 @@ class Reader {
   void read_field(Message& section, const FieldDescriptor* field, const std::string& prefix,
                   const ConfigNode& node) const {
     const auto& access = *section.GetReflection();
-    const std::string key = prefix + field->name();
+    const std::string key = key_of(prefix, field);
     access.ClearField(&section, field);
     if (node.kind == NodeKind::null) return;
+    if (const FieldDescriptor* rival = rival_of(section, field))
+      fail(node.line, fmt::format("{} and {} say the same thing in two ways; leave one out",
+                                  key_of(prefix, rival), key));
     if (field->is_repeated() && field->message_type() == nullptr && node.kind == NodeKind::list) {
       for (const auto& item : node.items) read_value(section, field, prefix, *item);
     } else if (field->is_repeated() && field->message_type() != nullptr) {
@@ -143,8 +159,13 @@ class Override {
     value_ = text.substr(equals + 1);
     for (;;) {
       const size_t end = std::min(text.find('.', prefix_.size()), equals);
-      field_ =
-          reader_.find_field(*section_, prefix_, scalar(text.substr(prefix_.size(), end - prefix_.size())));
+      const std::string name = text.substr(prefix_.size(), end - prefix_.size());
+      // In another tool's section, the key tells more than the section's name.
+      const std::string key = text.substr(0, equals);
+      if (const auto advice = advice_on_name(key.substr(key.rfind('.') + 1));
+          advice && end < equals && section_->GetDescriptor()->FindFieldByName(name) == nullptr)
+        reader_.fail(0, fmt::format("unknown key {}; {}", printable(key, 100), *advice));
+      field_ = reader_.find_field(*section_, prefix_, scalar(name));
       const bool is_section = field_->message_type() != nullptr && !field_->is_repeated();
       if (end == equals && (!is_section || (!prefix_.empty() && is_unset()))) return;
       if (end == equals || !is_section) refuse_form();
@@ -153,7 +174,11 @@ class Override {
     }
   }
 
-  void clear_followers() const { proto::clear_followers(*section_, field_); }
+  void clear_followers_and_rivals() const {
+    proto::clear_followers(*section_, field_);
+    if (const FieldDescriptor* rival = rival_of(*section_, field_); rival != nullptr && !is_unset())
+      section_->GetReflection()->ClearField(section_, rival);
+  }
 
   // Only a list is parsed as YAML, so that a path may hold any character.
   void apply() const {
@@ -173,14 +198,35 @@ class Override {
   std::string value_;
 };
 
+void start_from_model(proto::Config& config, const fs::path& model) {
+  config.mutable_model()->set_from(model.string());
+  config.mutable_run()->set_dir(
+      ("runs" / (fs::absolute(model) / "").lexically_normal().parent_path().filename()).string());
+}
+
 }  // namespace
 
 proto::Config read_config(const fs::path& path, std::span<const std::string> overrides) {
   proto::Config config;
-  const Reader reader({path.string()});
-  reader.read_section(config, "", *reader.parse(read_file_under(path, kConfigFileLimit, "a config")));
+  if (const fs::path model = locate(path); fs::is_directory(model) && fs::exists(model / "config.json")) {
+    start_from_model(config, path);
+  } else {
+    if (std::error_code unseen; !fs::exists(path, unseen) && path.has_parent_path() &&
+                                !fs::exists(path.parent_path(), unseen) && !advice_on_hub_name(path).empty())
+      throw InputError("the config {} does not exist{}", path.string(), advice_on_hub_name(path));
+    const Reader reader({path.string()});
+    const ConfigNode::Pointer tree = reader.parse(read_file_under(path, kConfigFileLimit, "a config"));
+    const auto is_models = [](const ConfigNode::Entry& entry) { return entry.key->text == "model_type"; };
+    if (has_extension(path, ".json") && std::ranges::any_of(tree->entries, is_models)) {
+      start_from_model(config, path.filename() != "config.json"
+                                   ? path
+                                   : (path.has_parent_path() ? path.parent_path() : "."));
+    } else {
+      reader.read_section(config, "", *tree);
+    }
+  }
   // model.bias=false beats the file's ffn_bias, but not one that is beside it on the command line.
-  for (const std::string& text : overrides) Override(config, text).clear_followers();
+  for (const std::string& text : overrides) Override(config, text).clear_followers_and_rivals();
   for (const std::string& text : overrides) Override(config, text).apply();
   return config;
 }
@@ -206,21 +252,26 @@ std::string advice_on_key(const Descriptor* section, const std::string& prefix, 
   if (section->FindFieldByName(name) != nullptr) return fmt::format("did you mean {}{}?", prefix, name);
   const Descriptor* config = proto::Config::descriptor();
   for (int i = 0; i < config->field_count(); ++i) {
-    const std::string& home = config->field(i)->name();
+    const std::string home(config->field(i)->name());
     if (name == home) return fmt::format("{} is a section, and its line must not be indented", home);
     if (name.starts_with(home + "."))
       return fmt::format("in a file, write {} indented under `{}:`", name.substr(home.size() + 1), home);
   }
-  for (int i = 0; i < config->field_count(); ++i) {
-    if (config->field(i)->message_type()->FindFieldByName(name) == nullptr) continue;
-    return fmt::format("did you mean {}.{}?", config->field(i)->name(), name);
-  }
+  if (const auto advice = advice_on_name(name)) return *advice;
   std::vector<std::string> names(section->field_count());
   for (size_t i = 0; i < names.size(); ++i) names[i] = section->field(static_cast<int>(i))->name();
-  const auto distance = [&](const std::string& known) { return edit_distance(name, known); };
-  const std::string nearest = std::ranges::min(names, {}, distance);
-  if (distance(nearest) <= (name.size() + 1) / 3) return fmt::format("did you mean {}{}?", prefix, nearest);
-  return fmt::format("the keys here are {}", fmt::join(names, ", "));
+  if (const auto nearest = nearest_word(name, names))
+    return fmt::format("did you mean {}{}?", prefix, *nearest);
+  constexpr size_t kMostListed = 8;
+  if (names.size() <= kMostListed) return fmt::format("the keys here are {}", fmt::join(names, ", "));
+  return fmt::format("`kerf config {}` lists the keys", prefix.substr(0, prefix.size() - 1));
+}
+
+std::optional<std::string> advice_on_flag(const std::string& flag) {
+  std::string name = lower_case(flag.substr(0, flag.find('=')));
+  name.erase(0, name.find('.') != std::string::npos ? name.rfind('.') + 1 : name.find_first_not_of('-'));
+  std::ranges::replace(name, '-', '_');
+  return advice_on_name(name);
 }
 
 }  // namespace kerf

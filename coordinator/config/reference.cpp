@@ -1,6 +1,7 @@
 #include "coordinator/config/reference.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <sstream>

@@ -1,6 +1,7 @@
 #include "coordinator/config/value.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -96,6 +97,8 @@ const google::protobuf::EnumValueDescriptor* parse_choice(const FieldDescriptor*
                                                           const std::string& text) {
   std::string word = bare_word(lower_case(trimmed(text)));
   if (word == "false") word = "off";  // as a YAML 1.1 tool writes it back
+  if (word == "bf16") word = "bfloat16";
+  if (word == "fp32") word = "float32";
   std::vector<std::string> words;
   for (int i = 0; i < field->enum_type()->value_count(); ++i) {
     const auto* value = field->enum_type()->value(i);
@@ -105,20 +108,11 @@ const google::protobuf::EnumValueDescriptor* parse_choice(const FieldDescriptor*
                fmt::format("is not among those that this version of kerf has: {}", fmt::join(words, ", ")));
 }
 
-// No shell has seen a path in a file, and none expands the ~ in section.key=~/path.
-std::string with_home(const std::string& path) {
-  const char* home = std::getenv("HOME");
-  std::error_code unreadable;
-  const bool means_home = path.starts_with("~/") && !fs::exists("~", unreadable);
-  return means_home && home != nullptr && *home == '/' ? (fs::path(home) / "").string() + path.substr(2)
-                                                       : path;
-}
-
 std::string read_text(const FieldDescriptor* field, const std::string& text) {
   if (text.empty()) throw InputError("{} is empty", field->name());
   const bool is_path = field->name() != "eod" && field->name() != "field";
   if (is_path && text.find('\0') != std::string::npos) refuse_value(field, text, "has a zero byte");
-  return is_path ? with_home(text) : text;
+  return is_path ? with_home(text).string() : text;
 }
 
 void add_entries(google::protobuf::Message& section, const FieldDescriptor* field, const std::string& text) {
@@ -127,6 +121,10 @@ void add_entries(google::protobuf::Message& section, const FieldDescriptor* fiel
   for (std::string word; std::getline(words >> std::ws, word, ',');) {
     if (field->enum_type() != nullptr) {
       set.AddEnum(&section, field, parse_choice(field, word));
+    } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) {
+      const std::optional<double> number = parse_real(trimmed(word));
+      if (!number) refuse_value(field, word, "is not a number");
+      set.AddDouble(&section, field, *number);
     } else {
       set.AddInt32(&section, field, read_int32(field, word));
     }

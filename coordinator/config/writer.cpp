@@ -59,7 +59,7 @@ void write_section(YAML::Emitter& out, const Message& section) {
     const bool is_set =
         field->is_repeated() ? get.FieldSize(section, field) > 0 : get.HasField(section, field);
     if (!is_set && !field->options().GetExtension(proto::rule).automatic()) continue;
-    out << YAML::Key << field->name() << YAML::Value;
+    out << YAML::Key << std::string(field->name()) << YAML::Value;
     write_value(out, section, field);
   }
   out << YAML::EndMap;

@@ -1,6 +1,7 @@
 #include "coordinator/display/overview.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -69,7 +70,7 @@ Lines describe_blend(const proto::Job& job) {
   const proto::DataConfig& data = job.config().data();
   const proto::TrainConfig& train = job.config().train();
   const Blend blend(weights_of(data.train()));
-  const int64_t end = job.start().samples() + int64_t{train.batch()} * (train.steps() - job.start().step());
+  const int64_t end = job.start().samples() + samples_in(train, {job.start().step() + 1, train.steps() + 1});
   const std::vector<int64_t> consumed = consumed_before(end, blend, job.start().blend_start());
   std::vector<Row> rows{{"share", "tokens", "to read", "epochs", "source"}};
   for (int i = 0; i < job.train_sources_size(); ++i) {
@@ -109,18 +110,22 @@ std::string describe_basis(const proto::Plan& plan) {
 
 Lines describe_job(const proto::Job& job, const proto::Cluster& cluster) {
   const proto::Config& config = job.config();
-  const int64_t step_tokens = int64_t{config.train().batch()} * config.data().seq_len();
   Lines lines = describe_model(job);
-  lines.push_back(fmt::format(
-      "data    {} tokens{}; {} of {} x {} make {:.2f} epochs{}", format_count(job.train_tokens()),
-      job.validation_tokens() > 0
-          ? fmt::format(", and {} for validation", format_count(job.validation_tokens()))
-          : "",
-      counted(config.train().steps(), "step"), config.train().batch(), config.data().seq_len(),
-      static_cast<double>(step_tokens) * config.train().steps() / static_cast<double>(job.train_tokens()),
-      config.data().mask_documents() ? "; documents are masked" : ""));
+  lines.push_back(
+      fmt::format("data    {} tokens{}; {} of {} x {} make {:.2f} epochs{}", format_count(job.train_tokens()),
+                  job.validation_tokens() > 0
+                      ? fmt::format(", and {} for validation", format_count(job.validation_tokens()))
+                      : "",
+                  counted(config.train().steps(), "step"), config.train().batch(), config.data().seq_len(),
+                  static_cast<double>(samples_in(config.train())) * config.data().seq_len() /
+                      static_cast<double>(job.train_tokens()),
+                  config.data().mask_documents() ? "; documents are masked" : ""));
   if (const auto& start = job.tokenizer().start().ids(); !start.empty())
     lines.back() += fmt::format("; documents start with the id {}", fmt::join(start, ", "));
+  if (config.train().has_ramp_steps())
+    lines.push_back(fmt::format("ramp    the batch grows from {} to {} over the first {}",
+                                config.train().first_batch(), config.train().batch(),
+                                counted(config.train().ramp_steps(), "step")));
   append(lines, describe_blend(job));
   if (uses_muon(config)) lines.emplace_back("update  Muon for the layers' matrices, and AdamW for the rest");
   lines.push_back(describe_hardware(cluster, config));

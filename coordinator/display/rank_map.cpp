@@ -1,12 +1,14 @@
 #include "coordinator/display/rank_map.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "core/units.h"
 #include "model/partition.h"
 #include "model/slices.h"
+#include "model/stage.h"
 
 namespace kerf {
 namespace {
@@ -58,21 +60,30 @@ class RankMap {
     return lines;
   }
 
-  Lines memory() const {
+  // On GPUs a snapshot is the one thing that lies in the host's memory.
+  Lines memory(bool on_gpus) const {
     const bool has_snapshot =
         std::ranges::any_of(plan_.pipeline_ranks(), &proto::PipelineRank::snapshot_bytes);
     std::vector<Row> rows{{"stage", "weights", "gradients", "optimizer", "activations", "other", "total"}};
-    if (has_snapshot) rows[0].insert(rows[0].end() - 1, "snapshot");
+    if (has_snapshot && !on_gpus) rows[0].insert(rows[0].end() - 1, "snapshot");
     for (const Range stages : folded(kMostMemoryRows)) {
       const proto::PipelineRank& rank = fullest(stages);
       Row& row = rows.emplace_back(Row{inclusive(stages) + (stages.size() > 1 ? ", fullest" : "")});
       for (const int64_t bytes : {rank.weight_bytes(), rank.gradient_bytes(), rank.optimizer_bytes(),
                                   rank.activation_bytes(), rank.other_bytes()})
         row.push_back(format_bytes(bytes));
-      if (has_snapshot) row.push_back(format_bytes(rank.snapshot_bytes()));
+      if (has_snapshot && !on_gpus) row.push_back(format_bytes(rank.snapshot_bytes()));
       row.push_back(format_bytes(rank.total_bytes()));
     }
-    return tabulate("memory", "<" + std::string(rows[0].size() - 1, '>'), rows);
+    Lines lines = tabulate("memory", "<" + std::string(rows[0].size() - 1, '>'), rows);
+    if (has_snapshot && on_gpus) {
+      const auto most =
+          std::ranges::max_element(plan_.pipeline_ranks(), {}, &proto::PipelineRank::snapshot_bytes);
+      lines.push_back(
+          fmt::format("        apart from that, saving takes a snapshot of up to {} a rank in host memory",
+                      format_bytes(most->snapshot_bytes())));
+    }
+    return lines;
   }
 
   std::string describe_stage(int stage) const {
@@ -171,7 +182,7 @@ Lines map_ranks(const proto::Job& job, const proto::Cluster& cluster) {
 }
 
 Lines map_memory(const proto::Job& job) {
-  return RankMap(job).memory();
+  return RankMap(job).memory(is_on_gpus(job.config()));
 }
 
 std::string describe_pipeline_rank(const proto::Job& job, int rank) {

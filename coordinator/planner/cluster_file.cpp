@@ -1,6 +1,7 @@
 #include "coordinator/planner/cluster_file.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
@@ -23,7 +24,7 @@ using google::protobuf::Message;
 constexpr int64_t kClusterFileLimit = int64_t{256} << 20;
 
 // Far wider than any hardware, and narrow enough that no prediction overflows.
-std::pair<double, double> plausible_range(const std::string& field) {
+std::pair<double, double> plausible_range(std::string_view field) {
   if (field.ends_with("_per_second")) return {1, 1e21};
   if (field.ends_with("_seconds")) return {0, 60};
   if (field.ends_with("_quota")) return {1e-3, 1e6};
@@ -50,7 +51,8 @@ void check_numbers(const Message& message, const std::string& prefix) {
   for (const FieldDescriptor* field : fields) {
     if (field->is_repeated()) continue;
     if (field->message_type() != nullptr) {
-      check_numbers(message.GetReflection()->GetMessage(message, field), prefix + field->name() + ".");
+      check_numbers(message.GetReflection()->GetMessage(message, field),
+                    fmt::format("{}{}.", prefix, field->name()));
     } else if (const auto value = number_in(message, field)) {
       const auto [least, most] = plausible_range(field->name());
       if (*value >= least && *value <= most) continue;
@@ -85,7 +87,7 @@ proto::Cluster parse_cluster(std::string_view text) {
   proto::Cluster cluster;
   if (const auto status = google::protobuf::util::JsonStringToMessage(std::string(text), &cluster);
       !status.ok()) {
-    const std::string fault = status.message().ToString();
+    const std::string fault(status.message());
     throw InputError("it is not a cluster in JSON: {}", printable(fault.substr(0, fault.find('\n'))));
   }
   if (cluster.ranks().empty()) throw InputError("it has no ranks");

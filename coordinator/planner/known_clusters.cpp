@@ -14,6 +14,7 @@ namespace {
 struct DataSheet {
   std::string_view cluster;
   std::string_view gpu;
+  int64_t gibibytes;
   double bfloat16_flops;
   double float32_flops;
   double memory_bytes_per_second;
@@ -24,12 +25,15 @@ struct DataSheet {
   double matmul_share;
 };
 
-constexpr DataSheet kA100{"dgx-a100", "A100 80GB", 312e12, 19.5e12, 2039e9, 300e9, 25e9, 108, 0.75};
-constexpr DataSheet kH100{"dgx-h100", "H100 80GB", 989e12, 67e12, 3350e9, 450e9, 50e9, 132, 0.70};
+constexpr DataSheet kA100{"dgx-a100", "A100 80GB", 80, 312e12, 19.5e12, 2039e9, 300e9, 25e9, 108, 0.75};
+constexpr DataSheet kH100{"dgx-h100", "H100 80GB", 80, 989e12, 67e12, 3350e9, 450e9, 50e9, 132, 0.70};
+// No published step has been held against these two, so they have the H100's share.
+constexpr DataSheet kH200{"dgx-h200", "H200 141GB", 140, 989e12, 67e12, 4800e9, 450e9, 50e9, 132, 0.70};
+constexpr DataSheet kB200{"dgx-b200", "B200 180GB", 179, 2250e12, 75e12, 8000e9, 900e9, 50e9, 148, 0.70};
+constexpr std::array kDataSheets{kA100, kH100, kH200, kB200};
 constexpr int kGpusANode = 8;
-constexpr int64_t kGpuBytes = int64_t{80} << 30;
 
-// The other efficiencies hold for both. docs/planning.md says where each comes from.
+// The other efficiencies hold for all. docs/planning.md says where each comes from.
 constexpr double kAttentionShare = 0.7;  // of a matmul's throughput
 constexpr double kMemoryShare = 0.8;
 constexpr double kLinkShare = 0.8;
@@ -73,8 +77,8 @@ proto::Cluster node_of(const DataSheet& sheet, proto::Precision dtype) {
     rank.set_host("dgx");
     rank.mutable_gpu()->set_name(std::string(sheet.gpu));
     rank.mutable_gpu()->set_id(std::to_string(index));
-    rank.mutable_gpu()->set_memory_bytes(kGpuBytes);
-    rank.mutable_gpu()->set_free_bytes(kGpuBytes);
+    rank.mutable_gpu()->set_memory_bytes(sheet.gibibytes << 30);
+    rank.mutable_gpu()->set_free_bytes(sheet.gibibytes << 30);
     rank.mutable_gpu()->set_sm_count(sheet.sm_count);
     rank.set_host_memory_bytes(int64_t{2} << 40);
     *rank.mutable_rates() = throughput_of(matmul, kAttentionShare * matmul,
@@ -86,7 +90,7 @@ proto::Cluster node_of(const DataSheet& sheet, proto::Precision dtype) {
 }  // namespace
 
 std::optional<proto::Cluster> built_in_cluster(std::string_view name, proto::Precision dtype) {
-  for (const DataSheet& sheet : {kA100, kH100}) {
+  for (const DataSheet& sheet : kDataSheets) {
     if (sheet.cluster == name) return node_of(sheet, dtype);
   }
   return std::nullopt;
@@ -97,6 +101,10 @@ std::optional<double> published_flops(std::string_view gpu, proto::Precision dty
   const DataSheet* sheet = nullptr;
   if (gpu == "NVIDIA H100 80GB HBM3" || gpu == "NVIDIA H200") sheet = &kH100;
   if (gpu.starts_with("NVIDIA A100") && gpu.find("MIG") == std::string_view::npos) sheet = &kA100;
+  if (gpu == "NVIDIA B200") sheet = &kB200;
+  for (const DataSheet& known : kDataSheets) {
+    if (known.gpu == gpu) sheet = &known;
+  }
   if (sheet == nullptr) return std::nullopt;
   return dtype == proto::PRECISION_FLOAT32 ? sheet->float32_flops : sheet->bfloat16_flops;
 }

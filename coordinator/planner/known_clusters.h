@@ -8,7 +8,7 @@
 // Hardware that is known without measuring it.
 namespace kerf {
 
-inline constexpr std::string_view kBuiltInClusters = "dgx-a100, dgx-h100";
+inline constexpr std::string_view kBuiltInClusters = "dgx-a100, dgx-h100, dgx-h200, dgx-b200";
 
 // One node of such a cluster, computing in bfloat16 unless `dtype` is float32.
 std::optional<proto::Cluster> built_in_cluster(std::string_view name, proto::Precision dtype);

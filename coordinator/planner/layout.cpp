@@ -1,12 +1,14 @@
 #include "coordinator/planner/layout.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "core/error.h"
 #include "core/units.h"
+#include "data/batch_ramp.h"
 #include "model/slices.h"
 #include "model/stage.h"
 
@@ -200,8 +202,9 @@ std::vector<Mesh> meshes_matching(const proto::ParallelConfig& pins, int ranks) 
 
 std::optional<std::string> mesh_obstacle(const proto::Config& config, const ModelSpec& model,
                                          const Mesh& mesh) {
-  if (mesh.data > config.train().batch())
-    return fmt::format("parallel.data={} is more than train.batch={}", mesh.data, config.train().batch());
+  if (const int least = least_batch(config.train()); mesh.data > least)
+    return fmt::format("parallel.data={} is more than train.{}={}", mesh.data,
+                       config.train().has_first_batch() ? "first_batch" : "batch", least);
   if (mesh.context > config.data().seq_len())
     return fmt::format("parallel.context={} is more than data.seq_len={}", mesh.context,
                        config.data().seq_len());

@@ -12,6 +12,7 @@
 #include "coordinator/planner/verdict.h"
 #include "core/error.h"
 #include "core/units.h"
+#include "data/batch_ramp.h"
 
 namespace kerf {
 namespace {
@@ -92,7 +93,8 @@ proto::Plan write_up(Estimator& estimator, const Arrangement& chosen, const prot
   plan.set_step_seconds_basis(estimator.speeds().basis);
   plan.set_tokens_per_second(static_cast<double>(config.train().batch()) * config.data().seq_len() /
                              plan.step_seconds());
-  plan.set_train_seconds(plan.step_seconds() * config.train().steps());
+  plan.set_train_seconds(plan.step_seconds() *
+                         whole_steps_in(config.train(), {1, config.train().steps() + 1}));
   plan.set_checkpoint_bytes(checkpoint_bytes(model, uses_muon(config)));
   return plan;
 }
@@ -132,8 +134,9 @@ std::optional<proto::Plan> keep_plan(const proto::Job& job, const proto::Manifes
   const proto::Config& now = job.config();
   const Layout layout = Layout::of(before.parallel());
   if (layout.mesh.size() != cluster.ranks_size() || !pins_agree(now.parallel(), manifest) ||
-      before.train().batch() != now.train().batch() || before.data().seq_len() != now.data().seq_len() ||
-      before.train().device() != now.train().device() || before.train().dtype() != now.train().dtype()) {
+      before.train().batch() != now.train().batch() || layout.mesh.data > least_batch(now.train()) ||
+      before.data().seq_len() != now.data().seq_len() || before.train().device() != now.train().device() ||
+      before.train().dtype() != now.train().dtype()) {
     return std::nullopt;
   }
   Estimator estimator(now, job.model(), cluster, Purpose::train);

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "model/sizing.h"
+#include "model/sizing_notes.h"
 #include "model/stage.h"
 #include "proto/json.h"
 
@@ -61,6 +62,10 @@ Lines ShapeComparison::table() const {
                                      fmt::format("{:.0f}", static_cast<double>(plan.width()) / plan.layers()),
                                      fmt::to_string(plan.layers()), fmt::to_string(plan.width()),
                                      format_count(plan.parameters())});
+    if (const double got = 1.0 * plan.width() / plan.layers(); misses_aspect_ratio(got, shape.aspect_ratio))
+      refusals.push_back(
+          fmt::format("missed  {} could not be met with this size and these heads, so its row is for {:.0f}",
+                      shape.aspect_ratio, got));
     if (!shape.fits()) {
       row.emplace_back("does not fit");
       refusals.push_back(fmt::format("unfit   at {}, {}", shape.aspect_ratio, plan.reason()));

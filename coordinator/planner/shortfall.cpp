@@ -10,6 +10,7 @@
 #include "coordinator/planner/stage_cuts.h"
 #include "core/error.h"
 #include "core/units.h"
+#include "data/batch_ramp.h"
 #include "parallel/nccl_terms.h"
 
 namespace kerf {
@@ -64,7 +65,7 @@ bool could_ever_fit(Estimator& estimator, const proto::Config& config) {
   const ModelSpec& model = estimator.model();
   const int most_slices = std::min({model.heads(), model.ffn_width(), model.vocab()});
   const Mesh finest{config.parallel().has_tensor() ? config.parallel().tensor() : most_slices, 1,
-                    config.train().batch(), most_context_ranks(config)};
+                    least_batch(config.train()), most_context_ranks(config)};
   return std::ranges::any_of(
       leanest_layouts_on(config, model, finest, estimator.purpose()),
       [&](const Layout& layout) { return estimator.least_share_of_a_unit(layout) <= 1; });

@@ -1,6 +1,7 @@
 #include "coordinator/planner/speeds.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -102,6 +103,8 @@ std::string describe_source(const proto::Config& config, const proto::Cluster& c
                            ? ", as the probe kept disagreeing with itself; is the machine busy?"
                            : "");
   }
+  if (built_in_cluster(cluster.name(), cluster.dtype()))
+    return fmt::format("NVIDIA's data sheets for {}, at assumed efficiencies", cluster.name());
   if (!cluster.measured()) return fmt::format("the speeds given for {}", cluster.name());
   if (cluster.has_original_ranks())
     return fmt::format("speeds from {}, extended to {}", counted(cluster.original_ranks(), "rank"),

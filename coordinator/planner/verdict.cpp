@@ -68,7 +68,8 @@ void add_runners_up(Estimator& estimator, const Ranking& ranking, proto::Plan& w
   if (!ranking.too_big) return;
   const proto::Plan loser = predict(estimator, *ranking.too_big);
   const double percent = 100 * (1 - loser.step_seconds() / winner.step_seconds());
-  if (percent >= 1)
+  constexpr double kMostMemoryShare = 1.25;  // beyond it, no small change would make room
+  if (percent >= 1 && loser.memory_share() <= kMostMemoryShare)
     add(loser,
         fmt::format("{:.0f}% faster, but needs {:.0f}% of the memory", percent, 100 * loser.memory_share()));
 }

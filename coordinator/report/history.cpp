@@ -22,13 +22,14 @@ struct MetricsRow {
   using Field = std::optional<double>;
 
   std::array<Field, History::kCurves.size()> curves;
-  Field step, step_seconds, peak_bytes, skipped, spike;
+  Field step, tokens, step_seconds, peak_bytes, skipped, spike;
   Field compute, communication, bubble, data;
 
   Field* find(std::string_view key) {
     const auto* curve = std::ranges::find(History::kCurves, key);
     if (curve != History::kCurves.end()) return &curves.at(curve - History::kCurves.begin());
     if (key == "step") return &step;
+    if (key == "tokens") return &tokens;
     if (key == "step_seconds") return &step_seconds;
     if (key == "peak_bytes") return &peak_bytes;
     if (key == "skipped") return &skipped;
@@ -94,7 +95,7 @@ double amount_in(const MetricsRow::Field& field) {
 }
 
 // False if the row has no place after those so far.
-bool add_row(const MetricsRow& row, History& history) {
+bool add_row(MetricsRow& row, History& history) {
   const double number = amount_in(row.step);
   if (number > std::numeric_limits<int32_t>::max() || number != std::floor(number)) return false;
   const auto step = static_cast<int64_t>(number);
@@ -114,6 +115,12 @@ bool add_row(const MetricsRow& row, History& history) {
   if (row.spike == 1) history.spikes.add(step, 1);
 
   history.seconds += amount_in(row.step_seconds);
+  history.elapsed.add(step, history.seconds);
+  // Rows of kerf 0.1 have no count.
+  const double own = amount_in(*row.find("tokens_per_second")) * amount_in(row.step_seconds);
+  const double before = history.steps > 1 ? history.tokens.latest() : own * static_cast<double>(step - 1);
+  history.tokens.add(step, row.tokens ? amount_in(row.tokens) : before + own);
+  history.step_tokens += own;
   history.peak_bytes = std::max(history.peak_bytes, amount_in(row.peak_bytes));
   if (row.compute) {
     proto::Account& total = history.account;

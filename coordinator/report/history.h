@@ -16,6 +16,9 @@ struct History {
                                                            "log_z", "max_attention_logit"};
 
   std::array<Curve, kCurves.size()> curves;
+  // By the end of each step: the tokens since the run began, and the time in steps since its first row.
+  Curve tokens;
+  Curve elapsed;
   // These have a point on each step that was so.
   Curve skipped;
   Curve spikes;
@@ -25,6 +28,7 @@ struct History {
   int64_t first_step = 0;
   int64_t last_step = 0;
   double seconds = 0;
+  double step_tokens = 0;  // of these steps alone
   double peak_bytes = 0;
   proto::Account account;  // summed over the steps that have one
   int64_t accounted_steps = 0;

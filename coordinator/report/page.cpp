@@ -36,6 +36,16 @@ PageJson curve_data(const Curve& curve) {
   return {{"bins", bins}, {"last", page_number(curve.latest())}};
 }
 
+// Points [step, value] of a curve that only rises, for the page to interpolate between.
+PageJson axis_data(const Curve& curve) {
+  PageJson points = PageJson::array();
+  for (const Curve::Bin& bin : curve.bins()) {
+    if (points.empty() && bin.count > 1) points.push_back({bin.first, page_number(bin.low)});
+    points.push_back({bin.last, page_number(bin.high)});
+  }
+  return points;
+}
+
 PageJson event_data(const Curve& events) {
   PageJson bins = PageJson::array();
   for (const Curve::Bin& bin : events.bins()) bins.push_back(bin.first);
@@ -62,9 +72,7 @@ PageJson split_data(const ReportedRun& run) {
 }
 
 PageJson config_data(const proto::Config& config) {
-  PageJson data{{"steps", config.train().steps()},
-                {"batch", config.train().batch()},
-                {"seq_len", config.data().seq_len()}};
+  PageJson data{{"steps", config.train().steps()}};
   std::istringstream yaml(to_yaml(config));
   for (std::string line; std::getline(yaml, line);) data["lines"].push_back(page_text(line));
   return data;
@@ -78,6 +86,8 @@ PageJson run_data(const ReportedRun& run) {
                 {"first_step", history.first_step},
                 {"last_step", history.last_step},
                 {"seconds", page_number(history.seconds)},
+                {"tokens", page_number(history.step_tokens)},
+                {"axes", {{"tokens", axis_data(history.tokens)}, {"time", axis_data(history.elapsed)}}},
                 {"peak_bytes", page_number(history.peak_bytes)},
                 {"curves", PageJson::object()},
                 {"notes", PageJson::array()},

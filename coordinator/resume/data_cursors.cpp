@@ -37,7 +37,8 @@ bool has_other_tokens(const proto::DataCursor& cursor, const proto::DataCursor& 
 
 proto::DataCursor advanced(proto::DataCursor cursor, int steps_done) {
   proto::Progress& start = *cursor.mutable_start();
-  for (int step = start.step(); step < steps_done; ++step) start.set_samples(next_samples(cursor).end);
+  for (; start.step() < steps_done; start.set_step(start.step() + 1))
+    start.set_samples(next_samples(cursor).end);
   start.set_step(steps_done);
   return cursor;
 }

@@ -1,6 +1,7 @@
 #include "coordinator/resume/folder_care.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

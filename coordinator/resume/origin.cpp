@@ -8,6 +8,7 @@
 #include "coordinator/resume/branch_point.h"
 #include "core/checksum.h"
 #include "core/error.h"
+#include "core/hub_cache.h"
 #include "model/stage.h"
 
 namespace kerf {
@@ -92,6 +93,7 @@ proto::Ancestor describe_ancestor(StoredModel& model, const std::string& path) {
   proto::Ancestor ancestor;
   ancestor.set_path(path);
   ancestor.set_weights(sample_weights(model));
+  if (model.is_multimodal()) ancestor.set_is_multimodal(true);
   if (const proto::Manifest* manifest = model.manifest()) {
     ancestor.set_step(manifest->progress().step());
     ancestor.set_run_id(manifest->origin().run_id());
@@ -100,7 +102,7 @@ proto::Ancestor describe_ancestor(StoredModel& model, const std::string& path) {
 }
 
 proto::Ancestor describe_adapter(const std::string& path) {
-  const File file(fs::path(path) / kPeftWeightsName, File::Mode::read);
+  const File file(locate(path) / kPeftWeightsName, File::Mode::read);
   proto::Ancestor ancestor;
   ancestor.set_path(path);
   ancestor.set_weights(to_hexadecimal(checksum_in_file(file, {{0, file.size()}})));
@@ -140,7 +142,7 @@ void hold_against_origin(const proto::Config& config, const proto::Manifest& sto
   }
   if (const std::string& path = config.model().lora().from(); config.model().lora().has_from()) {
     const std::string& named = stored.config().model().lora().from();
-    const bool is_gone = is_same_path(path, named) && !fs::exists(fs::path(path) / kPeftWeightsName);
+    const bool is_gone = is_same_path(path, named) && !fs::exists(locate(path) / kPeftWeightsName);
     if (!origin.has_adapter() || (!is_gone && describe_adapter(path).weights() != origin.adapter().weights()))
       refuse("model.lora.from=" + path, from(origin.adapter().path(), path, "from no adapter"),
              "model.lora.from");

@@ -1,6 +1,7 @@
 #include "coordinator/resume/resume_rules.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <optional>
@@ -9,8 +10,10 @@
 #include "coordinator/config/optimizer_keys.h"
 #include "coordinator/resume/data_cursors.h"
 #include "core/error.h"
+#include "core/file_names.h"
 #include "model/learning_rate.h"
 #include "model/spec.h"
+#include "model/switches.h"
 #include "parallel/layout.h"
 #include "proto/fields.h"
 
@@ -32,7 +35,7 @@ std::string describe_change(const proto::Difference& difference) {
 
 // Paths are free, since the data is judged by what it holds.
 std::optional<proto::Change> permission_for(const std::string& key) {
-  if (key == "train.batch") return proto::CHANGE_BATCH;
+  if (is_among(key, {"train.batch", "train.first_batch", "train.ramp_steps"})) return proto::CHANGE_BATCH;
   if (key.starts_with("optimizer.") || key == "train.z_loss") return proto::CHANGE_RATE;
   if (key == "data.seq_len" || key == "data.shuffle" || key == "data.mask_documents" || key == "train.seed")
     return proto::CHANGE_DATA;
@@ -46,9 +49,11 @@ bool merely_follows(const std::string& key, const proto::Config& stored,
   if (!key.starts_with("optimizer.")) return false;
   const auto* field = proto::OptimizerConfig::descriptor()->FindFieldByName(key.substr(key.find('.') + 1));
   const auto& access = *proto::OptimizerConfig::GetReflection();
-  if (field->has_default_value() || access.HasField(asked, field)) return false;
+  const bool is_by_ratio = key == "optimizer.warmup_steps" && asked.has_warmup_ratio();
+  if ((field->has_default_value() && !is_by_ratio) || access.HasField(asked, field)) return false;
   proto::Config refilled = stored;
   access.ClearField(refilled.mutable_optimizer(), field);
+  if (is_by_ratio) refilled.mutable_optimizer()->set_warmup_ratio(asked.warmup_ratio());
   fill_optimizer_keys(refilled);
   return proto::differences(stored, refilled).empty();
 }
@@ -62,8 +67,12 @@ std::vector<FoundChange> find_changes(const proto::Manifest& stored, const Resum
     const std::string& key = difference.key;
     if (key.starts_with("parallel.") || of_one_launch.contains(key)) continue;
     if (!request.has_data && (key == "data.tokenizer" || key == "data.pack")) continue;
-    const bool is_free = merely_follows(key, stored.config(), request.asked_optimizer);
-    changes.push_back({describe_change(difference), is_free ? std::nullopt : permission_for(key)});
+    const bool is_free = merely_follows(key, stored.config(), request.asked.optimizer());
+    const bool is_by_ratio = key == "optimizer.warmup_steps" && request.asked.optimizer().has_warmup_ratio();
+    const std::string cause =
+        is_by_ratio ? fmt::format(", by optimizer.warmup_ratio={}", request.asked.optimizer().warmup_ratio())
+                    : "";
+    changes.push_back({describe_change(difference) + cause, is_free ? std::nullopt : permission_for(key)});
   }
   if (!request.has_data) return changes;
 
@@ -129,8 +138,8 @@ std::optional<std::string> describe_learning_rate_change(const proto::Manifest& 
 std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const ResumeRequest& request,
                                             proto::Job& job) {
   if (const auto change = architecture_change(stored.model(), job.model())) {
-    throw InputError("model.{}={}, but the checkpoint {} has {}; a new model needs a new run.dir{}{}",
-                     change->key, change->after, job.resume_from(), change->before,
+    throw InputError("{}, but the checkpoint {} has {}; a new model needs a new run.dir{}{}",
+                     as_written(request.asked.model(), *change), job.resume_from(), change->before,
                      request.is_branch ? " and no run.branch_from" : "",
                      change->key == "vocab" || change->key.starts_with("rope.")
                          ? ", and can start from these weights with model.from"
@@ -154,6 +163,9 @@ std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const
   std::ranges::transform(changes, notes.begin(), &FoundChange::text);
   if (const auto jump = describe_learning_rate_change(stored, job.config())) notes.push_back(*jump);
   *job.mutable_start() = stored.progress();
+  if (!stored.progress().has_tokens())
+    job.mutable_start()->set_tokens(int64_t{stored.progress().step()} * stored.config().train().batch() *
+                                    stored.config().data().seq_len());
   if (!request.has_data) return notes;
   refuse_unasked(changes, request.is_branch, job);
 

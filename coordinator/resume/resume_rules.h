@@ -10,7 +10,7 @@ namespace kerf {
 
 // What a job was asked for, as far as its filled-in config no longer tells.
 struct ResumeRequest {
-  proto::OptimizerConfig asked_optimizer;
+  proto::Config asked;
   bool is_branch = false;
   bool has_other_tokenizer = false;
   bool has_data = false;

@@ -45,7 +45,8 @@ std::optional<std::string> idle_cores_note(const proto::Cluster& cluster) {
     const int64_t used = std::ssize(users[rank.host()]);
     if (2 * used > rank.host_cpus()) continue;
     return fmt::format(
-        "the ranks on {} are bound to {} of its {} CPUs; `mpirun --bind-to none` lets them use all",
+        "the ranks on {} are bound to {} of its {} CPUs; `mpirun --bind-to none` lets them use all, and "
+        "under Slurm --cpus-per-task gives them more",
         rank.host(), used, rank.host_cpus());
   }
   return std::nullopt;

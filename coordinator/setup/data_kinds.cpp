@@ -1,6 +1,7 @@
 #include "coordinator/setup/data_kinds.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/error.h"
 #include "data/dataset.h"

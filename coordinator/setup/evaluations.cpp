@@ -22,7 +22,7 @@ void choose_eval_samples(proto::Job& job, const proto::Manifest* stored) {
   constexpr int64_t kTrainedPerEvaluated = 4;
   const proto::TrainConfig& train = job.config().train();
   if (train.has_eval_samples()) return job.set_eval_samples(train.eval_samples());
-  const int64_t trained = int64_t{train.steps()} * train.batch();
+  const int64_t trained = samples_in(train);
   const int64_t affordable = std::max<int64_t>(1, trained / all_evaluations(train) / kTrainedPerEvaluated);
   const bool is_as_before = stored != nullptr && stored->has_eval_samples() &&
                             has_validation(stored->config()) &&

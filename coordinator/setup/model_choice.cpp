@@ -31,7 +31,7 @@ int choose_seq_len(const proto::DataConfig& data, const proto::ModelConfig& aske
 std::vector<std::string> compare_with_loaded(const proto::ModelConfig& keys, const ModelSpec& loaded,
                                              const ModelSpec& model) {
   if (const auto change = change_to_loaded(loaded, model)) {
-    throw InputError("model.{}={}, but {} has {}; leave the key out", change->key, change->after, keys.from(),
+    throw InputError("{}, but {} has {}; leave the key out", as_written(keys, *change), keys.from(),
                      change->before);
   }
   std::vector<std::string> notes;
@@ -105,6 +105,9 @@ ModelChoice choose_model(const proto::Config& config, const RunStart& start, con
   if (loaded && !resumed) choice.notes = compare_with_loaded(config.model(), *loaded, choice.model);
   if (const auto obstacle = tokenizer.export_obstacle(choice.model))
     choice.notes.insert(choice.notes.begin(), "it cannot be exported: " + *obstacle);
+  if (start.loads_weights_alone() && start.source->is_multimodal())
+    choice.notes.push_back(config.model().from() +
+                           " is multimodal; only its text model is trained and exported");
   if (start.loads_weights_alone() && has_adapter(start.source->model()))
     choice.notes.push_back(
         fmt::format("the adapter of {} is merged into its weights; to train that one on, use run.branch_from",

@@ -5,7 +5,6 @@
 
 #include "checkpoint/run_folder.h"
 #include "checkpoint/stored_model.h"
-#include "coordinator/config/optimizer_keys.h"
 #include "coordinator/display/table.h"
 #include "coordinator/planner/planner.h"
 #include "coordinator/resume/branch_point.h"
@@ -15,11 +14,15 @@
 #include "coordinator/setup/data_checks.h"
 #include "coordinator/setup/evaluations.h"
 #include "coordinator/setup/model_choice.h"
+#include "coordinator/setup/run_length.h"
 #include "coordinator/setup/tokenizer_choice.h"
+#include "coordinator/watch/hardware.h"
 #include "core/error.h"
 #include "core/input_limits.h"
 #include "data/examples/marks.h"
+#include "data/listing.h"
 #include "data/sample_text.h"
+#include "model/stage.h"
 #include "model/switches.h"
 #include "proto/fields.h"
 
@@ -28,15 +31,9 @@ namespace {
 
 // Otherwise the run would go on to read its own logs and checkpoints as data.
 void refuse_inside_data(const proto::Config& config, std::string_view key, const std::string& folder) {
-  std::error_code unreadable;  // is reported when the path is used
-  const fs::path run = fs::weakly_canonical(fs::absolute(folder), unreadable);
   for (const DataSources* sources : {&config.data().train(), &config.data().validation()}) {
     for (const proto::DataSource& source : *sources) {
-      if (!fs::is_directory(source.path(), unreadable)) continue;
-      const fs::path within = run.lexically_relative(fs::canonical(source.path()));
-      // A part that starts with a dot either leads out of the folder, or is hidden from the reader.
-      const auto escapes = [](const fs::path& part) { return part != "." && part.string().starts_with('.'); };
-      if (within.empty() || std::any_of(within.begin(), within.end(), escapes)) continue;
+      if (!would_list(source.path(), folder, true)) continue;
       throw InputError("{}={} lies in the data folder {}; put it elsewhere", key, folder, source.path());
     }
   }
@@ -78,7 +75,6 @@ proto::Config filled_in(proto::Config config, const ModelChoice& choice) {
   if (keys.lora().has_from()) model.mutable_lora()->set_from(keys.lora().from());
   if (keys.has_params()) model.set_params(keys.params());
   if (keys.has_aspect_ratio()) model.set_aspect_ratio(keys.aspect_ratio());
-  fill_optimizer_keys(config);
   return config;
 }
 
@@ -95,8 +91,6 @@ RunSetup draft_run(const proto::Config& config, const RunStart& start, const Tok
   proto::Job& job = setup.job;
   *job.mutable_model() = choice.model;
   *job.mutable_config() = filled_in(config, choice);
-  const int steps = config.train().steps();
-  job.set_last_step(config.run().has_stop_after() ? std::min(steps, config.run().stop_after()) : steps);
   if (start.resumed) {
     job.set_resume_from(start.checkpoint);
     *job.mutable_started_from() = start.origin;
@@ -105,7 +99,7 @@ RunSetup draft_run(const proto::Config& config, const RunStart& start, const Tok
     job.set_weights_from(start.source->folder());
   }
   tokenizer.describe_in(job);
-  choose_eval_samples(job, start.resumed ? &*start.resumed : nullptr);
+  set_length(config.train().steps(), config, start.resumed ? &*start.resumed : nullptr, job);
   return setup;
 }
 
@@ -158,19 +152,12 @@ std::vector<std::string> find_first_step(const proto::Config& asked, const RunSt
   std::vector<std::string> notes;
   if (start.resumed) {
     const ResumeRequest request{
-        asked.optimizer(), start.is_branch, tokenizer.has_changed(), training != nullptr,
+        asked, start.is_branch, tokenizer.has_changed(), training != nullptr,
         training != nullptr ? match_data(*start.resumed, *training, job) : DataMatch()};
     notes = apply_resume_rules(*start.resumed, request, job);
   }
-  if (start.is_branch) {
-    if (training != nullptr && job.start().step() >= job.last_step()) {
-      throw InputError(
-          "run.branch_from={} is at step {}, and a branch counts on from there; set {} beyond it",
-          asked.run().branch_from(), job.start().step(),
-          job.start().step() < asked.train().steps() ? "run.stop_after" : "train.steps");
-    }
+  if (start.is_branch)
     notes.push_back(fmt::format("{} is a new branch of {}", asked.run().dir(), job.resume_from()));
-  }
   // A checkpoint that is older than a rewind does not know of it.
   if (const auto run = start.is_branch ? run_holding(start.checkpoint) : RunFolder(asked.run().dir()))
     apply_skips(*run, sample_order(cursor_of(job)), *job.mutable_start());
@@ -180,6 +167,36 @@ std::vector<std::string> find_first_step(const proto::Config& asked, const RunSt
                                 skipped.end() - 1));
   }
   return notes;
+}
+
+// The same, and sets its last step. In tokens or epochs that depends on the first, whose notes speak of the
+// last.
+std::vector<std::string> find_steps(const proto::Config& asked, const RunStart& start,
+                                    const TokenizerChoice& tokenizer, const Mixture* training,
+                                    proto::Job& job) {
+  if (asked.train().has_tokens() || (asked.train().has_epochs() && job.has_train_tokens())) {
+    find_first_step(asked, start, tokenizer, training, job);
+    set_length(count_steps(asked.train(), job), asked, start.resumed ? &*start.resumed : nullptr, job);
+  }
+  std::vector<std::string> notes = find_first_step(asked, start, tokenizer, training, job);
+  if (start.is_branch && training != nullptr && job.start().step() >= job.last_step()) {
+    throw InputError(
+        "run.branch_from={} is at step {}, and a branch counts on from there; set {} beyond it",
+        asked.run().branch_from(), job.start().step(),
+        job.start().step() < job.config().train().steps() ? "run.stop_after" : length_key(asked.train()));
+  }
+  append(notes, notes_on_length(asked.train(), job));
+  return notes;
+}
+
+// For a plan in epochs: from token files' headers, or else from the checkpoint.
+void count_training_tokens(const RunStart& start, proto::Job& job) try {
+  if (job.config().data().train().empty()) return;
+  const OpenText no_text = [](const RawText&) -> std::string { throw InputError("raw text is not read"); };
+  job.set_train_tokens(
+      open_training_data(job.config().data(), no_text, job.tokenizer().start()).training.tokens());
+} catch (const InputError&) {
+  if (start.resumed) job.set_train_tokens(start.resumed->train_tokens());
 }
 
 }  // namespace
@@ -196,7 +213,8 @@ RunSetup set_up_run(proto::Config config, const fs::path& config_path, const Tex
   if (config.data().train().empty())
     throw InputError("there is no data; set data.train to a file or a folder");
   check_sources(config.data());
-  RunStart start = find_start(config);
+  check_length_keys(config);
+  RunStart start = find_start(config, open_model);
   config = with_inherited_keys(config, start);
   const TokenizerChoice tokenizer(config, start.tokenizer);
   RunSetup setup = draft_run(config, start, tokenizer, true);
@@ -213,7 +231,7 @@ RunSetup set_up_run(proto::Config config, const fs::path& config_path, const Tex
   }
 
   proto::Job& job = setup.job;
-  append(setup.notes, find_first_step(config, start, tokenizer, &dataset.training, job));
+  append(setup.notes, find_steps(config, start, tokenizer, &dataset.training, job));
   if (!start.resumed || start.is_branch)
     *job.mutable_started_from() = new_origin(start, job.config(), job.train_fingerprint());
   setup.start = std::move(start);
@@ -223,24 +241,30 @@ RunSetup set_up_run(proto::Config config, const fs::path& config_path, const Tex
 RunSetup set_up_plan(proto::Config config, const fs::path& config_path) {
   choose_run_folder(config, config_path);
   check_sources(config.data());
-  RunStart start = find_start(config);
+  check_length_keys(config);
+  RunStart start = find_start(config, open_model_to_plan);
   config = with_inherited_keys(config, start);
   if (!config.data().has_pack() && will_have_examples(config.data(), start))
     config.mutable_data()->set_pack(true);
   const TokenizerChoice tokenizer(with_data_for_vocab(config, start), start.tokenizer);
   RunSetup setup = draft_run(config, start, tokenizer, false);
   count_validation_samples(setup.job);
-  append(setup.notes, find_first_step(config, start, tokenizer, nullptr, setup.job));
+  if (config.train().has_epochs()) count_training_tokens(start, setup.job);
+  append(setup.notes, find_steps(config, start, tokenizer, nullptr, setup.job));
   setup.start = std::move(start);
   return setup;
 }
 
-void plan_run(RunSetup& setup, const proto::Cluster& cluster) {
+void plan_run(RunSetup& setup, const proto::Cluster& cluster, std::optional<double> cpu_peak) {
   proto::Job& job = setup.job;
   const std::optional<proto::Manifest>& resumed = setup.start.resumed;
   *job.mutable_plan() =
       resumed ? plan_resume(job, *resumed, cluster) : make_plan(job.config(), job.model(), cluster);
   plan_evaluations(job);
+  proto::Plan& plan = *job.mutable_plan();
+  if (const std::optional<Peak> peak = find_peak(cluster, job, cpu_peak))
+    plan.set_peak_share(plan.step_flops() / plan.step_seconds() / peak->flops);
+  if (is_on_gpus(job.config())) plan.set_gpu_hours(plan.train_seconds() * plan.ranks() / 3600);
   if (resumed)
     append(setup.notes, layout_changes(resumed->config().parallel(), config_as_run(job).parallel()));
   append(setup.notes, hardware_notes(job, cluster));

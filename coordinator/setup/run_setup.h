@@ -35,7 +35,7 @@ RunSetup set_up_run(proto::Config config, const fs::path& config_path, const Tex
 // Only to plan, the data need not be there. The job then has no token counts, and may name no tokenizer.
 RunSetup set_up_plan(proto::Config config, const fs::path& config_path);
 
-// Gives the job its plan, and adds the notes on that.
-void plan_run(RunSetup& setup, const proto::Cluster& cluster);
+// Gives the job its plan, and adds the notes on that. `cpu_peak` is as find_peak takes it.
+void plan_run(RunSetup& setup, const proto::Cluster& cluster, std::optional<double> cpu_peak = {});
 
 }  // namespace kerf

@@ -13,7 +13,7 @@
 
 namespace kerf {
 
-RunStart find_start(const proto::Config& config) {
+RunStart find_start(const proto::Config& config, std::unique_ptr<StoredModel> (*open)(const fs::path&)) {
   const std::optional<fs::path> own = RunFolder(config.run().dir()).newest_checkpoint();
   refuse_starting_from_itself(config);
   RunStart start{.is_branch = !own && config.run().has_branch_from()};
@@ -29,7 +29,7 @@ RunStart find_start(const proto::Config& config) {
     // A run that has a checkpoint no longer needs the model that it began with.
     if (config.model().has_from()) start.loaded = without_adapter(stored.model());
   } else if (config.model().has_from()) {
-    start.source = open_model(config.model().from());
+    start.source = open(config.model().from());
     start.loaded = without_adapter(start.source->model());  // which is merged into it
     start.tokenizer = {start.source->folder(), start.source->tokenizer()};
   }

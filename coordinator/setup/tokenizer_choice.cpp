@@ -5,6 +5,7 @@
 #include "checkpoint/export.h"
 #include "checkpoint/manifest.h"
 #include "core/file_names.h"
+#include "core/hub_cache.h"
 #include "core/input_limits.h"
 #include "data/dataset.h"
 #include "data/examples/chat_renderer.h"
@@ -47,7 +48,7 @@ TokenizerChoice::TokenizerChoice(const proto::Config& config, const std::optiona
   const bool is_resumed = origin && origin->resumed_key;
   // A run that has a checkpoint no longer needs the files that it began with.
   const bool is_gone =
-      origin && origin->resumed_key == key && key != ByteTokenizer::kName && !fs::exists(key);
+      origin && origin->resumed_key == key && key != ByteTokenizer::kName && !fs::exists(locate(key));
   if (!data.has_tokenizer() || is_gone) {
     if (origin) inherit(*origin);
     // Other tools' token files are never bytes by default.
@@ -154,21 +155,25 @@ void TokenizerChoice::choose_default(bool has_token_files, const std::optional<T
         "the data has both text and token files; set data.tokenizer to the one that made the token files");
   }
   if (origin && !info_.has_kind()) {
+    if (const std::string advice = advice_on_snapshot(origin->folder); !advice.empty())
+      throw InputError("{} has no tokenizer files{}; or set data.tokenizer", origin->folder.string(), advice);
     notes_.push_back(origin->folder.string() + " has no tokenizer files, so its ids are taken to be bytes");
   }
   choose_bytes();
 }
 
-void TokenizerChoice::choose_named(const fs::path& path, bool has_text, bool stands_alone) {
+void TokenizerChoice::choose_named(const fs::path& name, bool has_text, bool stands_alone) {
+  const fs::path path = locate(name);
   if (!fs::exists(path)) {
     throw InputError(
         "data.tokenizer={} does not exist; give `bytes`, a tokenizer.json, a SentencePiece model, or a "
-        "folder with one",
-        path.string());
+        "folder with one{}",
+        path.string(), advice_on_hub_name(name));
   }
   path_ = path;
   files_ = TokenizerFiles(path);
-  if (!files_.has_vocabulary()) throw InputError("data.tokenizer={} has no tokenizer.json", path.string());
+  if (!files_.has_vocabulary())
+    throw InputError("data.tokenizer={} has no tokenizer.json{}", name.string(), advice_on_snapshot(path));
   // A checkpoint has in its manifest what a Hugging Face folder has in config.json.
   const fs::path folder = fs::is_directory(path) ? path : path.parent_path();
   if (fs::exists(manifest_path(folder))) info_ = read_manifest(folder).tokenizer();
@@ -268,7 +273,7 @@ void TokenizerChoice::choose_chat_template(const proto::DataConfig& data, bool h
   const fs::path folder = fs::is_directory(path_) ? path_ : path_.parent_path();
   // A run that has a checkpoint no longer needs the file that it began with.
   const bool is_gone =
-      origin && origin->resumed_template == data.chat_template() && !fs::exists(data.chat_template());
+      origin && origin->resumed_template == data.chat_template() && !fs::exists(locate(data.chat_template()));
   std::optional<proto::ChatTemplate> chat;
   if (data.has_chat_template()) {
     chat = named_chat_template(is_gone ? origin->folder : fs::path(data.chat_template()));

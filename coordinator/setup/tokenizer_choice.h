@@ -58,7 +58,7 @@ class TokenizerChoice {
  private:
   void inherit(const TokenizerOrigin& origin);
   void choose_default(bool has_token_files, const std::optional<TokenizerOrigin>& origin);
-  void choose_named(const fs::path& path, bool has_text, bool stands_alone = false);
+  void choose_named(const fs::path& name, bool has_text, bool stands_alone = false);
   void choose_bytes();
   void apply();
   bool apply_if_supported();

@@ -1,6 +1,7 @@
 #include "coordinator/watch/accounts.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,7 @@
 #include "coordinator/watch/hardware.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
@@ -49,14 +50,15 @@ std::string describe_hardware(const proto::Cluster& cluster, const proto::Config
 }
 
 std::optional<Peak> find_peak(const proto::Cluster& cluster, const proto::Job& job,
-                              const proto::ReadyReport& ready) {
+                              std::optional<double> cpu_peak) {
   const proto::Config& config = job.config();
   if (config.log().has_peak_flops())
     return Peak{config.log().peak_flops() * cluster.ranks_size(), "by log.peak_flops"};
   if (!is_on_gpus(config)) {
+    if (!cpu_peak) return std::nullopt;
     // Each thread was timed as if it had a CPU to itself.
     const double threads = std::accumulate(job.plan().threads().begin(), job.plan().threads().end(), 0.0);
-    return Peak{ready.cpu_peak_flops() * std::min(1.0, static_cast<double>(count_cpus(cluster)) / threads),
+    return Peak{*cpu_peak * std::min(1.0, static_cast<double>(count_cpus(cluster)) / threads),
                 "measured in float32"};
   }
   Peak peak{.basis = "as published"};

@@ -5,7 +5,6 @@
 
 #include "proto/cluster.pb.h"
 #include "proto/plan.pb.h"
-#include "proto/report.pb.h"
 
 namespace kerf {
 
@@ -18,9 +17,10 @@ struct Peak {
   std::string basis;
 };
 
-// None for a GPU that kerf does not know, unless the config gives its peak.
+// `cpu_peak` is the sum of the threads' measured FLOP/s. None for CPUs without it, or for a GPU that kerf
+// does not know, unless the config gives its peak.
 std::optional<Peak> find_peak(const proto::Cluster& cluster, const proto::Job& job,
-                              const proto::ReadyReport& ready);
+                              std::optional<double> cpu_peak);
 std::string describe_peak(const std::optional<Peak>& peak);
 
 }  // namespace kerf

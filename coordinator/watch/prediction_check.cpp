@@ -27,7 +27,9 @@ std::string error_of(double predicted, double measured) {
 }  // namespace
 
 std::optional<std::string> PredictionCheck::add(const proto::Job& job, const proto::StepReport& step) {
-  if (seconds_.size() == kStepsChecked) return std::nullopt;
+  // The prediction is for the whole batch.
+  if (seconds_.size() == kStepsChecked || step.step() <= job.config().train().ramp_steps())
+    return std::nullopt;
   seconds_.push_back(step.step_seconds());
   accounts_.push_back(step.seconds());
   if (seconds_.size() < kStepsChecked && step.step() < job.last_step()) return std::nullopt;

@@ -1,6 +1,7 @@
 #include "coordinator/watch/step_lines.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -30,12 +31,13 @@ std::string describe_diagnostics(const proto::StepReport& row) {
 // From the means so far, of which a step's has the saves in it. Until there has been an evaluation, the plan
 // says how many steps one is worth.
 std::string StepLines::time_left() const {
-  const double step = (seconds() - eval_seconds_) / steps_taken();
+  const proto::TrainConfig& train = job_.config().train();
+  const double step = (seconds() - eval_seconds_) / (static_cast<double>(samples_) / train.batch());
   const double evaluation = evaluations_ > 0 ? eval_seconds_ / evaluations_
                                              : step * job_.plan().eval_seconds() / job_.plan().step_seconds();
   const Range left{latest_.step() + 1, job_.last_step() + 1};
-  return format_duration(step * static_cast<double>(left.size()) +
-                         evaluation * static_cast<double>(evaluations_in(job_.config().train(), left)));
+  return format_duration(step * static_cast<double>(samples_left_) / train.batch() +
+                         evaluation * static_cast<double>(evaluations_in(train, left)));
 }
 
 std::string StepLines::step_line() const {
@@ -53,12 +55,17 @@ Lines StepLines::add(const proto::StepReport& row, std::optional<double> usual_l
   const bool was_in_spike = latest_.spike();
   if (!latest_.has_step()) first_loss_ = row.loss();
   latest_ = row;
+  const int batch = batch_at(job_.config().train(), row.step());
+  samples_ += batch;
+  samples_left_ -= batch;
   step_seconds_ += row.step_seconds();
   eval_seconds_ += eval_seconds;
   evaluations_ += row.has_val_loss() ? 1 : 0;
   seconds_at_peak_ += row.peak_share() * row.step_seconds();
 
-  Lines lines{step_line()};
+  Lines lines;
+  if (row.step() % job_.config().log().every() == 0 || steps_taken() == 1 || row.step() == job_.last_step())
+    lines.push_back(step_line());
   if (!row.layers().empty()) lines.push_back(describe_diagnostics(row));
   if (row.skipped()) {
     ++skipped_;
@@ -85,8 +92,7 @@ Log::Bar StepLines::bar() const {
 }
 
 Lines StepLines::summary(int64_t peak_bytes) const {
-  const int64_t tokens =
-      int64_t{steps_taken()} * job_.config().train().batch() * job_.config().data().seq_len();
+  const int64_t tokens = samples_ * job_.config().data().seq_len();
   Row speed{counted(steps_taken(), "step"),
             fmt::format("{} tokens at {} a second", format_count(tokens),
                         format_count(std::llround(static_cast<double>(tokens) / step_seconds_)))};

@@ -6,6 +6,7 @@
 #include "coordinator/display/table.h"
 #include "coordinator/watch/log.h"
 #include "core/stopwatch.h"
+#include "data/batch_ramp.h"
 #include "proto/plan.pb.h"
 #include "proto/report.pb.h"
 
@@ -14,12 +15,15 @@ namespace kerf {
 // What the log says of a launch's steps, one by one and at the end. Its clock starts when it is made.
 class StepLines {
  public:
-  explicit StepLines(const proto::Job& job) : job_(job) {}
+  explicit StepLines(const proto::Job& job)
+      : job_(job),
+        samples_left_(samples_in(job.config().train(), {job.start().step() + 1, job.last_step() + 1})) {}
 
-  // The step's line, and those of its events. `usual_loss` comes with a spike.
+  // The step's line if it is due, and those of its events. `usual_loss` comes with a spike.
   Lines add(const proto::StepReport& row, std::optional<double> usual_loss, double eval_seconds);
   Log::Bar bar() const;
   Lines summary(int64_t peak_bytes) const;
+  bool is_on_ramp() const { return latest_.step() <= job_.config().train().ramp_steps(); }
   double seconds() const { return stopwatch_.seconds(); }
 
  private:
@@ -28,6 +32,8 @@ class StepLines {
   std::string step_line() const;
 
   const proto::Job& job_;
+  int64_t samples_ = 0;  // of this launch
+  int64_t samples_left_;
   Stopwatch stopwatch_;
   proto::StepReport latest_;
   std::optional<proto::StepReport> latest_validated_;

@@ -14,11 +14,22 @@
 #include <cstdlib>
 #include <utility>
 
+#include "core/file.h"
 #include "core/input_limits.h"
 #include "data/examples/example_record.h"
 #include "proto/json.h"
 
 namespace kerf {
+
+namespace {
+
+// That of the conda environment which a build or an installation may have.
+std::string own_python() {
+  const fs::path above = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
+  return above / (fs::exists(above / "lib/kerf") ? "lib/kerf/conda/bin/python3" : "conda/bin/python3");
+}
+
+}  // namespace
 
 bool ChatRenderer::Child::start(const std::string& python) {
   std::array<int, 2> ends{};
@@ -72,9 +83,9 @@ std::string ChatRenderer::Child::exchange(std::string line) const {
 
 ChatRenderer::ChatRenderer(const proto::ChatTemplate& chat) {
   const char* named = std::getenv("KERF_PYTHON");
-  const std::vector<std::string> pythons = named != nullptr
-                                               ? std::vector<std::string>{named}
-                                               : std::vector<std::string>{"/usr/bin/python3", "python3"};
+  const std::vector<std::string> pythons =
+      named != nullptr ? std::vector<std::string>{named}
+                       : std::vector<std::string>{own_python(), "/usr/bin/python3", "python3"};
   for (const std::string& python : pythons) {
     child_.end();
     if (!child_.start(python)) continue;

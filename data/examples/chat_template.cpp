@@ -1,6 +1,7 @@
 #include "data/examples/chat_template.h"
 
 #include "core/file_names.h"
+#include "core/hub_cache.h"
 #include "core/input_limits.h"
 #include "core/unicode.h"
 #include "data/text/text_stream.h"
@@ -53,12 +54,13 @@ std::optional<proto::ChatTemplate> find_chat_template(const fs::path& folder) {
   return chat;
 }
 
-proto::ChatTemplate named_chat_template(const fs::path& path) {
+proto::ChatTemplate named_chat_template(const fs::path& name) {
+  const fs::path path = locate(name);
   if (std::error_code unseen; !fs::exists(path, unseen)) {
     throw InputError(
         "data.chat_template={} does not exist; give a Jinja file, or the folder of a model that has a "
-        "template",
-        printable(path.string(), 200));
+        "template{}",
+        printable(path.string(), 200), advice_on_hub_name(name));
   }
   if (fs::is_directory(path) || has_extension(path, ".json")) {
     const auto found = fs::is_directory(path) ? find_chat_template(path) : template_in_settings(path);

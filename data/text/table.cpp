@@ -1,8 +1,7 @@
-#include <csv.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <deque>
 #include <sstream>
 #include <vector>
 
@@ -36,91 +35,100 @@ struct TableRow {
   int64_t line = 1;
 };
 
-// libcsv's rows, without the empty ones.
+// The rows of RFC 4180, without the empty ones. A quote within a plain cell stands for itself, as it does to
+// Python.
 class TableRows {
  public:
-  TableRows(TextStream& stream, TableDialect dialect) : stream_(stream) {
-    csv_init(&parser_, kStrict);
-    csv_set_delim(&parser_, dialect.delimiter);
-    csv_set_quote(&parser_, dialect.has_quotes ? '"' : 0xff);  // a byte that no UTF-8 has
-    if (!dialect.is_padded) csv_set_space_func(&parser_, [](unsigned char) { return 0; });
-    csv_set_blk_size(&parser_, 1 << 20);
-  }
-  TableRows(const TableRows&) = delete;
-  TableRows& operator=(const TableRows&) = delete;
-  ~TableRows() { csv_free(&parser_); }
+  TableRows(TextStream& stream, TableDialect dialect) : stream_(stream), dialect_(dialect) {}
 
   std::optional<TableRow> next() {
-    while (done_.empty() && !has_ended_) read_line();
-    if (done_.empty()) return std::nullopt;
-    TableRow row = std::move(done_.front());
-    done_.pop_front();
-    return row;
+    for (row_line_ = line_; peek(); row_line_ = line_) {
+      TableRow row{.line = row_line_};
+      row_bytes_ = 0;
+      while (read_cell(row.cells.emplace_back())) {
+        if (row.cells.size() >= kMostColumns) refuse_size();
+      }
+      if (std::ranges::any_of(row.cells, [](const std::string& cell) { return !trimmed(cell).empty(); }))
+        return row;
+    }
+    return std::nullopt;
   }
 
-  int64_t line() const { return row_.line; }
+  int64_t line() const { return row_line_; }
 
  private:
-  static constexpr unsigned char kStrict = CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL;
   static constexpr size_t kMostColumns = 1 << 16;
 
-  static void add_cell(void* text, size_t size, void* self) {
-    static_cast<TableRows*>(self)->row_.cells.emplace_back(static_cast<const char*>(size > 0 ? text : ""),
-                                                           size);
+  // None at the end.
+  std::optional<char> peek() {
+    if (rest_.empty() && !has_ended_) rest_ = stream_.next();
+    has_ended_ = rest_.empty();
+    return has_ended_ ? std::nullopt : std::optional(rest_.front());
   }
 
-  static void end_row(int /*last*/, void* self) {
-    auto& rows = *static_cast<TableRows*>(self);
-    if (!std::ranges::all_of(rows.row_.cells, [](const std::string& cell) { return trimmed(cell).empty(); }))
-      rows.done_.push_back(std::move(rows.row_));
-    rows.row_ = {.line = rows.line_};
-    rows.row_bytes_ = 0;
-  }
-
-  void read_line() {
-    if (rest_.empty()) rest_ = stream_.next();
-    if (rest_.empty()) {
-      has_ended_ = true;
-      if (csv_fini(&parser_, add_cell, end_row, this) != 0) fail_at_quote("is never closed");
-      return;
-    }
-    std::string_view line = rest_.substr(0, std::min(rest_.find('\n'), rest_.size() - 1) + 1);
-    rest_.remove_prefix(line.size());
-    if (line.ends_with('\n')) ++line_;
-    row_bytes_ += line.size();
-    if (row_bytes_ > kLongestStretch || row_.cells.size() > kMostColumns) {
-      throw StreamFault("the row has more than {} or {} cells, the limits; is a quote left open?",
-                        format_bytes(kLongestStretch), kMostColumns);
-    }
-    while (line.remove_prefix(parse(line)), !line.empty()) {
-      // Only within quotes is there doubt. Elsewhere one stands for itself, as it does to Python.
-      if (parser_.quoted != 0 || line.front() != '"') fail_at_quote("is followed by more text");
-      csv_set_opts(&parser_, CSV_REPALL_NL);
-      line.remove_prefix(parse(line.substr(0, 1)));
-      csv_set_opts(&parser_, kStrict);
-    }
-  }
-
-  size_t parse(std::string_view text) {
-    const size_t taken = csv_parse(&parser_, text.data(), text.size(), add_cell, end_row, this);
-    if (csv_error(&parser_) > CSV_EPARSE) throw std::bad_alloc();
+  std::string_view take(size_t bytes) {
+    const std::string_view taken = rest_.substr(0, bytes);
+    rest_.remove_prefix(taken.size());
+    line_ += std::ranges::count(taken, '\n');
+    row_bytes_ += taken.size();
+    if (row_bytes_ > kLongestStretch) refuse_size();
     return taken;
   }
 
-  [[noreturn]] void fail_at_quote(std::string_view cause) {
+  bool take_if(char wanted) { return peek() == wanted && !take(1).empty(); }
+
+  template <class Stops>
+  void append_until(const Stops& stops, std::string& cell) {
+    while (peek() && !stops(rest_.front())) cell += take(std::ranges::find_if(rest_, stops) - rest_.begin());
+  }
+
+  bool is_padding(char letter) const {
+    return dialect_.is_padded && (letter == ' ' || letter == '\t') && letter != dialect_.delimiter;
+  }
+
+  void skip_padding() {
+    while (peek() && is_padding(rest_.front())) take(1);
+  }
+
+  // Returns whether the row has another.
+  bool read_cell(std::string& cell) {
+    const auto ends_cell = [&](char letter) {
+      return letter == dialect_.delimiter || letter == '\n' || letter == '\r';
+    };
+    skip_padding();
+    if (dialect_.has_quotes && take_if('"')) {
+      for (;; cell += '"') {
+        append_until([](char letter) { return letter == '"'; }, cell);
+        if (!take_if('"')) fail_at_quote("is never closed");
+        if (!take_if('"')) break;
+      }
+      skip_padding();
+      if (peek() && !ends_cell(rest_.front())) fail_at_quote("is followed by more text");
+    } else {
+      append_until(ends_cell, cell);
+      while (!cell.empty() && is_padding(cell.back())) cell.pop_back();
+    }
+    return peek() && take(1).front() == dialect_.delimiter;
+  }
+
+  [[noreturn]] static void refuse_size() {
+    throw StreamFault("the row has more than {} or {} cells, the limits; is a quote left open?",
+                      format_bytes(kLongestStretch), kMostColumns);
+  }
+
+  [[noreturn]] void fail_at_quote(std::string_view cause) const {
     throw StreamFault(
         "a quoted cell {}; {}", cause,
-        csv_get_delim(&parser_) == '\t'
+        dialect_.delimiter == '\t'
             ? "if quotes in this file are plain text, set data.format (for prepare, --format) to unquoted_tsv"
             : "a quote within quotes must be doubled");
   }
 
   TextStream& stream_;
-  csv_parser parser_{};
+  TableDialect dialect_;
   std::string_view rest_;  // of the latest block
-  TableRow row_;
   size_t row_bytes_ = 0;
-  std::deque<TableRow> done_;
+  int64_t row_line_ = 1;
   int64_t line_ = 1;
   bool has_ended_ = false;
 };

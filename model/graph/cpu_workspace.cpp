@@ -61,7 +61,7 @@ int64_t workspace_floats(const Graph& graph, int64_t threads) {
       },
       [&](const NormGrad& op) {
         const Value& sum = graph.values()[op.s];
-        return ceil_div(sum.rows.size(), kSummedTokens) * 2 * (sum.cols / op.kind.groups);
+        return ceil_div(sum.rows.size(), kSummedTokens) * std::max(sum.cols, 2 * sum.cols / op.kind.groups);
       },
       [](const auto& /*op*/) { return int64_t{0}; }};
   int64_t floats = threads * kMatmulThreadFloats;

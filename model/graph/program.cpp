@@ -1,6 +1,7 @@
 #include "model/graph/program.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <utility>

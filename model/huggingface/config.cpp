@@ -1,6 +1,7 @@
 #include "model/huggingface/config.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -106,7 +107,8 @@ Json plain_value(const Family& family, const PlainKey& key, const Json& usual, c
 
 const Family& family_named_in(const Settings& config) {
   if (config.has("vision_config"))
-    config.refuse("vision_config", "kerf trains text alone; save the language model by itself");
+    config.refuse("vision_config",
+                  "of multimodal models kerf reads only gemma3; save the language model by itself");
   if (!config.has("model_type")) throw InputError("it has no model_type");
   std::vector<std::string_view> types;
   for (const Family& family : families()) {
@@ -203,6 +205,17 @@ std::optional<Misfit> try_family(const Family& family, const ModelSpec& model) {
   return Misfit{reason, proto::differences(model, held).size()};
 }
 
+// Gemma 3 keeps some of its text model's settings outside.
+Json text_config_of(const Settings& whole) {
+  Json text = whole.section("text_config").json();
+  text["model_type"] = "gemma3_text";
+  for (const char* key :
+       {"bos_token_id", "eos_token_id", "pad_token_id", "tie_word_embeddings", "quantization_config"}) {
+    if (whole.has(key)) text[key] = whole[key];
+  }
+  return text;
+}
+
 Description describe_config(std::string_view json) {
   check_json_nesting(json);
   Json given;
@@ -212,9 +225,11 @@ Description describe_config(std::string_view json) {
     throw InputError("it is not JSON: {}", failure.what());
   }
   if (!given.is_object()) throw InputError("it is not a JSON object");
+  const bool is_multimodal = given.value("model_type", Json()) == "gemma3";
+  if (is_multimodal) given = text_config_of(Settings(given));
   const Settings config(given);
   const Family& family = family_named_in(config);
-  return {&family, read_model(family, given), read_special_ids(config)};
+  return {&family, read_model(family, given), read_special_ids(config), is_multimodal};
 }
 
 }  // namespace
@@ -259,8 +274,8 @@ std::optional<std::string> export_obstacle(const ModelSpec& model, std::string_v
 }
 
 std::string write_config(const Description& description, DType dtype) {
-  const auto& [family, model, tokenizer] = description;
-  Json config = write_model(*family, model);
+  const proto::TokenizerInfo& tokenizer = description.tokenizer;
+  Json config = write_model(*description.family, description.model);
   config["torch_dtype"] = config["dtype"] = name_of(dtype);
   config["transformers_version"] = kTransformersVersion;
   // An absent id would be the family's usual one.

@@ -17,6 +17,7 @@ struct Description {
   const Family* family;
   ModelSpec model;
   proto::TokenizerInfo tokenizer;
+  bool is_multimodal = false;  // then the rest is of its text model
 };
 
 // Reads old and new spellings. A setting that would change the function, and that kerf lacks, is an

@@ -47,6 +47,15 @@ std::vector<Family> make_families() {
       "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": null, "hidden_act": "silu",
       "max_position_embeddings": 131072, "rms_norm_eps": 1e-6, "tie_word_embeddings": false,
       "attention_dropout": 0, "sliding_window": 4096})";
+  const std::vector<Name> gpt2_names{
+      {"embedding", "wte"}, {"positions", "wpe"}, {"final_norm", "ln_f"}, {"head", "lm_head"},
+      {"attention_norm", "ln_1"}, {"ffn_norm", "ln_2"},
+      {"q", "attn.c_attn"}, {"k", "attn.c_attn"}, {"v", "attn.c_attn"}, {"attention_out", "attn.c_proj"},
+      {"up", "mlp.c_fc"}, {"down", "mlp.c_proj"}};
+  Naming phi3 = like_llama({
+      {"q", "self_attn.qkv_proj"}, {"k", "self_attn.qkv_proj"}, {"v", "self_attn.qkv_proj"},
+      {"gate", "mlp.gate_up_proj"}, {"up", "mlp.gate_up_proj"}});
+  phi3.interleaves = false;
   constexpr bool kGainMinusOne = true;
   constexpr bool kHeadsDivideWidth = true;
 
@@ -115,7 +124,7 @@ std::vector<Family> make_families() {
       "num_attention_heads": 48, "num_key_value_heads": null, "head_dim": null, "hidden_act": "relu2",
       "max_position_embeddings": 4096, "norm_eps": 1e-5, "tie_word_embeddings": false,
       "attention_dropout": 0, "attention_bias": false, "mlp_bias": false, "partial_rotary_factor": 0.5})",
-     {kNemotronRope}, like_llama({}, kGainMinusOne)},
+     {kPartialRope}, like_llama({}, kGainMinusOne)},
 
     {proto::PRESET_DEEPSEEK, "deepseek_v3", "DeepseekV3ForCausalLM", R"({
       "vocab_size": 129280, "hidden_size": 7168, "intermediate_size": 18432, "num_hidden_layers": 61,
@@ -140,11 +149,7 @@ std::vector<Family> make_families() {
       "tie_word_embeddings": true, "embd_pdrop": 0.1, "attn_pdrop": 0.1, "resid_pdrop": 0.1,
       "scale_attn_weights": true, "scale_attn_by_inverse_layer_idx": false})",
      {kGpt2Scores},
-     {.prefix = "transformer.", .layers = "h", .names = {
-       {"embedding", "wte"}, {"positions", "wpe"}, {"final_norm", "ln_f"}, {"head", "lm_head"},
-       {"attention_norm", "ln_1"}, {"ffn_norm", "ln_2"},
-       {"q", "attn.c_attn"}, {"k", "attn.c_attn"}, {"v", "attn.c_attn"}, {"attention_out", "attn.c_proj"},
-       {"up", "mlp.c_fc"}, {"down", "mlp.c_proj"}}, .conv1d = true},
+     {.prefix = "transformer.", .layers = "h", .names = gpt2_names, .conv1d = true, .interleaves = false},
      kHeadsDivideWidth, gpt_aliases},
 
     {proto::PRESET_GPTJ, "gptj", "GPTJForCausalLM", R"({
@@ -163,7 +168,7 @@ std::vector<Family> make_families() {
       "num_attention_heads": 64, "hidden_act": "gelu", "max_position_embeddings": 2048, "layer_norm_eps": 1e-5,
       "tie_word_embeddings": false, "attention_dropout": 0, "hidden_dropout": 0, "attention_bias": true,
       "use_parallel_residual": true, "rotary_pct": 0.25})",
-     {kNeoxRope, kNeoxBlock},
+     {kNeoxRope, kParallelResidual, kNeoxDropout},
      {"gpt_neox.", "layers", {
        {"embedding", "embed_in"}, {"final_norm", "final_layer_norm"}, {"head", "embed_out"},
        {"attention_norm", "input_layernorm"}, {"ffn_norm", "post_attention_layernorm"},
@@ -204,6 +209,78 @@ std::vector<Family> make_families() {
      like_bloom({{"attention_norm", "ln_attn", is_parallel_with_two_norms},
                  {"ffn_norm", "ln_mlp", is_parallel_with_two_norms}}),
      kHeadsDivideWidth, {{"n_embed", "hidden_size"}}},
+    {proto::PRESET_PHI, "phi", "PhiForCausalLM", R"({
+      "vocab_size": 51200, "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24,
+      "num_attention_heads": 32, "num_key_value_heads": null, "head_dim": null, "hidden_act": "gelu_new",
+      "max_position_embeddings": 2048, "layer_norm_eps": 1e-5, "tie_word_embeddings": false,
+      "attention_dropout": 0, "embd_pdrop": 0, "resid_pdrop": 0, "partial_rotary_factor": 0.5})",
+     {kPartialRope, kPhiQkNorm},
+     like_llama({{"final_norm", "final_layernorm"}, {"attention_out", "self_attn.dense"},
+                 {"q_norm", "self_attn.q_layernorm"}, {"k_norm", "self_attn.k_layernorm"},
+                 {"up", "mlp.fc1"}, {"down", "mlp.fc2"}}),
+     kHeadsDivideWidth},
+    // It has the key embd_pdrop, but transformers does not apply it.
+    {proto::PRESET_PHI3, "phi3", "Phi3ForCausalLM", R"({
+      "vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 32,
+      "num_attention_heads": 32, "num_key_value_heads": null, "head_dim": null, "hidden_act": "silu",
+      "max_position_embeddings": 4096, "original_max_position_embeddings": 4096, "rms_norm_eps": 1e-5,
+      "tie_word_embeddings": false, "attention_dropout": 0, "resid_pdrop": 0, "partial_rotary_factor": 1})",
+     {kOneWindow, kPhi3Rope}, phi3, kHeadsDivideWidth},
+    {proto::PRESET_GEMMA, "gemma", "GemmaForCausalLM", R"({
+      "vocab_size": 256000, "hidden_size": 3072, "intermediate_size": 24576, "num_hidden_layers": 28,
+      "num_attention_heads": 16, "num_key_value_heads": 16, "head_dim": 256, "hidden_act": "gelu_pytorch_tanh",
+      "max_position_embeddings": 8192, "rms_norm_eps": 1e-6, "tie_word_embeddings": true,
+      "attention_dropout": 0, "attention_bias": false})",
+     {kWholeRope, kGemmaGelu}, like_llama({}, kGainMinusOne)},
+    {proto::PRESET_GRANITE, "granite", "GraniteForCausalLM", R"({
+      "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
+      "num_attention_heads": 32, "num_key_value_heads": null, "head_dim": null, "hidden_act": "silu",
+      "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "tie_word_embeddings": false,
+      "attention_dropout": 0, "attention_bias": false, "mlp_bias": false, "embedding_multiplier": 1,
+      "residual_multiplier": 1, "attention_multiplier": 1, "logits_scaling": 1})",
+     {kWholeRope, kGraniteLogits}, like_llama()},
+    {proto::PRESET_SMOLLM3, "smollm3", "SmolLM3ForCausalLM", R"({
+      "vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 11008, "num_hidden_layers": 36,
+      "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": null, "hidden_act": "silu",
+      "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "tie_word_embeddings": true,
+      "attention_dropout": 0, "attention_bias": false, "mlp_bias": false, "rope_theta": 2e6,
+      "no_rope_layer_interval": 4})",
+     {kWholeRope, kSmolLayers}, like_llama()},
+    {proto::PRESET_OLMO3, "olmo3", "Olmo3ForCausalLM", R"({
+      "vocab_size": 50304, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
+      "num_attention_heads": 32, "num_key_value_heads": null, "head_dim": null, "hidden_act": "silu",
+      "max_position_embeddings": 2048, "rms_norm_eps": 1e-5, "tie_word_embeddings": false,
+      "attention_dropout": 0, "attention_bias": false, "sliding_window": 4096, "rope_theta": 5e5})",
+     {kOlmoWindows, kOlmo3Rope}, like_llama(output_norms)},
+    {proto::PRESET_STARCODER2, "starcoder2", "Starcoder2ForCausalLM", R"({
+      "vocab_size": 49152, "hidden_size": 3072, "intermediate_size": 12288, "num_hidden_layers": 30,
+      "num_attention_heads": 24, "num_key_value_heads": 2, "head_dim": null, "hidden_act": "gelu_pytorch_tanh",
+      "max_position_embeddings": 4096, "norm_epsilon": 1e-5, "tie_word_embeddings": true,
+      "attention_dropout": 0, "embedding_dropout": 0, "residual_dropout": 0, "use_bias": true})",
+     {kOneWindow, kWholeRope}, like_llama({{"up", "mlp.c_fc"}, {"down", "mlp.c_proj"}})},
+    {proto::PRESET_STABLELM, "stablelm", "StableLmForCausalLM", R"({
+      "vocab_size": 50304, "hidden_size": 2560, "intermediate_size": 6912, "num_hidden_layers": 32,
+      "num_attention_heads": 32, "num_key_value_heads": 32, "hidden_act": "silu",
+      "max_position_embeddings": 4096, "layer_norm_eps": 1e-5, "tie_word_embeddings": false,
+      "attention_dropout": 0, "hidden_dropout": 0, "use_qkv_bias": false, "partial_rotary_factor": 0.25})",
+     {kPartialRope, kParallelResidual, kStableQkNorm},
+     like_llama({{"q_norm", "self_attn.q_layernorm.norms", nullptr, Name::Heads::modules},
+                 {"k_norm", "self_attn.k_layernorm.norms", nullptr, Name::Heads::modules}}),
+     kHeadsDivideWidth},
+    {proto::PRESET_COHERE, "cohere", "CohereForCausalLM", R"({
+      "vocab_size": 256000, "hidden_size": 8192, "intermediate_size": 22528, "num_hidden_layers": 40,
+      "num_attention_heads": 64, "num_key_value_heads": null, "head_dim": null, "hidden_act": "silu",
+      "max_position_embeddings": 8192, "layer_norm_eps": 1e-5, "tie_word_embeddings": true,
+      "attention_dropout": 0, "attention_bias": false, "logit_scale": 0.0625, "rope_theta": 5e5})",
+     {kWholeRope, kCohereQkNorm},
+     like_llama({{"q_norm", "self_attn.q_norm", nullptr, Name::Heads::rows},
+                 {"k_norm", "self_attn.k_norm", nullptr, Name::Heads::rows}})},
+    {proto::PRESET_GPT_BIGCODE, "gpt_bigcode", "GPTBigCodeForCausalLM", R"({
+      "vocab_size": 50257, "n_embd": 768, "n_inner": null, "n_layer": 12, "n_head": 12,
+      "activation_function": "gelu_pytorch_tanh", "n_positions": 1024, "layer_norm_epsilon": 1e-5,
+      "tie_word_embeddings": true, "embd_pdrop": 0.1, "attn_pdrop": 0.1, "resid_pdrop": 0.1,
+      "scale_attn_weights": true, "multi_query": true})",
+     {kGpt2Scores, kMultiQuery}, {"transformer.", "h", gpt2_names}, kHeadsDivideWidth, gpt_aliases},
   };
 }
 // clang-format on
@@ -242,7 +319,11 @@ std::span<const PlainKey> plain_keys() {
       {"embd_pdrop", {"embedding_dropout"}},
       {"attention_dropout", {"attention_dropout"}, unset}, {"attn_pdrop", {"attention_dropout"}},
       {"hidden_dropout", {"branch_dropout"}, unset}, {"resid_pdrop", {"branch_dropout"}},
-      {"dropout", {"branch_dropout"}}};
+      {"dropout", {"branch_dropout"}}, {"residual_dropout", {"branch_dropout"}},
+      {"embedding_dropout", {"embedding_dropout"}}, {"norm_epsilon", {"norm_eps"}},
+      {"use_bias", {"qkv_bias", "attention_out_bias", "ffn_bias"}}, {"use_qkv_bias", {"qkv_bias"}},
+      {"embedding_multiplier", {"embedding_scale"}}, {"residual_multiplier", {"residual_scale"}},
+      {"attention_multiplier", {"score_scale"}}};
   // clang-format on
   return all;
 }

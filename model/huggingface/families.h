@@ -36,6 +36,9 @@ struct Name {
   std::string_view ours;
   std::string_view theirs;
   bool (*applies)(const ModelSpec&) = nullptr;  // always, if null
+  // How a vector with a part for each head is stored: as it is, with a row a head, or in a module a head.
+  enum class Heads : uint8_t { flat, rows, modules };
+  Heads heads = Heads::flat;
 };
 
 struct Naming {
@@ -43,8 +46,8 @@ struct Naming {
   std::string_view layers;  // before a layer's number
   std::vector<Name> names;  // the first that applies counts
   bool gain_minus_one = false;
-  // Layers' matrices are [inputs, outputs], and fused ones are not interleaved by KV head.
-  bool conv1d = false;
+  bool conv1d = false;      // layers' matrices are [inputs, outputs]
+  bool interleaves = true;  // fused tensors go by KV head, and do not lie end to end
 };
 
 struct Family {

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/file_names.h"
+#include "core/hub_cache.h"
 #include "core/input_limits.h"
 #include "model/huggingface/config.h"
 #include "model/lora.h"
@@ -75,8 +76,8 @@ std::vector<FileTensor> peft_tensors(const ModelSpec& model) {
       b.parts.push_back(pair ? pair->b : LogicalTensor{"", {part.shape.front(), model.lora().rank()}});
       if (!pair) continue;
       if (!a.parts.empty() && a.parts.front().name != pair->a.name)
-        throw InputError("PEFT has one A for all of {}, and with model.lora.fuse_qkv=false there are several",
-                         module.path());
+        throw InputError("PEFT has one A for all of {}, and with model.lora.fuse_{}=false there are several",
+                         module.path(), lora_target_of(part) == proto::LORA_TARGET_UP ? "gate_up" : "qkv");
       a.parts = {pair->a};
     }
     if (!a.parts.empty()) tensors.insert(tensors.end(), {a, b});
@@ -112,9 +113,10 @@ PeftConfig parse_peft_config(std::string_view json) try {
 
 std::string write_peft_config(const ModelSpec& model, const std::string& base_path) {
   const proto::LoraConfig& lora = model.lora();
+  const std::optional<HubName> hub = fs::exists(base_path) ? std::nullopt : HubName::parse(base_path);
   nlohmann::json config{{"peft_type", "LORA"},
                         {"task_type", "CAUSAL_LM"},
-                        {"base_model_name_or_path", base_path},
+                        {"base_model_name_or_path", hub ? hub->repository : base_path},
                         {"r", lora.rank()},
                         {"lora_alpha", lora.alpha()},
                         {"lora_dropout", lora.dropout()},
@@ -122,6 +124,7 @@ std::string write_peft_config(const ModelSpec& model, const std::string& base_pa
                         {"fan_in_fan_out", family_for(without_adapter(model)).naming.conv1d},
                         {"bias", "none"},
                         {"inference_mode", true}};
+  if (hub && hub->repository != base_path) config["revision"] = hub->revision;
   // Some readers take only a whole number.
   if (lora.alpha() == std::round(lora.alpha()) && lora.alpha() < 1e9)
     config["lora_alpha"] = std::lround(lora.alpha());

@@ -30,33 +30,48 @@ void read_yarn(const Settings& given, RopeConfig& rope) {
   if (given.json().contains("truncate")) rope.set_truncate(given.flag("truncate"));
 }
 
-// All but the dimensions and the pairs.
-RopeConfig read_angles(const Settings& given, double base, const ModelConfig& model) {
+const char* type_key_of(const Settings& given) {
+  return given.has("rope_type") ? "rope_type" : "type";
+}
+
+// All but the dimensions and the pairs. `outer` is the config, if its original context counts before the
+// RoPE's own.
+RopeConfig read_angles(const Settings& given, double base, const ModelConfig& model,
+                       const Settings* outer = nullptr) {
   for (const auto& [key, value] : given.json().items()) {
     if (value.is_object()) given.refuse(key, "this family has one RoPE for all its layers");
   }
   RopeConfig rope;
   rope.set_base(given.number_or("rope_theta", base));
   rope.set_scaling(proto::ROPE_SCALING_NONE);
-  const char* type_key = given.has("rope_type") ? "rope_type" : "type";
+  const char* type_key = type_key_of(given);
+  const int original =
+      (outer != nullptr && outer->has(kOriginal) ? *outer : given).count_or(kOriginal, model.max_positions());
   const std::string type = given.has(type_key) ? given.word(type_key) : "default";
   if (type == "linear") {
     rope.set_scaling(proto::ROPE_SCALING_LINEAR);
     rope.set_factor(given.number("factor"));
   } else if (type == "llama3") {
     rope.set_scaling(proto::ROPE_SCALING_LLAMA3);
-    rope.set_original_positions(given.count_or(kOriginal, model.max_positions()));
+    rope.set_original_positions(original);
     rope.set_factor(given.number("factor"));
     rope.set_slow_turns(given.number("low_freq_factor"));
     rope.set_fast_turns(given.number("high_freq_factor"));
   } else if (type == "yarn") {
     rope.set_scaling(proto::ROPE_SCALING_YARN);
-    rope.set_original_positions(given.count_or(kOriginal, model.max_positions()));
+    rope.set_original_positions(original);
     rope.set_factor(
         given.number_or("factor", 1.0 * model.max_positions() / std::max(1, rope.original_positions())));
     read_yarn(given, rope);
+  } else if (type == "longrope") {
+    rope.set_scaling(proto::ROPE_SCALING_LONGROPE);
+    rope.set_original_positions(original);
+    rope.set_factor(given.number_or("factor", 1.0 * model.max_positions() / std::max(1, original)));
+    if (given.has("attention_factor")) rope.set_amplitude(given.number("attention_factor"));
+    for (const double factor : given.numbers("short_factor")) rope.add_short_factors(factor);
+    for (const double factor : given.numbers("long_factor")) rope.add_long_factors(factor);
   } else if (type != "default") {
-    given.refuse(type_key, "kerf has only default, linear, llama3 and yarn");
+    given.refuse(type_key, "kerf has only default, linear, llama3, yarn and longrope");
   }
   return rope;
 }
@@ -72,9 +87,15 @@ Json scaling_of(const RopeConfig& rope) {
   } else if (rope.scaling() == proto::ROPE_SCALING_YARN) {
     scaling.update(
         {{"rope_type", "yarn"}, {"beta_slow", rope.slow_turns()}, {"beta_fast", rope.fast_turns()}});
-    if (rope.amplitude() != yarn_gain(rope.factor())) scaling["attention_factor"] = rope.amplitude();
     if (!rope.truncate()) scaling["truncate"] = false;
+  } else if (rope.scaling() == proto::ROPE_SCALING_LONGROPE) {
+    const auto list = [](const auto& factors) { return std::vector<double>(factors.begin(), factors.end()); };
+    scaling.update({{"rope_type", "longrope"},
+                    {"short_factor", list(rope.short_factors())},
+                    {"long_factor", list(rope.long_factors())}});
   }
+  if (rope.has_amplitude() && rope.amplitude() != usual_amplitude(rope))
+    scaling["attention_factor"] = rope.amplitude();
   return scaling;
 }
 
@@ -89,15 +110,17 @@ RopeConfig rope_of(const ModelSpec& model, bool windowed = true) {
   return other;
 }
 
+const char* parameters_key(const Settings& config) {
+  return config["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling";
+}
+
 Settings parameters_of(const Settings& config) {
-  return config.section(config["rope_scaling"].empty() ? "rope_parameters" : "rope_scaling");
+  return config.section(parameters_key(config));
 }
 
 void read_one_rope(const Settings& config, ModelConfig& model, const char* base_key = "rope_theta") {
-  RopeConfig& rope = *model.mutable_rope();
-  rope = read_angles(parameters_of(config), config.number_or(base_key, 10000), model);
-  if (rope.has_original_positions() && config.has(kOriginal))
-    rope.set_original_positions(config.count(kOriginal));
+  *model.mutable_rope() =
+      read_angles(parameters_of(config), config.number_or(base_key, 10000), model, &config);
 }
 
 void write_one_rope(double base, const Json& scaling, Json& config, const char* base_key = "rope_theta") {
@@ -152,6 +175,32 @@ void write_partial(const ModelSpec& model, Json& config, const char* base_key, c
   config["rope_parameters"][kShare] = config[share_key] = share;
 }
 
+// Its older configs have two other names for longrope.
+void read_phi3(const Settings& config, ModelConfig& model) {
+  const Settings given = parameters_of(config);
+  const char* type_key = type_key_of(given);
+  Json renamed = config.json();
+  if (given[type_key] == "su" || given[type_key] == "yarn") {
+    renamed[parameters_key(config)][type_key] = "longrope";
+  } else if (given.has(type_key) && given[type_key] != "default" && given[type_key] != "longrope") {
+    given.refuse(type_key, "this family has only default and longrope");
+  }
+  read_partial(Settings(renamed), model, "rope_theta", kShare);
+}
+
+void write_phi3(const ModelSpec& model, Json& config) {
+  write_partial(model, config, "rope_theta", kShare);
+  const RopeConfig rope = rope_of(model);
+  config[kOriginal] = rope.has_original_positions() ? rope.original_positions() : model.max_positions();
+  if (rope.scaling() != proto::ROPE_SCALING_LONGROPE) return;
+  // transformers 4 takes nothing there but `type` and the two lists.
+  Json& scaling = config["rope_scaling"];
+  scaling["type"] = config["rope_parameters"]["type"] = "longrope";
+  scaling.erase("rope_type");
+  scaling.erase(kOriginal);
+  if (rope.factor() == 1.0 * model.max_positions() / rope.original_positions()) scaling.erase("factor");
+}
+
 void read_deepseek(const Settings& config, ModelConfig& model) {
   read_whole(config, model);
   RopeConfig& rope = *model.mutable_rope();
@@ -176,7 +225,8 @@ void write_deepseek(const ModelSpec& model, Json& config) {
   write_one_rope(rope.base(), scaling, config);
 }
 
-void read_gemma3(const Settings& config, ModelConfig& model) {
+// One RoPE for the layers with the window, whose base may be at `local_base_key`, and one for the rest.
+void read_by_layer_type(const Settings& config, ModelConfig& model, const char* local_base_key) {
   require_whole_heads(config);
   const Settings parameters = config.section("rope_parameters");
   for (const auto& [key, value] : parameters.json().items()) {
@@ -189,7 +239,7 @@ void read_gemma3(const Settings& config, ModelConfig& model) {
     rope.clear_truncate();  // transformers looks for it a level too high
     return rope;
   };
-  *model.mutable_rope() = read(parameters.section("sliding_attention"), "rope_local_base_freq");
+  *model.mutable_rope() = read(parameters.section("sliding_attention"), local_base_key);
   Json full = parameters.section("full_attention").json();
   full.update(config.section("rope_scaling").json());
   const RopeConfig global =
@@ -200,13 +250,24 @@ void read_gemma3(const Settings& config, ModelConfig& model) {
   }
 }
 
-void write_gemma3(const ModelSpec& model, Json& config) {
+void write_by_layer_type(const ModelSpec& model, Json& config) {
   const RopeConfig local = rope_of(model, true);
   const RopeConfig global = rope_of(model, false);
   write_one_rope(global.base(), scaling_of(global), config);
   Json sliding = scaling_of(local);
-  sliding["rope_theta"] = config["rope_local_base_freq"] = local.base();
+  sliding["rope_theta"] = local.base();
   config["rope_parameters"] = {{"full_attention", config["rope_parameters"]}, {"sliding_attention", sliding}};
+}
+
+void read_olmo3(const Settings& config, ModelConfig& model) {
+  constexpr double kUsualBase = 5e5;
+  if (config.number("rope_theta") != kUsualBase &&
+      !config.section("rope_parameters").section("sliding_attention").has("rope_theta")) {
+    config.refuse("rope_theta",
+                  "transformers 4 and 5 disagree on whether that holds for the layers with the window; give "
+                  "theirs in rope_parameters.sliding_attention");
+  }
+  read_by_layer_type(config, model, "rope_theta");
 }
 
 // Only the layers with a window have positions.
@@ -225,10 +286,20 @@ void read_cohere(const Settings& config, ModelConfig& model) {
 
 const Translation kWholeRope{read_whole, write_whole};
 const Translation kDeepseekRope{read_deepseek, write_deepseek};
-const Translation kGemma3Rope{read_gemma3, write_gemma3};
+const Translation kPhi3Rope{read_phi3, write_phi3};
+const Translation kOlmo3Rope{read_olmo3, write_by_layer_type};
+
+const Translation kGemma3Rope{[](const Settings& config, ModelConfig& model) {
+                                read_by_layer_type(config, model, "rope_local_base_freq");
+                              },
+                              [](const ModelSpec& model, Json& config) {
+                                write_by_layer_type(model, config);
+                                config["rope_local_base_freq"] = rope_of(model).base();
+                              }};
+
 const Translation kCohereRope{read_cohere, write_whole};
 
-const Translation kNemotronRope{
+const Translation kPartialRope{
     [](const Settings& config, ModelConfig& model) { read_partial(config, model, "rope_theta", kShare); },
     [](const ModelSpec& model, Json& config) { write_partial(model, config, "rope_theta", kShare); }};
 

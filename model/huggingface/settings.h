@@ -31,6 +31,12 @@ class Settings {
   }
   double number(const std::string& key) const { return get<double>(key, (*this)[key].is_number()); }
   std::string word(const std::string& key) const { return get<std::string>(key, (*this)[key].is_string()); }
+  std::vector<double> numbers(const std::string& key) const {
+    const Json list = (*this)[key];
+    const auto is_number = [](const Json& entry) { return entry.is_number(); };
+    return get<std::vector<double>>(key, list.is_array() && std::all_of(list.begin(), list.end(), is_number));
+  }
+
   int count_or(const std::string& key, int none) const { return has(key) ? count(key) : none; }
   double number_or(const std::string& key, double none) const { return has(key) ? number(key) : none; }
   // Empty if it is null.

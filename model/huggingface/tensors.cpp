@@ -34,6 +34,10 @@ const Name& name_in(const Naming& naming, const ModelSpec& model, const std::str
 }  // namespace
 
 std::vector<FileTensor::Run> FileTensor::runs(size_t part, Range rows) const {
+  if (share) {
+    const Range run = intersect(rows, *share);
+    return run.empty() ? std::vector<Run>() : std::vector<Run>{{run, run.begin - share->begin}};
+  }
   int64_t before = 0;
   for (size_t i = 0; i < part; ++i) before += parts[i].shape.front() / groups;
   const int64_t own = parts[part].shape.front() / groups;
@@ -49,10 +53,11 @@ std::vector<FileTensor::Run> FileTensor::runs(size_t part, Range rows) const {
 Slice FileTensor::joined() const {
   int64_t rows = 0;
   for (const LogicalTensor& part : parts) rows += part.shape.front();
-  return parts.front().rows({0, rows});
+  return parts.front().rows({0, share ? share->size() : rows});
 }
 
 std::vector<int64_t> FileTensor::shape() const {
+  if (row_length > 0) return {joined().size() / row_length, row_length};
   std::vector<int64_t> sizes = parts.front().shape;
   sizes.front() = joined().rows.size();
   if (transposed) std::ranges::reverse(sizes);
@@ -65,9 +70,18 @@ std::vector<FileTensor> file_tensors(const Family& family, const ModelSpec& mode
   std::map<std::string, size_t> index_of;
   for (const LogicalTensor& logical : logical_tensors(model)) {
     const auto [layer, site, kind] = address_of(logical.name);
-    const std::string name =
-        fmt::format("{}{}{}{}{}", site == "head" ? "" : naming.prefix, layer.empty() ? "" : naming.layers,
-                    layer, name_in(naming, model, site).theirs, kind);
+    const Name& known = name_in(naming, model, site);
+    const std::string module = fmt::format("{}{}{}{}", site == "head" ? "" : naming.prefix,
+                                           layer.empty() ? "" : naming.layers, layer, known.theirs);
+    if (known.heads == Name::Heads::modules) {
+      for (int64_t head = 0; head < logical.shape.front() / model.head_dim(); ++head) {
+        tensors.push_back({.name = fmt::format("{}.{}{}", module, head, kind),
+                           .parts = {logical},
+                           .share = Range{head, head + 1}.scaled(model.head_dim())});
+      }
+      continue;
+    }
+    const std::string name = module + kind;
     const auto [place, is_new] = index_of.emplace(name, tensors.size());
     if (is_new) tensors.push_back({name});
     FileTensor& tensor = tensors[place->second];
@@ -75,7 +89,8 @@ std::vector<FileTensor> file_tensors(const Family& family, const ModelSpec& mode
     std::ranges::sort(tensor.parts, {}, [&](const LogicalTensor& part) {
       return &name_in(naming, model, address_of(part.name).site);
     });
-    tensor.groups = is_new || naming.conv1d ? 1 : model.kv_heads();
+    tensor.groups = is_new || !naming.interleaves ? 1 : model.kv_heads();
+    tensor.row_length = known.heads == Name::Heads::rows ? model.head_dim() : 0;
     tensor.transposed = naming.conv1d && !layer.empty() && !logical.is_vector();
     tensor.shift = naming.gain_minus_one && site.ends_with("norm") && kind == ".weight" ? 1 : 0;
   }
@@ -90,6 +105,15 @@ std::vector<std::string> spellings(const Family& family, const std::string& name
 
 std::vector<std::string> head_spellings(const Family& family) {
   return spellings(family, fmt::format("{}.weight", name_in(family.naming, {}, "head").theirs));
+}
+
+std::optional<std::string> name_in_text_model(const std::string& name) {
+  // As published, and as some versions of transformers save it.
+  constexpr std::string_view kWhole = "model.";
+  constexpr std::string_view kText = "language_model.";
+  const std::string inner = name.starts_with(kWhole) ? name.substr(kWhole.size()) : name;
+  if (inner.starts_with("vision_tower.") || inner.starts_with("multi_modal_projector.")) return std::nullopt;
+  return inner.starts_with(kText) ? inner.substr(kText.size()) : name;
 }
 
 bool is_derived_buffer(std::string_view name) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,6 +18,9 @@ struct FileTensor {
   int64_t groups = 1;
   bool transposed = false;  // after the parts are joined
   float shift = 0;          // the file has each value less this
+  // For a vector that is stored by heads: the elements that this tensor has, or the length of its rows.
+  std::optional<Range> share;
+  int64_t row_length = 0;
 
   // Rows of a part that lie together, and the row at which they begin among all parts' rows.
   struct Run {
@@ -35,6 +39,9 @@ std::vector<FileTensor> file_tensors(const Family& family, const ModelSpec& mode
 std::vector<std::string> spellings(const Family& family, const std::string& name);
 // What they call the head's weight, which some store even if it is tied.
 std::vector<std::string> head_spellings(const Family& family);
+
+// What a multimodal model's tensor would be called in its text model alone. None if it is for images.
+std::optional<std::string> name_in_text_model(const std::string& name);
 
 // Whether a stored tensor is one that transformers works out again on loading.
 bool is_derived_buffer(std::string_view name);

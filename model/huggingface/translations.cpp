@@ -11,103 +11,6 @@ namespace {
 
 using proto::ModelConfig;
 
-// Whether each layer has the window.
-using Windowed = std::vector<bool>;
-
-Windowed by_rule(int layers, const std::function<bool(int)>& has_window) {
-  Windowed windowed(layers);
-  for (int layer = 0; layer < layers; ++layer) windowed[layer] = has_window(layer);
-  return windowed;
-}
-
-Windowed read_layer_types(const Settings& config, int layers) {
-  const Json types = config["layer_types"];
-  if (!types.is_array() || std::ssize(types) != layers)
-    throw InputError("layer_types must be a list with an entry for each of the {} layers", layers);
-  return by_rule(layers, [&](int layer) {
-    if (types[layer] == "sliding_attention" || types[layer] == "full_attention")
-      return types[layer] == "sliding_attention";
-    throw InputError("layer_types has {}, but kerf has only full_attention and sliding_attention",
-                     types[layer].dump());
-  });
-}
-
-// `usual` is the family's rule for a config without layer_types.
-void read_windows(const Settings& config, ModelConfig& model, const std::function<bool(int)>& usual) {
-  const Windowed windowed =
-      config.has("layer_types") ? read_layer_types(config, model.layers()) : by_rule(model.layers(), usual);
-  const bool any = std::ranges::count(windowed, true) > 0;
-  model.set_window(any ? config.count_or("sliding_window", 0) : 0);
-  if (any && model.window() == 0) config.refuse("sliding_window", "some layers have sliding_attention");
-  int period = 1;
-  while (!std::equal(windowed.begin() + period, windowed.end(), windowed.begin())) ++period;
-  for (int layer = 0; layer < period; ++layer) {
-    if (layer > 0 && windowed[layer] == windowed[layer - 1]) {
-      proto::LayerConfig& last = *model.mutable_pattern()->rbegin();
-      last.set_repeat(std::max(1, last.repeat()) + 1);
-    } else if (proto::LayerConfig& entry = *model.add_pattern(); !windowed[layer]) {
-      entry.set_window(0);
-    }
-  }
-}
-
-// For the families whose presets have no pattern to replace.
-void read_windows_without_idle_pattern(const Settings& config, ModelConfig& model,
-                                       const std::function<bool(int)>& usual) {
-  read_windows(config, model, usual);
-  if (model.pattern_size() == 1) model.clear_pattern();
-}
-
-Windowed write_windows(const ModelSpec& model, Json& config) {
-  int window = 0;
-  Windowed windowed(model.layers());
-  for (int layer = 0; layer < model.layers(); ++layer) {
-    const int own = layer_of(model, layer).window();
-    windowed[layer] = own > 0;
-    config["layer_types"].push_back(own > 0 ? "sliding_attention" : "full_attention");
-    if (window == 0) window = own;
-  }
-  // transformers makes the window's mask even if no layer uses it.
-  config["sliding_window"] = window > 0 ? window : model.max_positions();
-  return windowed;
-}
-
-void read_mistral(const Settings& config, ModelConfig& model) {
-  const bool has_window = config.has("sliding_window");
-  read_windows_without_idle_pattern(config, model, [&](int) { return has_window; });
-}
-
-void read_qwen(const Settings& config, ModelConfig& model) {
-  const bool is_on = config.flag("use_sliding_window");
-  read_windows_without_idle_pattern(config, model, [&](int layer) {
-    return is_on && config.has("sliding_window") && layer >= config.count("max_window_layers");
-  });
-  if (model.window() > 0 && !is_on) config.refuse("use_sliding_window", "some layers have sliding_attention");
-}
-
-void write_qwen(const ModelSpec& model, Json& config) {
-  const Windowed windowed = write_windows(model, config);
-  const auto first = std::find(windowed.begin(), windowed.end(), true);
-  config["use_sliding_window"] = first != windowed.end();
-  config["max_window_layers"] = first - windowed.begin();
-  if (first == windowed.end()) config["sliding_window"] = nullptr;
-}
-
-void read_periodic(const Settings& config, ModelConfig& model) {
-  read_windows(config, model, [&](int layer) {
-    const int period = config.count("sliding_window_pattern");
-    if (period == 0) config.refuse("sliding_window_pattern", "it must be at least 1");
-    return (layer + 1) % period != 0;
-  });
-}
-
-void write_periodic(const ModelSpec& model, Json& config) {
-  const Windowed windowed = write_windows(model, config);
-  const auto period = 1 + (std::find(windowed.begin(), windowed.end(), false) - windowed.begin());
-  if (windowed == by_rule(model.layers(), [&](int layer) { return (layer + 1) % period != 0; }))
-    config["sliding_window_pattern"] = period;
-}
-
 // All three of its QKV layouts are by KV head, so only the number of those and of norms is left.
 void read_falcon(const Settings& config, ModelConfig& model) {
   if (config.flag("alibi"))
@@ -139,24 +42,22 @@ void write_falcon(const ModelSpec& model, Json& config) {
   if (is_new) config["num_ln_in_parallel_attn"] = model.shared_norm() ? 1 : 2;
 }
 
+void write_nothing(const ModelSpec& /*model*/, Json& /*config*/) {}
+
+constexpr const char* kQkLayerNorm = "qk_layernorm";
+constexpr const char* kUseQkNorm = "use_qk_norm";
+
+template <const char* const& Key, proto::QkNorm Kind>
+constexpr Translation qk_norm_flag() {
+  return {[](const Settings& config, ModelConfig& model) {
+            if (config.flag(Key)) model.set_qk_norm(Kind);
+          },
+          [](const ModelSpec& model, Json& config) { config[Key] = model.qk_norm() == Kind; }};
+}
+
 }  // namespace
 
-// transformers takes a mistral that has layer_types for a ministral.
-const Translation kMistralWindow{read_mistral, [](const ModelSpec& model, Json& config) {
-                                   const int window = layer_of(model, 0).window();
-                                   config["sliding_window"] = window > 0 ? Json(window) : Json();
-                                 }};
-const Translation kMinistralWindows{
-    read_mistral, [](const ModelSpec& model, Json& config) { write_windows(model, config); }};
-const Translation kQwenWindows{read_qwen, write_qwen};
-const Translation kPeriodicWindows{read_periodic, write_periodic};
 const Translation kFalconBlock{read_falcon, write_falcon};
-
-const Translation kAlternateWindows{
-    [](const Settings& config, ModelConfig& model) {
-      read_windows(config, model, [](int layer) { return layer % 2 == 0; });
-    },
-    [](const ModelSpec& model, Json& config) { write_windows(model, config); }};
 
 const Translation kGemmaScores{[](const Settings& config, ModelConfig& model) {
                                  const double scalar = config.number("query_pre_attn_scalar");
@@ -184,10 +85,37 @@ const Translation kGpt2Scores{
     },
     [](const ModelSpec& model, Json& config) { config["scale_attn_weights"] = model.score_scale() != 1; }};
 
-const Translation kNeoxBlock{
+const Translation kMultiQuery{
+    [](const Settings& config, ModelConfig& model) {
+      model.set_kv_heads(config.flag("multi_query") ? 1 : model.heads());
+    },
+    [](const ModelSpec& model, Json& config) { config["multi_query"] = model.kv_heads() == 1; }};
+
+// The first Gemmas' configs name the exact function, and mean the one that they were trained with.
+const Translation kGemmaGelu{[](const Settings& config, ModelConfig& model) {
+                               if (config["hidden_act"] == "gelu")
+                                 model.set_activation(proto::ACTIVATION_GEGLU_TANH);
+                             },
+                             write_nothing};
+
+const Translation kGraniteLogits{
+    [](const Settings& config, ModelConfig& model) {
+      if (config.number("logits_scaling") <= 0) config.refuse("logits_scaling", "it must be above 0");
+      model.set_logit_scale(1 / config.number("logits_scaling"));
+    },
+    [](const ModelSpec& model, Json& config) { config["logits_scaling"] = 1 / model.logit_scale(); }};
+
+const Translation kPhiQkNorm = qk_norm_flag<kQkLayerNorm, proto::QK_NORM_LAYER>();
+const Translation kStableQkNorm = qk_norm_flag<kQkLayerNorm, proto::QK_NORM_LAYER_BY_HEAD>();
+const Translation kCohereQkNorm = qk_norm_flag<kUseQkNorm, proto::QK_NORM_LAYER_BY_HEAD>();
+
+const Translation kNeoxDropout{
+    [](const Settings&, ModelConfig& model) { model.set_embedding_dropout(model.branch_dropout()); },
+    write_nothing};
+
+const Translation kParallelResidual{
     [](const Settings& config, ModelConfig& model) {
       model.set_block(config.flag("use_parallel_residual") ? proto::BLOCK_PARALLEL : proto::BLOCK_SERIAL);
-      model.set_embedding_dropout(model.branch_dropout());
     },
     [](const ModelSpec& model, Json& config) {
       config["use_parallel_residual"] = model.block() == proto::BLOCK_PARALLEL;

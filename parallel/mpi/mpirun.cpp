@@ -29,8 +29,8 @@ pid_t find_mpirun() {
   for (pid_t process = ::getppid(); process > 0; process = parent_of(process)) {
     std::error_code unreadable;
     const fs::path program = fs::read_symlink(fmt::format("/proc/{}/exe", process), unreadable).filename();
-    if (program == "orterun") return process;  // mpirun and mpiexec are links to it
-    if (program == "orted" || program == "slurmstepd") break;
+    if (program == "orterun" || program == "prte") return process;  // what mpirun is in versions 4 and 5
+    if (program == "orted" || program == "prted" || program == "slurmstepd") break;
   }
   return 0;
 }

@@ -20,28 +20,13 @@
 // return a failure.
 
 namespace kerf {
-namespace {
-
-bool has_variable(const char* name) {
-  return std::getenv(name) != nullptr;
-}
-
-// Whether a launcher says that it started other processes beside this one.
-bool launched_among_others() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const char* count = std::getenv(name)) return std::string_view(count) != "1";
-  }
-  return false;
-}
-
-}  // namespace
-
 struct World::Channels {
   MPI_Comm control = MPI_COMM_NULL;
   MPI_Comm failures = MPI_COMM_NULL;  // apart from all other messages, since a failure may come at any point
 };
 
-World::World() : uses_mpi_(has_variable("PMIX_RANK") || has_variable("PMI_RANK") || launched_among_others()) {
+World::World(const Launcher& launcher) : uses_mpi_(launcher.needs_mpi()) {
+  if (launcher.is_foreign()) throw InputError("{}", launcher.describe_mismatch());
   if (!uses_mpi_) return;
   int provided = 0;
   // A transport's thread goes on with its exchanges during the calls here.
@@ -49,11 +34,9 @@ World::World() : uses_mpi_(has_variable("PMIX_RANK") || has_variable("PMI_RANK")
   Place place;
   MPI_Comm_rank(MPI_COMM_WORLD, &place.launcher_rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
-  if (size_ == 1 && launched_among_others()) {
+  if (size_ == 1 && launcher.has_several()) {
     MPI_Finalize();
-    throw Error(
-        "the launcher started several ranks, but MPI sees each alone, so they would overwrite each other's "
-        "files; launch with Open MPI's mpirun, or with srun --mpi=pmix");
+    throw InputError("{}", launcher.describe_mismatch());
   }
   MPI_Comm host = MPI_COMM_NULL;
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "parallel/mpi/launcher.h"
 #include "parallel/pulse.h"
 
 namespace kerf {
@@ -32,7 +33,8 @@ class JobError : public Error {
 // host. The launcher's rank 0 stays 0.
 class World {
  public:
-  World();
+  // Throws an InputError if the launcher is not one for this MPI.
+  explicit World(const Launcher& launcher = Launcher::find(true));
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World();

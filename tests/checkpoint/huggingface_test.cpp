@@ -3,6 +3,7 @@
 #include "checkpoint/safetensors.h"
 #include "model/huggingface/config.h"
 #include "model/stage.h"
+#include "proto/fields.h"
 #include "tests/support/configs.h"
 #include "tests/support/runs.h"
 
@@ -37,8 +38,8 @@ TEST(HuggingFaceConfig, TakesAbsentKeysAsTransformersDoes) {
   ASSERT_EQ(defaults.size(), huggingface::families().size());
   for (nlohmann::json full : defaults) {
     full["first_k_dense_replace"] = 99;
-    EXPECT_EQ(parse(full.at("model_type"), R"("first_k_dense_replace": 99)").DebugString(),
-              huggingface::parse_config(full.dump()).model.DebugString());
+    EXPECT_EQ(proto::one_line(parse(full.at("model_type"), R"("first_k_dense_replace": 99)")),
+              proto::one_line(huggingface::parse_config(full.dump()).model));
   }
 }
 
@@ -72,8 +73,10 @@ TEST(HuggingFaceConfig, ReadsOldAndNewSpellings) {
            {"gpt_neox", R"("hidden_dropout": 0.5)",
             "embedding_dropout: 0.5 attention_dropout: 0 branch_dropout: 0.5"},
            {"bloom", R"("n_embed": 48, "num_attention_heads": 3)", "width: 48 heads: 3 "},
+           {"gemma", R"("hidden_act": "gelu")", "ACTIVATION_GEGLU_TANH"},
+           {"gemma3", R"("text_config": {"hidden_size": 64}, "vision_config": {})", "width: 64 "},
            {"falcon", R"("num_kv_heads": 71)", "kv_heads: 1 "}}) {
-    EXPECT_THAT(parse(type, settings).ShortDebugString(), testing::HasSubstr(outcome)) << settings;
+    EXPECT_THAT(proto::one_line(parse(type, settings)), testing::HasSubstr(outcome)) << settings;
   }
   EXPECT_THAT(describe("llama", R"("eos_token_id": [5, 6])").tokenizer.eos_ids(), testing::ElementsAre(5, 6));
 }
@@ -81,12 +84,18 @@ TEST(HuggingFaceConfig, ReadsOldAndNewSpellings) {
 TEST(HuggingFaceConfig, RefusesByNameWhatWouldChangeTheFunction) {
   for (const Case& bad : std::vector<Case>{
            {"mixtral", R"("num_local_experts": 8)", R"(model_type is "mixtral")"},
-           {"gemma3", R"("vision_config": {})", "vision_config"},
+           {"llava", R"("vision_config": {})", "vision_config"},
+           {"gemma3", R"("quantization_config": {})", "quantized"},
+           {"phi3", R"("rope_scaling": {"type": "linear", "factor": 2})", "only default and longrope"},
+           {"phi3", R"("rope_scaling": {"type": "su", "short_factor": [1], "long_factor": [2]})",
+            "each of the 48 pairs"},
+           {"smollm3", R"("no_rope_layers": [1, 0])", "no_rope_layers"},
+           {"olmo3", R"("rope_theta": 10000)", "transformers 4 and 5 disagree"},
            {"llama", R"("hidden_act": "mish")", R"(hidden_act is "mish")"},
            {"gpt2", R"("activation_function": "sigmoid")", "activation_function"},
            {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2})",
             R"(rope_scaling.type is "dynamic")"},
-           {"qwen3", R"("rope_parameters": {"rope_type": "longrope"})", R"(rope_type is "longrope")"},
+           {"qwen3", R"("rope_parameters": {"rope_type": "longrope"})", "short_factor cannot be null"},
            {"llama", R"("rope_parameters": {"rope_type": "llama3"})",
             "rope_parameters.factor cannot be null"},
            {"llama", R"("rope_parameters": {"full_attention": {}})", "rope_parameters.full_attention"},
@@ -119,7 +128,8 @@ ModelSpec small(const std::string& switches) {
 }
 
 TEST(HuggingFaceExport, HoldsEachFamilysPresetWithItsDropout) {
-  for (int preset = proto::PRESET_LLAMA; preset <= proto::PRESET_FALCON; ++preset) {
+  for (int preset = proto::Preset_MIN; preset <= proto::Preset_MAX; ++preset) {
+    if (preset >= proto::PRESET_VANILLA && preset <= proto::PRESET_PALM) continue;
     const ModelSpec model = small(fmt::format("preset: {} attention_dropout: 0.25", preset));
     const huggingface::Family& family = huggingface::family_for(model);
     const std::string config = huggingface::write_config({&family, model, {}}, DType::float32);
@@ -135,6 +145,8 @@ TEST(HuggingFaceExport, TakesAnyFamilyThatFits) {
            {"pattern {window: 8} pattern {}", "ministral"},
            {"qkv_bias: true", "qwen2"},
            {"latent: true", "deepseek_v3"},
+           {"rope {fraction: 0.5}", "phi3"},
+           {"logit_scale: 2", "granite"},
            {"preset: PRESET_DEEPSEEK ffn_bias: true", "deepseek_v2"},
            {"preset: PRESET_GPT_NEOX kv_heads: 1 rope {fraction: 1}", "falcon"},
            {"preset: PRESET_GPT_NEOX heads: 1 head_dim: 96 rope {dims: 58}", "gpt_neox"},
@@ -150,7 +162,7 @@ TEST(HuggingFaceExport, NamesTheSwitchInTheWay) {
            {"activation: ACTIVATION_SELU", "model.activation=selu"},
            {"position: POSITION_SHAW", "model.position=shaw"},
            {"preset: PRESET_MISTRAL stride: 4", "model.stride=4"},
-           {"rope {fraction: 0.5}", "model.rope.dims=16"},
+           {"rope {fraction: 0.5} qk_norm: QK_NORM_HEAD", "is in the way, as llama"},
            {"preset: PRESET_GEMMA2 score_scale: 0.3", "model.score_scale=0.3"},
            {"preset: PRESET_GEMMA3 attention_cap: 5", "model.attention_cap=5"},
            {"preset: PRESET_GEMMA3 heads: 5 head_dim: 8", "model.heads=5 does not divide"},
@@ -269,6 +281,25 @@ TEST(HuggingFaceFolder, MayLackPrefixesAndHaveStrayTensors) {
       return others.contains(bare) ? others.at(bare) : Words{bare};
     });
     EXPECT_EQ(read_tensors(scratch.path()), read_tensors(fixture(name))) << name;
+  }
+}
+
+TEST(HuggingFaceFolder, GivesTheTextModelOfAMultimodalGemma) {
+  for (const std::string prefix : {"language_model.model.", "model.language_model."}) {
+    const Scratch scratch;
+    republish(scratch, "gemma3_text", [&](const std::string& old) {
+      const std::string bare = old.substr(old.find('.') + 1);
+      return Words{prefix + bare, "vision_tower." + bare, "model.multi_modal_projector." + bare};
+    });
+    const auto text = nlohmann::json::parse(read_file(scratch / "config.json"));
+    fs::remove(scratch / "config.json");
+    const nlohmann::json whole{{"model_type", "gemma3"},
+                               {"text_config", text},
+                               {"vision_config", {{"hidden_size", 8}}},
+                               {"eos_token_id", {3, 4}}};
+    scratch.write("config.json", whole.dump());
+    EXPECT_EQ(read_tensors(scratch.path()), read_tensors(fixture("gemma3_text")));
+    EXPECT_THAT(open_model(scratch.path())->tokenizer().eos_ids(), testing::ElementsAre(3, 4));
   }
 }
 

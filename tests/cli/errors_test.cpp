@@ -86,7 +86,7 @@ TEST_F(Errors, WeightsThatAreNotFiniteNeverReplaceACheckpoint) {
 }
 
 TEST_F(Errors, AModelThatTransformersWouldRefuseIsNotExported) {
-  EXPECT_THAT(bench.train("run", {}, {"model.logit_scale=2"}), HasSubstr("cannot be exported"));
+  EXPECT_THAT(bench.train("run", {}, {"model.logit_cap=2"}), HasSubstr("cannot be exported"));
   expect_one_error(run_kerf(1, {"export", scratch / "run", "--out", scratch / "out"}), 2, "logit_scale=2");
 }
 
@@ -101,7 +101,7 @@ TEST_F(Errors, ASaveThatFailsOnOneRankIsNotCommitted) {
   const Words large{"model.ffn_width=8000", "train.steps=2"};
   bench.train("run", {}, large + Words{"run.stop_after=1"});
   // To rank 1 the disk is full. The shard is larger than the limit, and Open MPI's shared memory smaller.
-  const std::string limit = R"([ "$OMPI_COMM_WORLD_RANK" = 1 ] && ulimit -f 10000; exec "$@")";
+  const std::string limit = R"([ "${PMI_RANK:-$OMPI_COMM_WORLD_RANK}" = 1 ] && ulimit -f 10000; exec "$@")";
   const Words command =
       launcher(2) + Words{"sh", "-c", limit, "sh", KERF_BINARY} + bench.arguments("run", large);
   expect_one_error(Process(command).wait(), 1, "rank-00001.h5: File too large");

@@ -28,9 +28,10 @@ TEST(Help, OfEachCommandEndsWithAnExample) {
 
 TEST(Help, NamesTheCommitAndTheBackEnds) {
   const Outcome version = run_kerf(2, {"--version"}, {"KERF_CUDA_PLUGIN=/absent.so"});
-  EXPECT_THAT(lines_in(version.out), ElementsAre(testing::StartsWith("kerf "),
-                                                 testing::ContainsRegex("^commit: ([0-9a-f]{40}|unknown)"),
-                                                 "back ends: cpu", HasSubstr("does not load")));
+  EXPECT_THAT(
+      lines_in(version.out),
+      ElementsAre(testing::StartsWith("kerf "), testing::ContainsRegex("^commit: ([0-9a-f]{40}|unknown)"),
+                  "back ends: cpu", HasSubstr("does not load"), testing::ContainsRegex("^mpi: .*[0-9]")));
 }
 
 TEST(ConfigReference, ExplainsEveryKeyAndIsTheOneInTheDocs) {

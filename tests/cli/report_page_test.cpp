@@ -27,6 +27,11 @@ class ReportPage : public testing::Test {
   const Workbench bench;
   const std::string page = bench.scratch() / "page.html";
 
+  void SetUp() override {
+    if (Process({"sh", "-c", "command -v chromium"}).wait().status != 0)
+      GTEST_SKIP() << "there is no chromium";
+  }
+
   Outcome report(const Words& names, const std::string& out) const {
     Words arguments{"report", "--out", out};
     for (const std::string& name : names) arguments.push_back(bench.scratch() / name);
@@ -34,7 +39,7 @@ class ReportPage : public testing::Test {
   }
 
   // What the page has made of itself in Chromium, which can resolve no host.
-  std::string drawn(const Words& names) const {
+  std::string drawn(const Words& names, const std::string& view = "") const {
     const Outcome written = report(names, page);
     EXPECT_EQ(written.status, 0) << written.err;
     const std::string home = bench.scratch() / "browser";
@@ -42,7 +47,7 @@ class ReportPage : public testing::Test {
         Process({"env", "HOME=" + home, "chromium", "--headless", "--no-sandbox", "--disable-gpu",
                  "--disable-dev-shm-usage", "--disable-background-networking", "--disable-component-update",
                  "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND", "--user-data-dir=" + home,
-                 "--enable-logging=stderr", "--dump-dom", "file://" + page})
+                 "--enable-logging=stderr", "--dump-dom", "file://" + page + view})
             .wait();
     EXPECT_EQ(shown.status, 0) << shown.err;
     EXPECT_THAT(shown.err, Not(HasSubstr(":CONSOLE")));
@@ -73,6 +78,24 @@ TEST_F(ReportPage, OverlaysRunsAndShowsTheirRanksAndHowTheirConfigsDiffer) {
   EXPECT_EQ(occurrences(stretch(cut, "class=\"ranks\"", "</svg>"), ", compute: "), 4);
   EXPECT_EQ(occurrences(stretch(cut, "class=\"timeline\"", "</svg>"), "z"), 2 * 3 * 4)
       << "ranks x passes x micro-batches";
+}
+
+TEST_F(ReportPage, PlotsAgainstTokensOrTimeAndSmooths) {
+  std::string rows;
+  for (int step = 1; step <= 3; ++step) {
+    rows += fmt::format(R"({{"step":{},"loss":{},"step_seconds":600,"tokens":{}}})"
+                        "\n",
+                        step, step == 2 ? 0 : 6, step * step * 10'000);
+  }
+  bench.scratch().write("run/metrics.jsonl", rows);
+  const auto loss_of = [&](const std::string& view) {
+    return stretch(drawn({"run"}, view), "<figure id=\"loss", "</figure>");
+  };
+  // The plot spans 56 to 544 across, and 216 to 12 upwards.
+  EXPECT_THAT(loss_of("#axis=tokens"),
+              testing::AllOf(HasSubstr(">80k<"), HasSubstr("M110.2 12.0L272.9 216.0L544.0 12.0")));
+  EXPECT_THAT(loss_of("#axis=time&smoothing=0.5"),
+              testing::AllOf(HasSubstr(">20 min<"), HasSubstr("M218.7 12.0L381.3 148.0L544.0 70.3")));
 }
 
 TEST_F(ReportPage, KeepsNamesAsText) {

@@ -1,5 +1,6 @@
 #include "coordinator/planner/cluster_file.h"
 
+#include "proto/fields.h"
 #include "tests/support/configs.h"
 #include "tests/support/files.h"
 
@@ -21,7 +22,7 @@ TEST(ClusterFile, ComesBackAsItWasWrittenEvenAfterAByteOrderMark) {
   for (const auto& [name, file] :
        {std::pair{scratch.path().string(), scratch / "cluster.json"}, {marked, marked}}) {
     cluster.set_name(file);
-    EXPECT_EQ(open_cluster(name, proto::PRECISION_AUTO).DebugString(), cluster.DebugString());
+    EXPECT_EQ(proto::one_line(open_cluster(name, proto::PRECISION_AUTO)), proto::one_line(cluster));
   }
 }
 

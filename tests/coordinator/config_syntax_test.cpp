@@ -2,6 +2,7 @@
 
 #include "coordinator/config/reader.h"
 #include "coordinator/config/writer.h"
+#include "proto/fields.h"
 #include "tests/support/files.h"
 
 namespace kerf::test {
@@ -15,7 +16,7 @@ proto::Config config_from(const std::string& yaml, const std::vector<std::string
 }
 
 void expect_same_config(const std::string& written, const std::string& clean) {
-  EXPECT_EQ(config_from(written).DebugString(), config_from(clean).DebugString()) << written;
+  EXPECT_EQ(proto::one_line(config_from(written)), proto::one_line(config_from(clean))) << written;
 }
 
 template <class Unit>
@@ -43,7 +44,7 @@ TEST(ConfigSyntax, EveryWayOfSavingGivesTheSameConfig) {
     }
   }
   for (const char* empty : {"", "\ufeff", "# nothing", "---\n", "~", "{}", "model:\ndata: ~"})
-    EXPECT_EQ(config_from(empty).DebugString(), "") << empty;
+    EXPECT_EQ(proto::one_line(config_from(empty)), "") << empty;
   EXPECT_EQ(config_from(R"({"data": {"eod": "\u0004\u007f\u0085\u2028\ufeff\/\"\u0022"}})").data().eod(),
             "\x04\x7f\u0085\u2028\ufeff/\"\"");
   EXPECT_EQ(config_from(R"({"run": {"dir": "\\ud83d\\ude00"}})").run().dir(), R"(\ud83d\ude00)");
@@ -145,7 +146,7 @@ TEST(ConfigSyntax, WhatIsBrokenOrAmbiguousGetsItsLineAndCause) {
 TEST(ConfigSyntax, LimitsLieWellAboveRealUse) {
   std::string blend = "x-a: &a {weight: 2}\ndata:\n  train:\n";
   for (int i = 0; i < 3000; ++i) blend += fmt::format("  - {{<<: *a, path: part-{}}}\n", i);
-  EXPECT_EQ(config_from(blend).data().train(2999).ShortDebugString(), R"(path: "part-2999" weight: 2)");
+  EXPECT_EQ(proto::one_line(config_from(blend).data().train(2999)), R"(path: "part-2999" weight: 2)");
 
   const auto nested = [](int depth) { return std::string(depth, '[') + std::string(depth, ']'); };
   EXPECT_NO_THROW(config_from("x-a: " + nested(63)));

@@ -22,7 +22,7 @@ TEST(Config, TakesValuesAsPeopleWriteThem) {
       "parallel: {schedule: 1F1B}\n"
       "run:\n");
   EXPECT_EQ(
-      config.ShortDebugString(),
+      proto::one_line(config),
       R"(model { params: 1300000000 width: 2048 tie_embeddings: true activation: ACTIVATION_SWIGLU } )"
       R"(data { train { path: "a.txt" } train { path: "b.bin" } validation { path: "c" } mask_documents: true } )"
       R"(train { steps: 10000 batch: 10 seed: 9007199254740993 } )"
@@ -34,7 +34,7 @@ TEST(Config, OverridesReplaceAndKeepTextAsText) {
       read("data: {train: [a, b], validation: v}\nparallel: {tensor: 2}\ntrain: {steps: 5}",
            {"data.train=x: #y=z", "data.validation=[p, q]", "parallel.tensor=auto", "train.steps=~",
             "run.dir=[odd]"});
-  EXPECT_EQ(config.ShortDebugString(),
+  EXPECT_EQ(proto::one_line(config),
             R"(data { train { path: "x: #y=z" } validation { path: "p" } validation { path: "q" } } )"
             R"(train { } parallel { } run { dir: "[odd]" })");
 }
@@ -43,7 +43,13 @@ TEST(Config, FaultsNameTheLineAndTheKey) {
   for (const auto& [yaml, words] : std::vector<std::pair<std::string, std::string>>{
            {"model:\n  layres: 4", "run.yaml:2: unknown key model.layres; did you mean model.layers?"},
            {"train: {lr: 1}", "did you mean optimizer.lr?"},
-           {"logging: {}", "the keys here are model, data"},
+           {"wandb: {}", "the keys here are model, data"},
+           {"model: {hidden_size: 8}", "unknown key model.hidden_size; in kerf that is model.width"},
+           {"learning_rate: 1", "in kerf that is optimizer.lr"},
+           {"parallel: {TP: 2}", "in kerf that is parallel.tensor"},
+           {"model: {colour: red}", "unknown key model.colour; `kerf config model` lists the keys"},
+           {"train: {steps: 5, tokens: 1B}", "train.steps and train.tokens say the same thing"},
+           {"model: {rope: {long_factors: [1, 0]}}", "long_factors=0 must be above 0"},
            {"train:\n  steps: 1\n  steps: 2", "run.yaml:3: train.steps is given twice"},
            {"train: {steps: 1.5}", "train.steps=1.5 is not a whole number"},
            {"train: {steps: 0}", "train.steps=0 must be at least 1"},
@@ -95,7 +101,7 @@ TEST(Config, ReadsAListOfWordsInEitherForm) {
   EXPECT_THAT(config.run().allow_change(), testing::ElementsAre(proto::CHANGE_DATA, proto::CHANGE_RATE));
   for (const proto::Config& same : {read(to_yaml(config)), read("run:\n  allow_change: data, rate"),
                                     read("run: {allow_change: batch}", {"run.allow_change=data,rate"})}) {
-    EXPECT_EQ(same.run().ShortDebugString(), config.run().ShortDebugString());
+    EXPECT_EQ(proto::one_line(same.run()), proto::one_line(config.run()));
   }
   EXPECT_THAT([] { read("", {"run.allow_change=data,lr"}); },
               RefusedWith("run.allow_change=lr is not among"));
@@ -107,13 +113,13 @@ TEST(Config, ReadsPatternsAndSectionsWithinSections) {
                                        "{window: 0, rope: {dims: 4}}, {}]}",
                                        {"model.rope.factor=4"})
                                        .model();
-  EXPECT_EQ(model.ShortDebugString(),
+  EXPECT_EQ(proto::one_line(model),
             "rope { base: 500000 scaling: ROPE_SCALING_YARN factor: 4 } pattern { repeat: 3 } "
             "pattern { window: 0 rope { dims: 4 } } pattern { }");
   proto::Config config;
   *config.mutable_model() = model;
-  EXPECT_EQ(read(to_yaml(config)).model().ShortDebugString(), model.ShortDebugString());
-  EXPECT_EQ(read("model: {rope: {base: 3}}", {"model.rope=~", "model.pattern=[]"}).model().ShortDebugString(),
+  EXPECT_EQ(proto::one_line(read(to_yaml(config)).model()), proto::one_line(model));
+  EXPECT_EQ(proto::one_line(read("model: {rope: {base: 3}}", {"model.rope=~", "model.pattern=[]"}).model()),
             "pattern { }");
   EXPECT_THAT([] { read("", {"model.rope.bas=3"}); }, RefusedWith("did you mean model.rope.base?"));
   EXPECT_THAT([] { read("model: {pattern: [{window: -1}]}"); },
@@ -122,9 +128,9 @@ TEST(Config, ReadsPatternsAndSectionsWithinSections) {
 }
 
 TEST(Config, AnOverrideOfAllBiasesBeatsTheFilesSitesButNotItsOwn) {
-  EXPECT_EQ(read("model: {qkv_bias: true, ffn_bias: true}", {"model.norm_bias=true", "model.bias=false"})
-                .model()
-                .ShortDebugString(),
+  EXPECT_EQ(proto::one_line(
+                read("model: {qkv_bias: true, ffn_bias: true}", {"model.norm_bias=true", "model.bias=false"})
+                    .model()),
             "bias: false norm_bias: true");
 }
 

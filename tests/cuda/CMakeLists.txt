@@ -1,5 +1,5 @@
 # The CUDA back end with no GPU: its own host code and kernels, on doubles of NVIDIA's libraries. None of this ships.
-find_package(Boost QUIET COMPONENTS context)
+find_package(Boost CONFIG QUIET COMPONENTS context)
 if(NOT Boost_FOUND)
   message(WARNING "Boost.Context is missing, so the CUDA back end will not be tested. deploy/setup.sh installs it.")
   return()
@@ -54,8 +54,7 @@ add_dependencies(kerf_cuda_host_tests kerf kerf_cuda kerf_cuda_host)
 gtest_discover_tests(kerf_cuda_host_tests DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES LABELS cuda-host)
 
 foreach(eager 0 1)
-  add_test(NAME NcclTransport_eager${eager} COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe
-    --bind-to none --mca pml ob1 --mca btl self,vader -np 3 $<TARGET_FILE:transport_ranks> nccl)
+  add_test(NAME NcclTransport_eager${eager} COMMAND ${mpirun} -np 3 $<TARGET_FILE:transport_ranks> nccl)
   # On one card, as the GPU check runs it.
   set(variables KERF_CUDA_PLUGIN=$<TARGET_FILE:kerf_cuda_host> KERF_TEST_NCCL_ON_ONE_GPU=1 KERF_DOUBLE_EAGER_NCCL=${eager}
     ASAN_OPTIONS=detect_leaks=0)

@@ -54,7 +54,8 @@ TEST_F(OnDoubles, AnOldNcclIsRefusedWhereItWouldBeUsed) {
 TEST_F(OnDoubles, NcclsOwnLimitsMustBeTheSameOnAllRanksAndAreNamedIfTheyFillTheCard) {
   const Words arguments = bench.arguments("run", float32 + layout_keys({2, 1, 1}));
   const Words on_rank_zero{
-      "sh", "-c", R"([ "$OMPI_COMM_WORLD_RANK" != 0 ] || export NCCL_MAX_CTAS=8; exec env "$@")", "sh"};
+      "sh", "-c", R"([ "${PMI_RANK:-$OMPI_COMM_WORLD_RANK}" != 0 ] || export NCCL_MAX_CTAS=8; exec env "$@")",
+      "sh"};
   expect_one_error(
       Process(launcher(2) + on_rank_zero + bench.environment + Words{KERF_BINARY} + arguments).wait(), 2,
       "the ranks differ in NCCL_MAX_CTAS");

@@ -6,6 +6,7 @@
 #include "data/text/megatron_writer.h"
 #include "data/text/output_lock.h"
 #include "data/text/prepare.h"
+#include "proto/fields.h"
 #include "tests/data/text_support.h"
 #include "tests/support/files.h"
 
@@ -88,8 +89,8 @@ TEST_F(Preparing, LeavesThreeFilesAndReplacesTheDraftsOfAKilledRun) {
   const proto::Prepared record = make().record;
   EXPECT_THAT(outputs(), testing::ElementsAre(testing::Pair("set.bin", "a\0b\0\0\1"s),
                                               testing::Key("set.idx"), testing::Key("set.kerf.json")));
-  EXPECT_EQ(read_prepared(prefix).value_or(proto::Prepared()).DebugString(), record.DebugString());
-  EXPECT_THAT(record.ShortDebugString(),
+  EXPECT_EQ(proto::one_line(read_prepared(prefix).value_or(proto::Prepared())), proto::one_line(record));
+  EXPECT_THAT(proto::one_line(record),
               testing::HasSubstr("vocab: 257 end_of_document: 256 documents: 1 tokens: 3"));
 }
 

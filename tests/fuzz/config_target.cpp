@@ -4,6 +4,7 @@
 #include "coordinator/config/reader.h"
 #include "coordinator/config/writer.h"
 #include "core/error.h"
+#include "proto/fields.h"
 #include "tests/fuzz/targets.h"
 
 namespace kerf::fuzz {
@@ -18,7 +19,7 @@ void try_config(std::string_view input, const fs::path& folder) {
   const std::string yaml = to_yaml(config);
   try {
     const proto::Config again = read_config(put(folder / "run.yaml", yaml), {});
-    ensure(again.DebugString() == config.DebugString(), "{}\nreads back as\n{}", yaml, to_yaml(again));
+    ensure(proto::one_line(again) == proto::one_line(config), "{}\nreads back as\n{}", yaml, to_yaml(again));
   } catch (const InputError& fault) {
     throw Error("{}\ndoes not read back: {}", yaml, fault.what());
   }

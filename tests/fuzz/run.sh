@@ -18,7 +18,7 @@ deploy/setup.sh --fuzz
 # Clang warns of GCC 12's own stable_sort.
 cmake -S . -B $build -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Debug \
   -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_CXX_FLAGS=-Wno-deprecated-declarations \
-  --compile-no-warning-as-error -DKERF_FUZZ=ON -DKERF_SANITIZE=ON -DKERF_UNITY=ON -DKERF_CUDA=OFF >/dev/null
+  -DKERF_FUZZ=ON -DKERF_SANITIZE=ON -DKERF_UNITY=ON -DKERF_CUDA=OFF >/dev/null
 cmake --build $build --parallel "$jobs" --target kerf_fuzz
 
 # Every input is written to a file, so memory is the place for them.

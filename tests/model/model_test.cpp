@@ -4,6 +4,7 @@
 
 #include "model/slices.h"
 #include "model/stage.h"
+#include "proto/fields.h"
 #include "tests/support/configs.h"
 #include "tests/support/files.h"
 #include "tests/support/property.h"
@@ -36,7 +37,7 @@ TEST(Presets, EachMeetsACountAndIsSettledInOneGo) {
     const std::string name = proto::Preset_Name(static_cast<proto::Preset>(preset));
     const ModelSpec model = model_of("params: 300000000 vocab: 32000 preset: " + name);
     EXPECT_NEAR(static_cast<double>(count_parameters(model)) / 3e8, 1, 0.05) << name;
-    EXPECT_EQ(size_model(model).ShortDebugString(), model.ShortDebugString());
+    EXPECT_EQ(proto::one_line(size_model(model)), proto::one_line(model));
   }
 }
 

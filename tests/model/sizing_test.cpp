@@ -6,6 +6,7 @@
 #include "model/sizing_notes.h"
 #include "model/slices.h"
 #include "model/stage.h"
+#include "proto/fields.h"
 #include "tests/support/configs.h"
 #include "tests/support/files.h"
 #include "tests/support/property.h"
@@ -89,7 +90,7 @@ TEST(Sizing, GivesLargeModelsTheRatioInShapesThatSliceEightWays) {
         const ModelSpec model =
             model_of(fmt::format("params: {:.0f} aspect_ratio: {} vocab: 32000 preset: {}", params, ratio,
                                  *rc::gen::element("PRESET_LLAMA", "PRESET_GPT2")));
-        RC_LOG() << model.ShortDebugString();
+        RC_LOG() << proto::one_line(model);
         RC_ASSERT(error_of(model, params) <= 0.05);
         const auto [less, more] = std::minmax({model.width(), ratio * model.layers()});
         RC_ASSERT(2 * more <= 3 * less);
@@ -153,8 +154,8 @@ TEST(Sizing, MeetsACountAtAnAspectRatio) {
     for (const double ratio : {32, 128}) {
       const ModelSpec model =
           model_of(fmt::format("params: {:.0f} aspect_ratio: {} vocab: 32000", params, ratio));
-      EXPECT_NEAR(static_cast<double>(count_parameters(model)) / params, 1, 0.05) << model.ShortDebugString();
-      EXPECT_NEAR(std::log2(model.width() / ratio / model.layers()), 0, 0.7) << model.ShortDebugString();
+      EXPECT_NEAR(static_cast<double>(count_parameters(model)) / params, 1, 0.05) << proto::one_line(model);
+      EXPECT_NEAR(std::log2(model.width() / ratio / model.layers()), 0, 0.7) << proto::one_line(model);
       EXPECT_EQ(model.heads() * model.head_dim(), model.width());
     }
   }

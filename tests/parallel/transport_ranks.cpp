@@ -252,16 +252,18 @@ TEST_F(OverMpi, NoThreadWakesWhileNothingIsPending) {
 }
 
 TEST_F(OverMpi, AGroupHasAWindowIfItIsOnOneHostAndCanGetOne) {
+  const bool is_open_mpi = mpi_library().starts_with("Open MPI");
   std::ifstream maps("/proc/self/maps");
   bool mapped = false;
   for (std::string line; std::getline(maps, line);)
-    mapped = mapped || line.find("/osc_sm.") != std::string::npos;
-  EXPECT_EQ(mapped, mode() == "mpi" && world().ranks_on_host() == size);
+    mapped = mapped || line.find(is_open_mpi ? "/osc_sm." : "/mpich_sh") != std::string::npos;
+  const bool expected = mode() == "mpi" && world().ranks_on_host() == size;
+  // MPICH's own memory has the same name.
+  EXPECT_TRUE(mapped == expected || (mapped && !is_open_mpi));
 }
 
 TEST(World, NumbersRanksHostByHostFromTheLaunchersFirst) {
-  const char* launched_as = std::getenv("OMPI_COMM_WORLD_RANK");
-  EXPECT_STREQ(std::to_string(world().launcher_rank(world().rank())).c_str(), launched_as);
+  EXPECT_EQ(world().launcher_rank(world().rank()), Launcher::find(true).rank);
   EXPECT_EQ(world().launcher_rank(0), 0);
   const std::vector<std::string> hosts = world().gather(host_name());
   for (int rank = 1; rank < std::ssize(hosts); ++rank) {

@@ -27,7 +27,8 @@ TEST_P(MpiRanks, PassTheTransportsTests) {
 }
 
 TEST_P(MpiRanks, PassThemWhereMpiHasNoSharedWindows) {
-  expect_transport_tests_pass(launcher(GetParam()) + Words{"--mca", "osc", "^sm"}, "no-window");
+  if (!has_open_mpi()) GTEST_SKIP() << "only Open MPI can be told to have none";
+  expect_transport_tests_pass(Words{"env", "OMPI_MCA_osc=^sm"} + launcher(GetParam()), "no-window");
 }
 
 INSTANTIATE_TEST_SUITE_P(Of, MpiRanks, testing::Values(2, 3, 5));
@@ -69,7 +70,8 @@ TEST_F(Hosts, PassTheTransportsTestsWithRanksSpreadUnevenly) {
 }
 
 TEST_F(Hosts, PassThemWithLittleSharedMemory) {
-  expect_transport_tests_pass(across(1, 2, {"--shm", "1m"}) + Words{"--mca", "btl", "self,tcp"}, "no-window");
+  expect_transport_tests_pass(Words{"env", "OMPI_MCA_btl=self,tcp"} + across(1, 2, {"--shm", "1m"}),
+                              "no-window");
 }
 
 TEST_F(Hosts, TrainAsOneRankDoesWithEachTensorGroupOnAHost) {

@@ -24,16 +24,16 @@ void draw_weights(Device& device, const ParameterStore& store) {
   }
 }
 
-// [tokens, vocabulary], as the loss sees them.
-std::vector<double> logits_of_one_pass(const ModelSpec& model, const std::vector<int32_t>& ids) {
+// The last token's, as the loss sees them.
+std::vector<double> logits_of_one_pass(const ModelSpec& model, std::span<const int32_t> ids) {
   const auto device = make_cpu_device(1);
   const auto transport = make_mpi_transport();
   const Program program =
-      compile_stage(model, {.units = all_units(model), .seq_len = kTokens, .training = false});
+      compile_stage(model, {.units = all_units(model), .seq_len = std::ssize(ids), .training = false});
   const ParameterStore store(*device, StateLayout(program.graph.parameters()), DType::float32);
   draw_weights(*device, store);
   LoadedProgram loaded(program, {*device, *transport, Groups(*transport), store, {}});
-  Batch batch(*device, kTokens);
+  Batch batch(*device, std::ssize(ids));
   const DeviceMemory arena = device->allocate(program.memory.all_bytes());
   const MicroBatch micro = MicroBatch::alone(batch.load(ids, 0), program.memory, arena.get());
 
@@ -46,10 +46,8 @@ std::vector<double> logits_of_one_pass(const ModelSpec& model, const std::vector
   const Tensor logits = loaded.locate(stats_at()->logits, micro);
   const double cap = stats_at()->cap;
   std::vector<double> values;
-  for (int64_t token = 0; token < kTokens; ++token) {
-    for (const double logit : std::span(logits.row(token), logits.cols))
-      values.push_back(cap > 0 ? cap * std::tanh(logit / cap) : logit);
-  }
+  for (const double logit : std::span(logits.row(std::ssize(ids) - 1), logits.cols))
+    values.push_back(cap > 0 ? cap * std::tanh(logit / cap) : logit);
   return values;
 }
 
@@ -59,7 +57,10 @@ std::vector<std::string> decoding_cases() {
   std::vector<std::string> cases{
       "kv_heads: 2 window: 4 stride: 3 position: POSITION_SHAW shaw_distance: 7 attention_cap: 2",
       "kv_heads: 1 window: 1 qk_norm: QK_NORM_ALL embedding_width: 10 dropout: 0.5",
-      "scale_scores_by_layer: true",
+      "scale_scores_by_layer: true qk_norm: QK_NORM_LAYER",
+      "kv_heads: 2 qk_norm: QK_NORM_LAYER_BY_HEAD residual_scale: 0.5 embedding_scale: 3",
+      "rope {scaling: ROPE_SCALING_LONGROPE factor: 4 original_positions: 23 short_factors: [1, 1.5, 2, 3] "
+      "long_factors: [2, 4, 8, 16]}",
       "latent: true q_rank: 9 kv_rank: 7 value_dim: 5 bias: true",
       "latent: true window: 6 attention_cap: 2 block: BLOCK_PARALLEL",
       "latent: true position: POSITION_SHAW pattern {} pattern {position: POSITION_T5}",
@@ -78,7 +79,6 @@ void check_cached_decoding(Device& device, const std::string& switches) {
       model_of("layers: 6 width: 16 heads: 4 head_dim: 8 ffn_width: 20 vocab: 23 " + switches);
   const std::vector<int64_t> drawn = random_ids(kTokens, model.vocab());
   const std::vector<int32_t> ids(drawn.begin(), drawn.end());
-  const std::vector<double> wanted = logits_of_one_pass(model, ids);
 
   Decoder decoder(model, device, DType::float32, kTokens, 7);
   draw_weights(device, decoder.store());
@@ -86,9 +86,8 @@ void check_cached_decoding(Device& device, const std::string& switches) {
   for (const int64_t count : {3, 1, 1, 17, 1, 1, 5, 1}) {
     const std::span<const float> logits = decoder.read(std::span(ids).subspan(done, count));
     done += count;
-    const auto row = std::span(wanted).subspan((done - 1) * model.vocab(), model.vocab());
-    EXPECT_TRUE(
-        are_close({{"logits", {logits.begin(), logits.end()}}}, {{"logits", {row.begin(), row.end()}}}, 2e-5))
+    const std::vector<double> wanted = logits_of_one_pass(model, std::span(ids).first(done));
+    EXPECT_TRUE(are_close({{"logits", {logits.begin(), logits.end()}}}, {{"logits", wanted}}, 2e-5))
         << switches << ", after " << done << " tokens";
   }
 }

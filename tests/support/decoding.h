@@ -11,7 +11,7 @@ namespace kerf::test {
 std::vector<std::string> decoding_cases();
 
 // Reads a sequence through the caches in runs of several lengths, and holds the logits after each run against
-// those of the training graph's one pass over all of it, on the CPU.
+// those of the training graph's one pass over all so far, on the CPU.
 void check_cached_decoding(Device& device, const std::string& switches);
 
 }  // namespace kerf::test

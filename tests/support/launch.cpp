@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "core/stopwatch.h"
+#include "parallel/mpi/launcher.h"
 
 namespace kerf::test {
 namespace {
@@ -63,20 +64,21 @@ size_t await_output(const Process& job, const std::string& words, size_t offset)
 
 Words launcher(int ranks) {
   if (ranks == 1) return {};
-  // Shared memory alone, so that no test sends anything to a network. Open MPI does not free all it
-  // allocates.
-  return Words{KERF_MPIRUN, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"} +
-         Words{"--mca", "pml", "ob1", "--mca", "btl", "self,vader", "-x", "ASAN_OPTIONS=detect_leaks=0"} +
-         Words{"-np", std::to_string(ranks)};
+  return {KERF_LAUNCHER, "-np", std::to_string(ranks)};
+}
+
+bool has_open_mpi() {
+  return mpi_library().starts_with("Open MPI");
 }
 
 Words harness() {
-  return {"env", "MPIRUN=" KERF_MPIRUN, "ASAN_OPTIONS=detect_leaks=0", KERF_SOURCE_DIR "/deploy/hosts.sh"};
+  return {"env", "MPIRUN=" KERF_MPIRUN, "ASAN_OPTIONS=detect_leaks=0", "OMPI_MCA_mpi_yield_when_idle=1",
+          KERF_SOURCE_DIR "/deploy/hosts.sh"};
 }
 
 Words across(int hosts, int slots, const Words& options) {
   return harness() + Words{"--hosts", std::to_string(hosts), "--slots", std::to_string(slots)} + options +
-         Words{"--", "--map-by", "node", "--mca", "mpi_yield_when_idle", "1"};
+         Words{"--round-robin", "--"};
 }
 
 bool has_ended(const std::string& process) {

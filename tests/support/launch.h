@@ -45,6 +45,8 @@ size_t await_output(const Process& job, const std::string& words, size_t offset 
 // What goes before a program to run it on that many ranks of this machine; nothing for one.
 Words launcher(int ranks);
 
+bool has_open_mpi();
+
 constexpr int kCannotMakeHosts = 77;
 // deploy/hosts.sh
 Words harness();

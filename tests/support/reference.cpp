@@ -178,7 +178,8 @@ class Reference {
       const double r = stats(t, 2 * group) = 1 / std::sqrt(variance + op.kind.eps);
       stats(t, 2 * group + 1) = mean;
       for (int64_t i = 0; i < width; ++i)
-        y(t, group * width + i) = (in[i] - mean) * r * gain.element(i, 1) + bias.element(i, 0);
+        y(t, group * width + i) =
+            (in[i] - mean) * r * gain.element(group * width + i, 1) + bias.element(i, 0);
     }
   }
 
@@ -192,14 +193,14 @@ class Reference {
       const int64_t t = row / op.kind.groups, group = row % op.kind.groups, first = group * width;
       const double r = stats(t, 2 * group);
       const auto centred = [&](int64_t i) { return s(t, first + i) - stats(t, 2 * group + 1); };
-      const auto g = [&](int64_t i) { return dy(t, first + i) * gain.element(i, 1); };
+      const auto g = [&](int64_t i) { return dy(t, first + i) * gain.element(first + i, 1); };
       const double d_r = overlap ? overlap(t) : sum(width, [&](int64_t i) { return g(i) * centred(i); });
       const double d_mean = op.kind.centred ? -r * sum(width, g) : 0;
       for (int64_t i = 0; i < width; ++i) {
         const double counted = !overlap || op.split.counted.contains(i) ? 1 : 0;
         ds(t, first + i) = g(i) * r + (d_mean - counted * d_r * std::pow(r, 3) * centred(i)) / count +
                            (d_residual ? d_residual(t, first + i) : 0);
-        if (d_gain) d_gain(i % d_gain.rows) += dy(t, first + i) * centred(i) * r;
+        if (d_gain) d_gain((first + i) % d_gain.rows) += dy(t, first + i) * centred(i) * r;
         if (d_bias) d_bias(i) += dy(t, first + i);
       }
     }

@@ -31,6 +31,9 @@ trap 'exit 143' TERM
 # Shared memory alone, so that nothing is sent to a network, and a killed job leaves its files in the scratch folder.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 ASAN_OPTIONS=detect_leaks=0
 export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none
+export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_hwloc_default_binding_policy=none
+export PRTE_MCA_prte_tmpdir_base=$scratch OMPI_MCA_btl_sm_backing_directory=$scratch
+export UCX_TLS=self,sm FI_PROVIDER=shm HYDRA_IFACE=lo
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_orte_tmpdir_base=$scratch
 export OMPI_MCA_btl_vader_backing_directory=$scratch OMPI_MCA_osc_sm_backing_directory=$scratch
 # Otherwise mpirun takes up to two seconds over every status but 0.

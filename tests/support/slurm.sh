@@ -31,6 +31,9 @@ unset "${!SLURM_@}" "${!SBATCH_@}" "${!SQUEUE_@}" "${!SCANCEL_@}"
 plugins=$(echo "$unpacked"/usr/lib/*/slurm-wlm)
 export SLURM_CONF=$scratch/slurm/slurm.conf LD_LIBRARY_PATH=$plugins${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
+# What a site with this MPI would make the default.
+mpi_plugin=pmi2
+[[ $("$kerf" --version) != *'mpi: Open MPI'* ]] || mpi_plugin=pmix
 mkdir slurm slurm/state slurm/spool
 cat >"$SLURM_CONF" <<END
 ClusterName=test
@@ -44,6 +47,7 @@ SlurmctldPidFile=$scratch/slurm/slurmctld.pid
 SlurmdPidFile=$scratch/slurm/slurmd.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
+MpiDefault=$mpi_plugin
 MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU

@@ -54,7 +54,8 @@ std::optional<std::string> sign_of_gpu(const fs::path& root) {
 
 std::string find_gpu_plugin() {
   if (const char* named = named_plugin()) return named;
-  return find_plugin("libkerf_cuda.so", "the CUDA toolkit");
+  return find_plugin("libkerf_cuda.so",
+                     "the CUDA plug-in, which deploy/build.sh adds where it finds a toolkit and NCCL");
 }
 
 const GpuPlugin& load_gpu_plugin(const std::string& path) {

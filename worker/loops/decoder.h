@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
@@ -19,29 +20,32 @@ class Decoder {
           int64_t most_at_once = 256);
 
   const ParameterStore& store() const { return store_; }
-  int64_t cache_bytes() const { return loaded_.program().graph.cache_bytes(); }
+  int64_t cache_bytes() const { return loaded_.back().program().graph.cache_bytes(); }
 
   // Goes on with at least one more token. Returns the logits for the token after them, valid until the next
   // call.
   std::span<const float> read(std::span<const int32_t> ids);
   // The next token is a new sequence's first.
-  void restart() { next_position_ = 0; }
+  void restart() { sequence_.clear(); }
 
  private:
-  Decoder(Program program, Device& device, int64_t positions, double logit_cap);
+  Decoder(std::vector<Program> programs, Device& device, std::vector<int64_t> rooms, double logit_cap);
 
-  MicroBatch run(std::span<const int32_t> ids);
+  // The first that has room for so many tokens.
+  LoadedProgram& program_for(int64_t tokens);
+  MicroBatch run(LoadedProgram& loaded, std::span<const int32_t> ids, int64_t first_position);
 
   Device& device_;
-  int64_t positions_;
+  // The positions of each program. There are several since longrope turns a longer sequence by other angles.
+  std::vector<int64_t> rooms_;
   float logit_cap_;
   std::unique_ptr<Transport> transport_;  // to no other rank
   ParameterStore store_;
   Batch batch_;
   DeviceMemory arena_;
-  LoadedProgram loaded_;
+  std::deque<LoadedProgram> loaded_;
   std::vector<float> logits_;
-  int32_t next_position_ = 0;
+  std::vector<int32_t> sequence_;  // so far
 };
 
 }  // namespace kerf

@@ -9,9 +9,10 @@
 namespace kerf {
 namespace {
 
-Range samples_of_last_update(const proto::Progress& progress, int64_t batch) {
-  const int64_t end = progress.samples() - progress.skipped_in_a_row() * batch;
-  return {std::max<int64_t>(0, end - batch), end};
+Range samples_of_last_update(const proto::Progress& progress, const proto::TrainConfig& train) {
+  const int step = progress.step() - progress.skipped_in_a_row();
+  const int64_t end = progress.samples() - samples_in(train, {step + 1, progress.step() + 1});
+  return {std::max<int64_t>(0, end - batch_at(train, std::max(1, step))), end};
 }
 
 }  // namespace
@@ -22,7 +23,7 @@ Trainer::Trainer(const proto::Job& job, const World& world, const Backend& backe
       samples_a_round_(int64_t{role.layout.micro_batch} * role.layout.mesh.data),
       accountant_(backend.transport()),
       progress_(job.start()),
-      sound_samples_(samples_of_last_update(progress_, config_.train().batch())),
+      sound_samples_(samples_of_last_update(progress_, config_.train())),
       data_(open_data(job)),
       diagnostics_(config_.log().diagnostics_every() > 0
                        ? std::make_unique<Diagnostics>(job, world, backend.device(), role)
@@ -37,7 +38,7 @@ void Trainer::issue_step(Range samples, const UpdateStep& update, bool is_diagno
   Tracer* tracer = model_.runtime().tracer;
   const Tracer::Span whole(tracer, Tracer::Category::step, "step");
   if (is_diagnosed) diagnostics_->begin();
-  model_.find_gradients(data_.training, samples, next_samples(progress_, config_.train().batch()));
+  model_.find_gradients(data_.training, samples, next_samples(progress_, config_.train()));
   {
     const Tracer::Span span(tracer, Tracer::Category::phase, "find the norm");
     optimizer_.add_squares(update.gradient_squares);
@@ -61,8 +62,10 @@ void Trainer::issue_step(Range samples, const UpdateStep& update, bool is_diagno
 proto::StepReport Trainer::step() {
   const Stopwatch stopwatch;
   const int step = progress_.step() + 1;
-  const Range samples = next_samples(progress_, config_.train().batch());
+  const Range samples = next_samples(progress_, config_.train());
   progress_.set_samples(samples.end);
+  progress_.set_tokens(progress_.tokens() + samples.size() * config_.data().seq_len());
+  progress_.set_step(step);
   const double lr = learning_rate(config_.optimizer(), step, config_.train().steps());
   const bool is_diagnosed = diagnostics_ && step % config_.log().diagnostics_every() == 0;
 
@@ -74,7 +77,6 @@ proto::StepReport Trainer::step() {
 
   proto::StepReport report;
   if (is_diagnosed) diagnostics_->finish(report, model_.targets());
-  progress_.set_step(step);
   if (std::isfinite(totals.gradient_squares)) {
     sound_samples_ = samples;
     progress_.clear_skipped_in_a_row();
@@ -90,6 +92,7 @@ proto::StepReport Trainer::step() {
   report.set_step_seconds(stopwatch.seconds());
   report.set_tokens_per_second(tokens / report.step_seconds());
   report.set_samples(samples.end);
+  report.set_tokens(progress_.tokens());
   return report;
 }
 

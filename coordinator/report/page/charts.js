@@ -1,15 +1,16 @@
-// Plots of the runs' metrics over their steps.
+// Plots of the runs' metrics over their steps, tokens or time.
 
 const kCharts = [
-  {key: 'loss', title: 'Loss', marksEvents: true},
+  {key: 'loss', title: 'Loss', marksEvents: true, isNoisy: true},
   {key: 'val_loss', title: 'Validation loss'},
-  {key: 'grad_norm', title: 'Gradient norm', isLogarithmic: true},
+  {key: 'grad_norm', title: 'Gradient norm', isLogarithmic: true, isNoisy: true},
   {key: 'lr', title: 'Learning rate', hasZero: true},
-  {key: 'tokens_per_second', title: 'Tokens a second', hasZero: true},
-  {key: 'peak_share', title: 'MFU', hasZero: true},
+  {key: 'tokens_per_second', title: 'Tokens a second', hasZero: true, isNoisy: true},
+  {key: 'peak_share', title: 'MFU', hasZero: true, isNoisy: true},
   {key: 'log_z', title: 'log Z'},
   {key: 'max_attention_logit', title: 'Largest attention logit'},
 ];
+const kAxes = [['step', 'steps'], ['tokens', 'tokens'], ['time', 'time in steps']];
 const kEvents = [
   ['spike', 'spike', '#d99a00'], ['skipped', 'no update', '#d1342c'], ['not_finite', 'not finite', '#d1342c']
 ];
@@ -59,16 +60,42 @@ function valueAxis(series, {isLogarithmic, hasZero}) {
   };
 }
 
-function stepAxis(runs) {
+// Of points [step, value] in the order of their steps.
+function interpolate(points, step) {
+  const after = points.findIndex(([at]) => at >= step);
+  if (after <= 0) return points.at(after)[1] ?? 0;
+  const [[from, low], [to, high]] = points.slice(after - 1, after + 1);
+  return low + (high - low) * (step - from) / (to - from);
+}
+
+function progressAxis(runs, key) {
+  const of = (run, step) => key === 'step' ? step : interpolate(run.axes[key], step);
   const started = runs.filter(run => run.last_step > 0);
-  const low = Math.min(...started.map(run => run.first_step)) - 1;
-  const high = Math.max(...started.map(run => run.last_step));
-  const scale = (kPlot.right - kPlot.left) / (high - low);
+  const low = Math.min(
+      ...started.map(run => run.first_step === 1 || key === 'time' ? 0 : of(run, run.first_step - 1)));
+  const high = Math.max(...started.map(run => of(run, run.last_step)));
+  const span = high > low ? high - low : 1;
+  const scale = (kPlot.right - kPlot.left) / span;
+  const [unit, suffix] =
+      key === 'time' ? kTimeUnits.find(([unit]) => span >= 3 * unit) ?? kTimeUnits.at(-1) : [1, ''];
   return {
-    ticks: roundTicks(low, high, 1),
-    place: step => kPlot.left + (step - low) * scale,
-    stepAt: place => low + (place - kPlot.left) / scale,
+    of,
+    ticks: roundTicks(low / unit, (low + span) / unit, key === 'time' ? 0 : 1).map(tick => tick * unit),
+    label: tick => `${formatNumber(tick / unit, 6)} ${suffix}`.trim(),
+    place: value => kPlot.left + (value - low) * scale,
+    valueAt: place => low + (place - kPlot.left) / scale,
   };
+}
+
+// An exponential moving average of the means, without the pull towards zero at its start. The shades stay.
+function smoothed(bins, weight) {
+  let [sum, weights] = [0, 0];
+  return bins.map(bin => {
+    if (bin.mean === null) return bin;
+    [sum, weights] = [weight * sum + (1 - weight) * bin.mean, weight * weights + (1 - weight)];
+    const mean = sum / weights;
+    return {...bin, mean, low: Math.min(bin.low, mean), high: Math.max(bin.high, mean)};
+  });
 }
 
 function drawAxes(x, y) {
@@ -81,14 +108,13 @@ function drawAxes(x, y) {
   ]),
     x.ticks.map(
         tick =>
-            svg('text', {x: x.place(tick), y: kPlot.bottom + 18, 'text-anchor': 'middle'},
-                formatNumber(tick, 6))),
+            svg('text', {x: x.place(tick), y: kPlot.bottom + 18, 'text-anchor': 'middle'}, x.label(tick))),
   ];
 }
 
 // The means as a line, which breaks where nothing was finite, over each bin's range.
 function drawSeries({bins, colour}, x, y) {
-  const point = (bin, value) => `${x.place(bin.step).toFixed(1)} ${y.place(value).toFixed(1)}`;
+  const point = (bin, value) => `${x.place(bin.x).toFixed(1)} ${y.place(value).toFixed(1)}`;
   let [line, ranges, dots] = ['', '', ''];
   bins.forEach((bin, i) => {
     if (!y.shows(bin.mean)) return;
@@ -107,14 +133,14 @@ function drawSeries({bins, colour}, x, y) {
 
 function drawEvents(runs, x) {
   return kEvents.map(([key, , colour]) => {
-    const marks =
-        runs.flatMap(run => run.events[key].steps.map(step => `M${x.place(step).toFixed(1)} 7l-3-7h6z`));
+    const marks = runs.flatMap(
+        run => run.events[key].steps.map(step => `M${x.place(x.of(run, step)).toFixed(1)} 7l-3-7h6z`));
     return marks.length > 0 && svg('path', {class: key, d: marks.join(''), fill: colour});
   });
 }
 
-function describeNearest({bins, colour, name}, step) {
-  const distance = bin => Math.abs(bin.step - step);
+function describeNearest({bins, colour, name}, x) {
+  const distance = bin => Math.abs(bin.x - x);
   const bin = bins.reduce((a, b) => distance(b) < distance(a) ? b : a);
   const steps = bin.last > bin.first ? `steps ${formatStep(bin.first)}–${formatStep(bin.last)}` :
                                        `step ${formatStep(bin.first)}`;
@@ -122,20 +148,22 @@ function describeNearest({bins, colour, name}, step) {
   return html('div', {}, keyed(colour, name), `, ${steps}: ${formatNumber(bin.mean, 5)}${range}`);
 }
 
-function chart(kind, runs) {
-  const series =
-      runs.filter(run => kind.key in run.curves)
-          .map(({name, colour, curves}) => ({name, colour, bins: curves[kind.key].bins.map(unpackBin)}));
+function chart(kind, runs, view) {
+  const x = progressAxis(runs, view.axis);
+  const series = runs.filter(run => kind.key in run.curves).map(run => {
+    const bins = run.curves[kind.key].bins.map(unpackBin).map(bin => ({...bin, x: x.of(run, bin.step)}));
+    return {name: run.name, colour: run.colour, bins: kind.isNoisy ? smoothed(bins, view.smoothing) : bins};
+  });
   if (series.length === 0) return null;
-  const x = stepAxis(runs);
   const plot =
       svg('svg', {viewBox: `0 0 ${kPlot.width} ${kPlot.height}`, role: 'img', 'aria-label': kind.title});
   const cursor = svg('path', {class: 'cursor'});
   const readout = html('div', {class: 'readout', hidden: ''});
   const logarithmic = html('input', {type: 'checkbox'});
-  logarithmic.checked = Boolean(kind.isLogarithmic);
+  logarithmic.checked = view.logarithmic[kind.key] ?? Boolean(kind.isLogarithmic);
 
   const draw = () => {
+    view.logarithmic[kind.key] = logarithmic.checked;
     const y = valueAxis(series, {...kind, isLogarithmic: logarithmic.checked});
     const lines = series.map(one => drawSeries(one, x, y));
     plot.replaceChildren(
@@ -147,7 +175,7 @@ function chart(kind, runs) {
     const box = plot.getBoundingClientRect();
     const place = (event.clientX - box.left) / box.width * kPlot.width;
     cursor.setAttribute('d', `M${place} ${kPlot.top}V${kPlot.bottom}`);
-    readout.replaceChildren(...series.map(one => describeNearest(one, x.stepAt(place))));
+    readout.replaceChildren(...series.map(one => describeNearest(one, x.valueAt(place))));
     readout.style.cssText = place > kPlot.width / 2 ? 'left: 11%' : 'right: 3%';
     readout.hidden = false;
   };
@@ -160,11 +188,36 @@ function chart(kind, runs) {
       plot, readout);
 }
 
+// The view is kept in the address, as in #axis=tokens&smoothing=0.9, so that it outlasts a reload.
+function adjustableCharts(runs) {
+  const asked = new URLSearchParams(location.hash.slice(1));
+  const axis = html('select', {}, kAxes.map(([value, name]) => html('option', {value}, name)));
+  const smoothing = html(
+      'input', {type: 'range', min: 0, max: 0.99, step: 0.01, value: Number(asked.get('smoothing')) || 0});
+  axis.selectedIndex = Math.max(0, kAxes.findIndex(([value]) => value === asked.get('axis')));
+  const [grid, shown, logarithmic] = [html('div', {class: 'charts'}), html('span'), {}];
+  const draw = () => {
+    const view = {axis: axis.value, smoothing: Number(smoothing.value), logarithmic};
+    shown.textContent = view.smoothing;
+    grid.replaceChildren(...kCharts.map(kind => chart(kind, runs, view)).filter(Boolean));
+  };
+  draw();
+  axis.oninput = smoothing.oninput = draw;
+  axis.onchange = smoothing.onchange = () =>
+      location.replace(`#axis=${axis.value}&smoothing=${smoothing.value}`);
+  return [
+    html(
+        'p', {class: 'controls'}, html('label', {}, 'Plot against ', axis),
+        html('label', {}, 'Smoothing ', smoothing, ' ', shown)),
+    grid,
+  ];
+}
+
 function charts(runs) {
   const events = kEvents.filter(([key]) => runs.some(run => run.events[key].count > 0));
   const isBinned = runs.some(run => run.curves.loss?.bins.some(bin => bin.length > 3));
   return [
-    html('div', {class: 'charts'}, kCharts.map(kind => chart(kind, runs))),
+    adjustableCharts(runs),
     events.length > 0 &&
         legend(events.map(([, name, colour]) => [`${name} (marked above the loss)`, colour])),
     isBinned &&

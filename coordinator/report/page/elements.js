@@ -53,9 +53,9 @@ function formatIn(units, value) {
   return `${formatNumber(value / unit, 3)} ${name}`;
 }
 
-function formatSeconds(seconds) {
-  return formatIn([[86400, 'days'], [3600, 'h'], [60, 'min'], [1, 's'], [1e-3, 'ms']], seconds);
-}
+const kTimeUnits = [[86400, 'days'], [3600, 'h'], [60, 'min'], [1, 's'], [1e-3, 'ms']];
+
+function formatSeconds(seconds) { return formatIn(kTimeUnits, seconds); }
 
 function formatBytes(bytes) {
   return formatIn([[2 ** 40, 'TiB'], [2 ** 30, 'GiB'], [2 ** 20, 'MiB']], bytes);

@@ -4,7 +4,6 @@ function overview(runs) {
   const last = (run, key) => key in run.curves ? formatNumber(run.curves[key].last, 5) : '';
   const rows = runs.map(run => {
     const {layout, config} = run;
-    const steps = run.last_step - run.first_step + 1;
     const events = kEvents.filter(([key]) => run.events[key].count > 0);
     return [
       keyed(run.colour, run.name),
@@ -16,7 +15,7 @@ function overview(runs) {
       ],
       last(run, 'loss'),
       last(run, 'val_loss'),
-      config && run.seconds > 0 && formatNumber(steps * config.batch * config.seq_len / run.seconds, 3),
+      run.seconds > 0 && formatNumber(run.tokens / run.seconds, 3),
       run.seconds > 0 && formatSeconds(run.seconds),
       run.peak_bytes > 0 && formatBytes(run.peak_bytes),
       run.written && formatTime(run.written),

@@ -5,39 +5,16 @@
 
 #include "core/file_names.h"
 #include "core/transformers_version.h"
+#include "data/tokenizer/json/byte_level_json.h"
 #include "data/tokenizer/json/json_document.h"
 #include "data/tokenizer/json/sentencepiece_json.h"
 #include "data/tokenizer/sentencepiece_model.h"
 #include "data/tokenizer/steps/known_patterns.h"
-#include "data/tokenizer/unicode/characters.h"
 
 namespace kerf {
 namespace {
 
 using nlohmann::json;
-
-json bytes_tokenizer_json() {
-  json vocab;
-  for (int byte = 0; byte < ByteTokenizer::kEndOfDocument; ++byte) {
-    std::string token;
-    append_spelled_bytes(std::string(1, static_cast<char>(byte)), token);
-    vocab[token] = byte;
-  }
-  const json byte_level{
-      {"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
-  const json end{{"id", ByteTokenizer::kEndOfDocument},
-                 {"content", "<|endoftext|>"},
-                 {"special", true},
-                 {"normalized", false},
-                 {"lstrip", false},
-                 {"rstrip", false},
-                 {"single_word", false}};
-  return {{"version", "1.0"},
-          {"added_tokens", json::array({end})},
-          {"pre_tokenizer", byte_level},
-          {"decoder", byte_level},
-          {"model", {{"type", "BPE"}, {"vocab", vocab}, {"merges", json::array()}}}};
-}
 
 // Whether that class, which builds its own steps, would build these.
 bool has_qwen2_steps(const json& file) {
@@ -75,7 +52,7 @@ class TokenizerRewrite {
     const fs::path json_path = is_folder ? path / "tokenizer.json" : path;
     splits_special_ = !settings.stands_alone() && settings.flag("split_special_tokens").value_or(false);
     if (dynamic_cast<const ByteTokenizer*>(&tokenizer) != nullptr) {
-      file_ = bytes_tokenizer_json();
+      file_ = byte_level_tokenizer_json({}, std::array{std::string(kEndOfText)});
       splits_special_ = true;
       return;
     }

@@ -1,6 +1,7 @@
 #include "data/tokenizer/json/sentencepiece_json.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <google/protobuf/util/json_util.h>
 #include <google/protobuf/wrappers.pb.h>
 

@@ -47,6 +47,10 @@ Normed add_and_norm(Graph& graph, const Terms& terms, const NormKind& kind) {
   for (const ValueId id : {kind.gain, kind.bias}) {
     if (id == kNoValue) continue;
     const Value vector = graph[id];
+    if (id == kind.gain && kind.bias == kNoValue && vector.size() == input.cols) {
+      check_columnwise(graph, id, terms.branch);
+      continue;
+    }
     ensure(vector.placement == placement_beside(input.placement) &&
                (vector.size() == input.cols / kind.groups || (id == kind.gain && vector.size() == 1)),
            "{} cannot norm {}", vector.name, input.name);

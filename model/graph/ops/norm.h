@@ -9,8 +9,8 @@
 namespace kerf {
 
 struct NormKind {
-  ValueId gain = kNoValue;  // float32: one for each column of a group, or one for all, or none
-  ValueId bias = kNoValue;  // float32: one for each column of a group, or none
+  ValueId gain = kNoValue;  // float32: one for each column of a group or of the row, one for all, or none
+  ValueId bias = kNoValue;  // float32: one for each column of a group if the gain is no longer, or none
   float eps = 0;
   bool centred = false;
   int64_t groups = 1;  // equal parts of a row that are each normed alone, as heads are

@@ -179,7 +179,7 @@ TEST_F(Damage, ThatOnlyOneHostSeesMovesNothing) {
   fs::remove(stale / "run/.lock");
   fs::create_symlink(run.root() / ".lock", stale / "run/.lock");
   fs::remove(RunFolder(stale / "run").checkpoint(2) / shard_name(1));
-  const std::string enter = R"(cd "$0"; [ "$OMPI_COMM_WORLD_RANK" = 1 ] && cd stale; exec "$@")";
+  const std::string enter = R"(cd "$0"; [ "${PMI_RANK:-$OMPI_COMM_WORLD_RANK}" = 1 ] && cd stale; exec "$@")";
   const Words command = launcher(2) + Words{"sh", "-c", enter, bench.scratch().path(), KERF_BINARY} +
                         resuming() + Words{"run.dir=run"};
   expect_one_error(Process(command).wait(), 2, "but rank 0 reads it whole");

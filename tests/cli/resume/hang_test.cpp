@@ -25,7 +25,8 @@ class Hang : public testing::Test {
 
   // Each rank notes its process and host, and works in the folder `cwdN` if there is one.
   void start(const Words& launch, const Words& keys) {
-    const std::string script = R"(rank=${OMPI_COMM_WORLD_RANK:-0}; echo $$ $(hostname) >"$0/rank$rank"
+    const std::string script =
+        R"(rank=${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}; echo $$ $(hostname) >"$0/rank$rank"
                                   cd "$0/cwd$rank" 2>/dev/null || cd "$0"; exec "$@")";
     job = std::make_unique<Process>(launch + Words{"sh", "-c", script, bench.scratch().path(), KERF_BINARY} +
                                     bench.arguments("run", keys + Words{"run.hang_timeout=2"}));

@@ -1,5 +1,6 @@
 // What everyday actions must not destroy.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <csignal>
 #include <thread>

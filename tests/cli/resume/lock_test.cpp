@@ -81,12 +81,9 @@ TEST_F(Lock, NamesEachHostThatSeesAnotherFolderOrOtherData) {
   fs::create_directory(scratch / "shared");
   write_tokens(scratch / "copy/data", random_ids(500, 53));
   const Words keys{"data.train=" + write_tokens(scratch / "shared/data", random_ids(400, 53))};
-  const Words hosts{"env", "MPIRUN=" KERF_MPIRUN, "ASAN_OPTIONS=detect_leaks=0",
-                    KERF_SOURCE_DIR "/deploy/hosts.sh"};
-  const Outcome outcome =
-      Process(hosts + Words{"--hosts", "4", "--", "--mca", "mpi_yield_when_idle", "1"} +
-              Words{"sh", "-ec", mount, scratch.path(), KERF_BINARY} + bench.arguments("shared/run", keys))
-          .wait();
+  const Outcome outcome = Process(across(4, 1) + Words{"sh", "-ec", mount, scratch.path(), KERF_BINARY} +
+                                  bench.arguments("shared/run", keys))
+                              .wait();
   if (outcome.status == 77) GTEST_SKIP() << outcome.err;
   expect_one_error(outcome, 2, "not every rank sees");
   for (const char* line :

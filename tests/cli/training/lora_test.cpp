@@ -203,7 +203,7 @@ class PeftFolders : public testing::Test {
 };
 
 TEST_F(PeftFolders, LoadAndMergeAndExportAsPeftDoes) {
-  for (const std::string family : {"gpt2", "gpt_neox", "deepseek_v3"}) {
+  for (const std::string family : {"gpt2", "gpt_neox", "deepseek_v3", "phi3"}) {
     SCOPED_TRACE(family);
     const std::string adapter = fixtures + "adapters/" + family;
     EXPECT_THAT(folder.train(starting_from(family, adapter)), HasSubstr("which was made for " + family));

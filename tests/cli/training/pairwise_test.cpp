@@ -76,7 +76,8 @@ std::vector<Factor> factors() {
       {each("model.window", {"0", "7", "3 model.stride=4"})},
       {each("model.pattern", {"[]", R"([{},{"window":0,"position":"none"}])",
                               R"([{"position":"t5"},{"window":5,"stride":3},{"position":"t5"}])"})},
-      {each("model.qk_norm", {"off", "head", "all"})},
+      {each("model.qk_norm", {"off", "head", "all", "layer", "layer_by_head"})},
+      {each("model.residual_scale", {"1", "0.5 model.embedding_scale=3"})},
       {each("model.scale_scores_by_layer", {"false", "true model.score_scale=0.5"})},
       {each("model.attention_cap", {"0", "1.5"})},
 
@@ -94,7 +95,8 @@ std::vector<Factor> factors() {
 std::vector<Refusal> refusals() {
   std::vector<Refusal> all{
       {"parallel.pipeline=3", "parallel.schedule=interleaved"}};  // six stages for three layers
-  for (const char* level : {"kv_heads=2", "kv_heads=1", "qk_norm=head", "qk_norm=all"})
+  for (const char* level :
+       {"kv_heads=2", "kv_heads=1", "qk_norm=head", "qk_norm=all", "qk_norm=layer", "qk_norm=layer_by_head"})
     all.emplace_back("model.latent=true", std::string("model.") + level);
   for (const std::string& placement : each("model.norm_placement", {"post", "output"})) {
     all.emplace_back(placement, "model.block=serial model.residual_from_norm=true");

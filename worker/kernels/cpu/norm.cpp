@@ -13,11 +13,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace kerf::cpu::HWY_NAMESPACE {
 
-// A gain for each column, one for all, or none.
+// Of one group: a gain for each column, one for all, or none.
 class Gains {
  public:
-  explicit Gains(const Tensor& gain)
-      : each_(gain.size() > 1 ? gain.row(0) : nullptr), all_(gain.size() == 1 ? *gain.row(0) : 1) {}
+  Gains(const Tensor& gain, int64_t group, int64_t width)
+      : each_(gain.size() > 1 ? gain.row(0) + first_of(gain, group, width) : nullptr),
+        all_(gain.size() == 1 ? *gain.row(0) : 1) {}
+
+  // Where a group's gains start.
+  static int64_t first_of(const Tensor& gain, int64_t group, int64_t width) {
+    return gain.size() > width ? group * width : 0;
+  }
 
   template <class Part>
   HWY_INLINE Vec load(Part part) const {
@@ -42,7 +48,7 @@ void norm_forward(const Norm& op, const Call& call) {
   const Tensor stats = call[op.stats];
   const Tensor squares = call[op.squares];
   const RowAdder adder(op.terms.value_or(Terms{}), call, s);
-  const Gains gains(call[op.kind.gain]);
+  const Tensor gain = call[op.kind.gain];
   const float* bias = call[op.kind.bias].row(0);
   const int64_t width = s.cols / op.kind.groups;
   const auto count = static_cast<float>(squares ? op.split.width : width);
@@ -50,6 +56,7 @@ void norm_forward(const Norm& op, const Call& call) {
   for (int64_t token = 0; token < s.rows; ++token) {
     if (op.terms) adder.add(token);
     for (int64_t group = 0; group < op.kind.groups; ++group) {
+      const Gains gains(gain, group, width);
       const Row in = Row::of(s, token) + group * width;
       const Row out = Row::of(y, token) + group * width;
       const float mean =
@@ -79,7 +86,8 @@ HWY_INLINE void norm_group_backward(const NormGrad& op, const Call& call, int64_
   const Row d_out = row(op.dy);
   const Row earlier = row(op.d_residual);
   const Row d_in = row(op.ds);
-  const Gains gains(call[op.kind.gain]);
+  const Gains gains(call[op.kind.gain], group, width);
+  sums += Gains::first_of(call[op.kind.gain], group, width);
   const float scale = call[op.stats].row(token)[2 * group];
   const float mean = call[op.stats].row(token)[2 * group + 1];
   const auto u = [&](auto part) HWY_ATTR { return (part.load(in) - splat(mean)) * splat(scale); };
@@ -113,8 +121,8 @@ HWY_INLINE void norm_group_backward(const NormGrad& op, const Call& call, int64_
 void norm_backward(const NormGrad& op, const Call& call) {
   const int64_t tokens = call[op.s].rows;
   const int64_t width = call[op.s].cols / op.kind.groups;
-  const Tensor block_sums =
-      Tensor::dense(call.workspace, DType::float32, ceil_div(tokens, kSummedTokens), 2 * width);
+  const Tensor block_sums = Tensor::dense(call.workspace, DType::float32, ceil_div(tokens, kSummedTokens),
+                                          std::max(2 * width, call[op.kind.gain].size()));
   const Tensor d_gain = call[op.d_gain];
   const Tensor d_bias = call[op.d_bias];
 #pragma omp parallel

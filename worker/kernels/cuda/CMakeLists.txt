@@ -8,9 +8,11 @@ add_library(kerf_cuda_host_code OBJECT
 target_link_libraries(kerf_cuda_host_code PUBLIC kerf_core kerf_cuda_headers)
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
-set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
-  # Warnings are errors, so a kernel that spills registers or needs local memory fails the build.
-  "--expt-relaxed-constexpr;-lineinfo;-Xptxas=-warn-spills,-warn-lmem-usage")
+set(kernel_options --expt-relaxed-constexpr -lineinfo)
+if(KERF_WERROR)
+  list(APPEND kernel_options -Xptxas=-warn-spills,-warn-lmem-usage) # so either fails the build
+endif()
+set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "${kernel_options}")
 
 kerf_plugin(kerf_cuda ${kernels})
 target_link_libraries(kerf_cuda PRIVATE CUDA::cudart CUDA::cublasLt ${NCCL_LIBRARY})

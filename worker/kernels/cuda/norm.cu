@@ -36,6 +36,11 @@ struct Group {
   }
 
   __device__ bool leads() const { return width > 0 && lane_id() % team == 0; }
+  // Where a column's gain is, since groups may have gains of their own.
+  __device__ int64_t in(const Matrix<float>& gain, int64_t col) const {
+    return gain.cols > width ? first + col : col;
+  }
+
   template <class Body>
   __device__ void for_own_packs(const Body& body) const {
     for_packs(width, lane_id() % team, team, body);
@@ -115,7 +120,7 @@ __global__ void norm_kernel(Groups groups, bool centred, float eps, float count,
     all_stats(group.token, 2 * group.index + 1) = stats.mean;
   }
   group.for_own_packs([&](int64_t col) {
-    Pack out = gained(stats.normed(group.pack(s, col)), gain, col);
+    Pack out = gained(stats.normed(group.pack(s, col)), gain, group.in(gain, col));
     if (bias) out += bias.pack(0, col);
     group.put(y, col, out);
   });
@@ -129,7 +134,7 @@ __global__ void norm_input_grad_kernel(Groups groups, bool centred, float count,
   const Stats stats = Stats::of(all_stats, group.token, group.index);
   const auto for_terms = [&](const auto& body) {
     group.for_own_packs([&](int64_t col) {
-      body(col, stats.normed(group.pack(s, col)), gained(group.pack(dy, col), gain, col));
+      body(col, stats.normed(group.pack(s, col)), gained(group.pack(dy, col), gain, group.in(gain, col)));
     });
   };
   float overlap = 0;

@@ -1,6 +1,7 @@
 #include "worker/kernels/cuda/attention/choice.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <variant>
 
