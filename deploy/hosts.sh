@@ -2,12 +2,13 @@
 # Runs mpirun across several hosts that are really network namespaces of this machine, joined only to each other.
 set -euo pipefail
 
-usage="Usage: hosts.sh [--hosts N] [--slots N] [--rate RATE] [--shm SIZE] -- MPIRUN_ARGS... PROGRAM ARGS...
+usage="Usage: hosts.sh [--hosts N] [--slots N] [--rate RATE] [--shm SIZE] [--round-robin] -- MPIRUN_ARGS... PROGRAM ARGS...
   --hosts  how many hosts, up to 250 (2)
   --slots  ranks a host (1); all are used unless mpirun gets -np
   --rate   the bandwidth of each host's link, each way, such as 100mbit or 1gbit (none)
   --shm    the size of each host's own /dev/shm, such as 512k or 1g (64m)
-It runs \$MPIRUN, or mpirun. Its status is mpirun's, 2 for bad arguments, or 77 if this machine cannot make hosts."
+  --round-robin  deals ranks to the hosts in turn, where each would be filled first
+It runs \$MPIRUN, or mpirun: Open MPI's or MPICH's. Its status is mpirun's, 2 for bad arguments, or 77 if this machine cannot make hosts."
 subnet=10.77.0
 
 # Under the name `agent` this script stands in for ssh: agent HOST COMMAND...
@@ -36,13 +37,14 @@ attempt() {
   output=$("$@" 2>&1) || unavailable "'$*' failed: $output. It needs root, with CAP_NET_ADMIN and CAP_SYS_ADMIN."
 }
 
-hosts=2 slots=1 rate='' shm=64m mpirun=${MPIRUN:-mpirun}
+hosts=2 slots=1 rate='' shm=64m round_robin=false mpirun=${MPIRUN:-mpirun}
 while (($# > 0)) && [[ $1 != -- ]]; do
   case $1 in
     --hosts) hosts=${2:-} form='[1-9][0-9]?|1[0-9][0-9]|2[0-4][0-9]|250' ;;
     --slots) slots=${2:-} form='[1-9][0-9]{0,3}' ;;
     --rate) rate=${2:-} form='[1-9][0-9]*[kmg]bit' ;;
     --shm) shm=${2:-} form='[1-9][0-9]*[kmg]' ;;
+    --round-robin) round_robin=true && shift && continue ;;
     --help) echo "$usage" && exit ;;
     *) refuse "there is no option $1" ;;
   esac
@@ -57,7 +59,7 @@ for tool in ip ${rate:+tc} unshare mount hostname "$mpirun"; do
   command -v "$tool" >/dev/null || unavailable "there is no $tool. deploy/setup.sh installs it."
 done
 
-work='' job='' namespaces=()
+work='' job='' namespaces=() names=()
 
 inhabitants() {
   for namespace in "${namespaces[@]}"; do ip netns pids "$namespace" 2>/dev/null || true; done
@@ -105,20 +107,38 @@ for ((index = 0; index < hosts; ++index)); do
     attempt tc -n "$switch" qdisc add dev "port$index" "${limit[@]}"
   fi
   echo "$address $host" >>"$work/hosts"
-  echo "$host slots=$slots" >>"$work/slots"
+  names+=("$host")
 done
 attempt "$work/agent" "$prefix-0" true
 
-# As variables, these give way to an --mca among the arguments.
-export OMPI_MCA_plm=rsh OMPI_MCA_plm_rsh_agent=$work/agent OMPI_MCA_plm_rsh_no_tree_spawn=1
-export OMPI_MCA_ras=^slurm OMPI_MCA_regx=naive OMPI_MCA_orte_tmpdir_base=$work
-export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp
-export OMPI_MCA_btl_tcp_if_include=$subnet.0/24 OMPI_MCA_oob_tcp_if_include=$subnet.0/24
-# Every host would bind its ranks to the same cores.
-export OMPI_MCA_hwloc_base_binding_policy=none
+if [[ $("$mpirun" --version 2>&1) == HYDRA* ]]; then
+  if $round_robin; then
+    for ((slot = 0; slot < slots; ++slot)); do printf '%s:1\n' "${names[@]}"; done
+  else
+    printf "%s:$slots\n" "${names[@]}"
+  fi >"$work/slots"
+  export MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=wire
+  options=(-rmk user -launcher rsh -launcher-exec "$work/agent" -iface wire -f "$work/slots")
+else
+  printf "%s slots=$slots\n" "${names[@]}" >"$work/slots"
+  # As variables, these give way to an --mca among the arguments. Open MPI 5 launches through PRRTE.
+  export OMPI_MCA_pml=ob1 OMPI_MCA_btl=${OMPI_MCA_btl:-self,vader,tcp} OMPI_MCA_btl_tcp_if_include=$subnet.0/24
+  if [[ $("$mpirun" --version 2>&1) == *') 4.'* ]]; then
+    export OMPI_MCA_plm=rsh OMPI_MCA_plm_rsh_agent=$work/agent OMPI_MCA_plm_rsh_no_tree_spawn=1
+    export OMPI_MCA_ras=^slurm OMPI_MCA_regx=naive OMPI_MCA_orte_tmpdir_base=$work
+    export OMPI_MCA_oob_tcp_if_include=$subnet.0/24
+  else
+    export PRTE_MCA_plm=ssh PRTE_MCA_plm_ssh_agent=$work/agent PRTE_MCA_plm_ssh_no_tree_spawn=1
+    export PRTE_MCA_ras=^slurm PRTE_MCA_prte_tmpdir_base=$work PRTE_MCA_prte_if_include=$subnet.0/24
+  fi
+  # Every host would bind its ranks to the same cores.
+  export OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
+  options=(--allow-run-as-root --hostfile "$work/slots")
+  ! $round_robin || options+=(--map-by node)
+fi
 
 # In the background, so that a signal does not wait for the job.
-command=("$mpirun" --allow-run-as-root --hostfile "$work/slots" "$@")
+command=("$mpirun" "${options[@]}" "$@")
 "$work/agent" "$prefix-0" exec "${command[@]@Q}" &
 job=$!
 wait "$job"

@@ -15,7 +15,7 @@ fi
 files() { git ls-files -z --cached --others --exclude-standard "$@"; }
 
 files '*.cpp' '*.h' '*.cu' '*.cuh' '*.js' | xargs -0 clang-format-19 --dry-run --Werror
-files '*.sh' .ci/run | xargs -0 shellcheck
+files '*.sh' .ci/run | xargs -0 shellcheck --external-sources
 deploy/check-folders.sh
 "$tools/bin/ruff" check --quiet
 "$tools/bin/ruff" format --check --quiet

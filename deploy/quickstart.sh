@@ -14,12 +14,22 @@ fi
 
 cd "$root"
 deploy/build.sh release kerf
+source deploy/setup/path.sh
 
 run=runs/quickstart-$(date +%Y%m%d-%H%M%S)
-launch=(mpirun -np 2 --oversubscribe --bind-to none)
-((EUID != 0)) || launch+=(--allow-run-as-root)
+launch=(mpirun -np 2 --bind-to none)
+if [[ $(build/release/kerf --version) == *'mpi: Open MPI'* ]]; then
+  launch+=(--oversubscribe)
+  ((EUID != 0)) || launch+=(--allow-run-as-root)
+fi
+[[ ! -e build/release/mpirun ]] || launch[0]=build/conda/bin/mpirun
 command=("${launch[@]}" build/release/kerf train deploy/examples/quickstart.yaml "run.dir=$run" "${data[@]}")
 "${command[@]}"
+
+if [[ -e /dev/nvidiactl && ! -e build/release/libkerf_cuda.so ]]; then
+  echo "That ran on the CPU. Building for this host's GPUs too."
+  deploy/build.sh release kerf_programs
+fi
 
 echo
 echo "The log, metrics and checkpoints are in $root/$run. From $root:"

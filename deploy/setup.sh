@@ -1,102 +1,87 @@
 #!/usr/bin/env bash
-# Installs what is missing for building kerf. With --test, --lint, --fuzz or --package, also what that needs.
+# Installs what is missing for building kerf. docs/guides/install.md explains the choices.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source deploy/setup/apt.sh
+source deploy/setup/conda.sh
+source deploy/setup/downloads.sh
 
-packages=(
-  g++ cmake ninja-build
-  openmpi-bin libopenmpi-dev openssh-client # mpirun will not start without an ssh, even on one host
-  protobuf-compiler libprotobuf-dev libhdf5-dev libdnnl-dev libhwy-dev libutf8proc-dev libpcre2-dev
-  libyaml-cpp-dev nlohmann-json3-dev libcli11-dev libfmt-dev libspdlog-dev libxxhash-dev
-  libsentencepiece-dev rapidjson-dev zlib1g-dev libzstd-dev libcsv-dev libsimdjson-dev libutfcpp-dev
-  libgtest-dev libgmock-dev librapidcheck-dev xz-utils
-  python3-jinja2 # for chat templates
-  python3-pip    # to get Arrow, and cuDNN's headers
-  iproute2 util-linux mount hostname # for deploy/hosts.sh
-  bsdutils                           # its `script` gives a test a terminal
-)
-if [[ ${1:-} == --lint ]]; then
-  packages+=(clang-format-19 clang-tidy-22 libomp-22-dev shellcheck python3-venv git)
-elif [[ ${1:-} == --fuzz ]]; then
-  packages+=(clang-19 libclang-rt-19-dev libomp-19-dev llvm-19) # the last names the lines in a stack trace
-elif [[ ${1:-} == --package ]]; then
-  packages+=(dpkg-dev file git)
-elif [[ ${1:-} == --test ]]; then
-  packages+=(chromium dpkg-dev file hdf5-tools jq libmunge2) # the last for get_slurm's programs
-fi
+usage="Usage: setup.sh [--from SOURCE] [--mpi MPI] [--cuda CUDA] [--test | --lint | --fuzz | --package]
+  --from  apt, conda, or system to install nothing. Default: apt on Debian 12 or later, given root; else conda
+  --mpi   with conda: openmpi (the default), mpich, or site for the mpicc on the PATH
+  --cuda  site for the nvcc on the PATH (the default), none, or with conda 12 or 13
+These three are kept for later builds. The last flag adds what that task needs."
 
-has_cuda() { command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; }
-if has_cuda; then
-  packages+=(libboost-context-dev) # to test kernels without a GPU
-fi
+refuse() {
+  printf 'setup.sh: %s\n%s\n' "$1" "$usage" >&2
+  exit 2
+}
 
-as_root=()
-((EUID == 0)) || as_root=(sudo)
+site_nvcc() {
+  [[ $cuda == site ]] || return 0
+  command -v nvcc || command -v "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" || true
+}
 
-install_packages() {
-  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
-    echo "There is no apt here, so nothing was installed. kerf needs what Debian calls:" >&2
-    echo "  ${packages[*]}" >&2
-    echo "with GCC 12 and CMake 3.25 or newer. Going on, in case they are there." >&2
+toolkit_of() { dirname "$(dirname "$(realpath "$1")")"; }
+
+# CMake remembers where it found everything.
+forget_builds() { rm -rf build/{release,debug,threads}/{CMakeCache.txt,CMakeFiles,.ninja_log,nvidia,mpirun,libkerf_*.so}; }
+
+tell_about_gpus() {
+  local nvcc root
+  nvcc=$(site_nvcc)
+  if [[ -z $nvcc ]]; then
+    [[ $cuda != site || ! -e /dev/nvidiactl ]] ||
+      echo "This host has a GPU but no nvcc, so kerf will be built for CPUs alone. Load a CUDA module and run" \
+        "deploy/setup.sh --cuda site, or get conda-forge's with deploy/setup.sh --cuda 12 or 13." >&2
     return 0
   fi
-
-  missing=()
-  for package in "${packages[@]}"; do
-    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  for root in "${NCCL_HOME:-}" "${NCCL_ROOT:-}" "${NCCL_DIR:-}" "${EBROOTNCCL:-}" "$(toolkit_of "$nvcc")" /usr /usr/local; do
+    [[ ! -e $root/include/nccl.h ]] || return 0
   done
-  ((${#missing[@]} > 0)) || return 0
-
-  if ((EUID != 0)) && ! command -v sudo >/dev/null; then
-    echo "Ask an administrator to run: apt-get install ${missing[*]}" >&2
-    exit 1
-  fi
-  echo "Installing ${missing[*]}"
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+  echo "The CUDA toolkit of $nvcc has no NCCL, so kerf will be built for CPUs alone. Install libnccl-dev, or set" \
+    "NCCL_HOME to your site's, or get both from conda-forge with deploy/setup.sh --cuda 12 or 13." >&2
 }
 
-# NVIDIA ships these headers in a Python wheel. Nothing of it is installed or run.
-get_cudnn_frontend() {
-  local version=1.23.0 folder=build/cudnn-frontend
-  [[ ! -e $folder/nvidia_cudnn_frontend-$version.dist-info ]] || return 0
-  rm -rf "$folder"
-  python3 -m pip download --quiet --no-deps --only-binary :all: --dest "$folder" "nvidia-cudnn-frontend==$version" &&
-    python3 -m zipfile --extract "$folder"/*.whl "$folder"
-}
+from='' mpi=openmpi cuda=site purpose=build is_asked=false
+[[ ! -s build/stack ]] || read -r from mpi cuda <build/stack
+before="$from $mpi $cuda" asked_from=''
+while (($# > 0)); do
+  case $1 in
+    --test | --lint | --fuzz | --package) purpose=${1#--} && shift && continue ;;
+    --from) asked_from=${2:-} form='apt|conda|system' ;;
+    --mpi) mpi=${2:-} form='openmpi|mpich|site' ;;
+    --cuda) cuda=${2:-} form='site|none|12|13' ;;
+    --help) echo "$usage" && exit ;;
+    *) refuse "there is no option $1" ;;
+  esac
+  [[ ${2:-} =~ ^($form)$ ]] || refuse "$1 cannot be '${2:-}'"
+  is_asked=true
+  shift 2
+done
+if [[ $mpi != openmpi || $cuda == 1? ]]; then
+  [[ ${asked_from:-conda} == conda ]] || refuse "--mpi $mpi with --cuda $cuda needs --from conda"
+  from=conda
+fi
+from=${asked_from:-${from:-$(apt_serves && echo apt || echo conda)}}
+[[ $from != conda || $purpose == build || $purpose == test ]] ||
+  refuse "--$purpose needs Debian's packages, and this checkout has conda-forge's; deploy/install.sh installs such a build"
+[[ $mpi != site || $is_asked == false ]] || command -v mpicc >/dev/null || refuse "--mpi site needs an mpicc on the PATH; load its module"
 
-# Debian has no Arrow, and Apache's own wheel has its C++ libraries and headers. Nothing of it is installed or run.
-get_arrow() {
-  local version=27.0.0 folder=build/pyarrow
-  [[ ! -e $folder/pyarrow-$version.dist-info ]] && ! pkg-config --atleast-version 21 parquet 2>/dev/null || return 0
-  rm -rf "$folder" "$folder.part"
-  # The libraries are the same for every Python.
-  python3 -m pip download --quiet --no-deps --only-binary :all: --python-version 3.12 --dest "$folder.part" "pyarrow==$version" &&
-    python3 -m zipfile --extract "$folder.part"/*.whl "$folder.part" && rm "$folder.part"/*.whl && mv "$folder.part" "$folder"
-}
+mkdir -p build
+[[ $before == " "* || $before == "$from $mpi $cuda" ]] || forget_builds
+[[ $from == conda ]] || rm -rf build/conda
+[[ $from != apt ]] || install_with_apt
+[[ $from != conda ]] || install_with_conda
+echo "$from $mpi $cuda" >build/stack
+tell_about_gpus
 
-# For the test of deploy/slurm.sh. It is only unpacked: installing it would enable its daemons, and could replace a
-# cluster's own Slurm.
-get_slurm() {
-  local folder=build/slurm debs=(munge slurmctld slurmd slurm-client slurm-wlm-basic-plugins) deb
-  [[ ! -d $folder ]] || return 0
-  rm -rf "$folder.part"
-  mkdir -p "$folder.part"
-  (
-    cd "$folder.part" || exit
-    apt-get download -qq "${debs[@]}" 2>/dev/null ||
-      { "${as_root[@]}" apt-get update -qq && apt-get download -qq "${debs[@]}"; } || exit
-    for deb in ./*.deb; do dpkg-deb --extract "$deb" . && rm "$deb" || exit; done
-  ) && mv "$folder.part" "$folder"
-}
-
-install_packages
-if [[ ${1:-} == --test ]] && command -v apt-get >/dev/null && ! get_slurm; then
+if [[ $from == apt && $purpose == test ]] && ! get_slurm; then
   echo "Slurm could not be downloaded. Going on without its test." >&2
 fi
-if ! get_arrow; then
+if [[ $from != conda ]] && ! get_arrow; then
   echo "Apache Arrow could not be downloaded. Going on without Parquet." >&2
 fi
-if has_cuda && ! get_cudnn_frontend; then
+if [[ $cuda == 1? || -n $(site_nvcc) ]] && ! PATH=$PWD/build/conda/bin:$PATH get_cudnn_frontend; then
   echo "cuDNN's frontend headers could not be downloaded. Going on without cuDNN." >&2
 fi

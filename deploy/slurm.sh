@@ -7,9 +7,9 @@
 #SBATCH --signal=B:USR1@300
 set -uo pipefail
 
-usage="Usage: sbatch [SBATCH_FLAGS] slurm.sh [--retries N] [MPIRUN_FLAGS] kerf train CONFIG [key=value ...]
+usage="Usage: sbatch [SBATCH_FLAGS] slurm.sh [--retries N] [srun] [LAUNCHER_FLAGS] kerf train CONFIG [key=value ...]
   --retries  how many failures are followed by a requeue (5); pre-emptions and time limits are not counted
-It starts a rank for each task of the job, with \$MPIRUN, or mpirun."
+It starts a rank for each task of the job, with srun if that word is given, else with \$MPIRUN, or mpirun."
 
 stopping=0
 trap 'stopping=1' USR1 TERM
@@ -30,9 +30,16 @@ case ${1:-} in
     shift 2
     ;;
 esac
+launch=("$mpirun" --bind-to none)
+if [[ ${1:-} == srun ]]; then
+  launch=(srun --overlap --kill-on-bad-exit)
+  shift
+  # Some versions of Slurm do not pass this on from sbatch.
+  [[ -z ${SLURM_CPUS_PER_TASK:-} ]] || launch+=("--cpus-per-task=$SLURM_CPUS_PER_TASK")
+fi
 (($# > 0)) || refuse "no command was given"
 [[ -n ${SLURM_JOB_ID:-} ]] || refuse "this is no Slurm job: submit it with sbatch, or use restart.sh"
-command -v "$mpirun" >/dev/null || refuse "there is no $mpirun on $HOSTNAME"
+command -v "${launch[0]}" >/dev/null || refuse "there is no ${launch[0]} on $HOSTNAME"
 
 # One task of an array has the array's own id, which by itself stands for all of them.
 job_id=$SLURM_JOB_ID
@@ -59,14 +66,15 @@ requeue() {
 srun --overlap --nodes=1 --ntasks=1 --mpi=none --job-name=listener --quiet sleep infinity 2>/dev/null &
 listener=$!
 
-# Open MPI fails now and then if two jobs make or remove their common folder at once, as an array's tasks would.
+# Open MPI 4 fails now and then if two jobs make or remove their common folder at once, as an array's tasks would.
 export OMPI_MCA_orte_top_session_dir=${OMPI_MCA_orte_top_session_dir:-${TMPDIR:-/tmp}/ompi.job.$SLURM_JOB_ID}
 
 # On TERM, mpirun and its daemons on the other nodes would kill the ranks in the middle of their save.
 # And mpirun has no handler for USR1 while it starts or exits, when that would end it and lose the ranks' status.
 shield=(env --block-signal=TERM --ignore-signal=USR1)
 OMPI_MCA_orte_launch_agent="${shield[*]} ${OMPI_MCA_orte_launch_agent:-orted}" \
-  "${shield[@]}" "$mpirun" --bind-to none "$@" &
+  PRTE_MCA_prte_launch_agent="${shield[*]} ${PRTE_MCA_prte_launch_agent:-prted}" \
+  "${shield[@]}" "${launch[@]}" "$@" &
 job=$!
 
 hear_listener() {

@@ -6,4 +6,5 @@ preset=${1:-release}
 
 deploy/setup.sh --test
 deploy/build.sh "$preset"
+source deploy/setup/path.sh
 ctest --preset "$preset" --parallel "$(nproc)"

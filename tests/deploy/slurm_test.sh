@@ -41,6 +41,7 @@ run="a 'run' \$of *"
 train=("$kerf" train config.yaml)
 # mpirun starts its ranks through a daemon in a job step, as it does on every node but its own.
 remote=(--mca ras_base_launch_orted_on_hn 1)
+[[ $("$MPIRUN" --version) == *') 4.'* ]] || remote=(--prtemca ras_base_launch_orted_on_hn 1)
 
 submit local --retries 1 "${train[@]}" "run.dir=$run"
 submit remote --retries 0 "${remote[@]}" "${train[@]}" run.dir=remote
