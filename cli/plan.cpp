@@ -75,7 +75,8 @@ class PlanCommand final : public Command {
     append(setup.notes, cluster_notes);
     // One thread's peak stands for all, so a count that is planned need not run here.
     const std::vector<int> threads = threads_of(setup.job.config(), cluster);
-    const bool knows_cpus = !cluster_ && !is_on_gpus(setup.job.config());
+    const bool knows_cpus =
+        !cluster_ && !json_ && cluster.ranks(0).has_rates() && !is_on_gpus(setup.job.config());
     plan_run(setup, cluster,
              knows_cpus ? std::optional(measure_cpu_peak(world, 1) *
                                         std::accumulate(threads.begin(), threads.end(), 0.0))

@@ -16,6 +16,7 @@ find_package(simdjson REQUIRED)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(Iconv REQUIRED)
 find_package(ZLIB REQUIRED)
 
 # For libraries with no usable CMake package: Debian's for oneDNN demands OpenCL headers, and the others have none.

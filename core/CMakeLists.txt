@@ -1,4 +1,4 @@
-kerf_folder(core LIBRARIES simdjson::simdjson xxhash::xxhash)
+kerf_folder(core EXCEPT ^cuda/ LIBRARIES Iconv::Iconv simdjson::simdjson xxhash::xxhash)
 target_link_libraries(kerf_core PUBLIC fmt::fmt utf8cpp::utf8cpp)
 set_source_files_properties(random.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-math-errno")
 if(KERF_SANITIZE_THREADS)

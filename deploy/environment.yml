@@ -11,6 +11,7 @@ dependencies:
   - fmt
   - hdf5=*=nompi*
   - libhwy
+  - libiconv
   - libparquet>=21
   - libprotobuf
   - libsentencepiece

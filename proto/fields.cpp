@@ -98,7 +98,7 @@ void fill_defaults(Message& message) {
       case FieldDescriptor::CPPTYPE_BOOL: set.SetBool(&message, field, field->default_value_bool()); break;
       case FieldDescriptor::CPPTYPE_ENUM: set.SetEnum(&message, field, field->default_value_enum()); break;
       case FieldDescriptor::CPPTYPE_STRING:
-        set.SetString(&message, field, field->default_value_string());
+        set.SetString(&message, field, std::string(field->default_value_string()));
         break;
       default: throw std::logic_error(fmt::format("no default for the type of {}", field->full_name()));
     }

@@ -30,10 +30,11 @@ Json value_of(const Message& message, const FieldDescriptor* field, int index) {
     case FieldDescriptor::CPPTYPE_STRING:
       return one ? get.GetString(message, field) : get.GetRepeatedString(message, field, index);
     case FieldDescriptor::CPPTYPE_ENUM:
-      return (one ? get.GetEnum(message, field) : get.GetRepeatedEnum(message, field, index))->name();
+      return std::string(
+          (one ? get.GetEnum(message, field) : get.GetRepeatedEnum(message, field, index))->name());
     case FieldDescriptor::CPPTYPE_MESSAGE:
       return object_of(one ? get.GetMessage(message, field) : get.GetRepeatedMessage(message, field, index));
-    default: throw std::logic_error("no JSON form for the type of " + field->full_name());
+    default: throw std::logic_error("no JSON form for the type of " + std::string(field->full_name()));
   }
 }
 
@@ -42,7 +43,7 @@ Json object_of(const Message& message) {
   message.GetReflection()->ListFields(message, &fields);
   Json object = Json::object();
   for (const FieldDescriptor* field : fields) {
-    Json& entry = object[field->name()];
+    Json& entry = object[std::string(field->name())];
     if (!field->is_repeated()) {
       entry = value_of(message, field, 0);
       continue;

@@ -87,7 +87,7 @@ TEST_F(Errors, WeightsThatAreNotFiniteNeverReplaceACheckpoint) {
 
 TEST_F(Errors, AModelThatTransformersWouldRefuseIsNotExported) {
   EXPECT_THAT(bench.train("run", {}, {"model.logit_cap=2"}), HasSubstr("cannot be exported"));
-  expect_one_error(run_kerf(1, {"export", scratch / "run", "--out", scratch / "out"}), 2, "logit_scale=2");
+  expect_one_error(run_kerf(1, {"export", scratch / "run", "--out", scratch / "out"}), 2, "logit_cap=2");
 }
 
 TEST_F(Errors, AShardThatOneRankCannotReadEndsTheJob) {

@@ -69,9 +69,9 @@ TEST_F(Export, IsAQwen2OnlyWithQwensTokenizer) {
   };
   EXPECT_NEAR(loss("bytes"), loss("runs/run"), 1e-6);
 
-  EXPECT_THAT(cwd.train({"model.preset=qwen2", "model.window=4", "run.dir=windowed"}),
-              HasSubstr("cannot be exported"));
-  expect_one_error(cwd.kerf({"export", "windowed", "--out", "none"}), 2, "as a Qwen2Tokenizer");
+  cwd.train({"model.preset=qwen2", "model.window=4", "run.dir=runs/windowed"});
+  EXPECT_THAT(cwd.run({"export", "runs/windowed", "--out", "windowed"}), HasSubstr("as smollm3"));
+  EXPECT_NEAR(loss("windowed"), loss("runs/windowed"), 1e-6);
 
   cwd.write_tokenizer("qwen", false);
   json file = byte_level_json(false);

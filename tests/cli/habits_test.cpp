@@ -50,7 +50,8 @@ TEST_F(Habits, AModelAndATokenizerComeFromTheHubsCacheByName) {
   expect_one_error(with_cache(training), 2, "get the rest with: hf download lab/tiny");
   fs::remove(cwd / (snapshot + "/model.safetensors"));
   expect_one_error(with_cache(training), 2, "get the rest with: hf download lab/tiny");
-  EXPECT_EQ(with_cache({"plan", "lab/tiny", "--cluster", "dgx-h200", "--ranks", "1"}).status, 0);
+  EXPECT_EQ(with_cache({"plan", "lab/tiny", "--cluster", "dgx-h200", "--ranks", "1", "run.dir=new"}).status,
+            0);
 }
 
 TEST_F(Habits, APlanNeedsOnlyAConfigJsonAndGivesItsCost) {
@@ -74,7 +75,8 @@ TEST_F(Habits, APlanNeedsOnlyAConfigJsonAndGivesItsCost) {
 }
 
 TEST_F(Habits, APlansCommandTrainsOnItsLayout) {
-  const std::string report = cwd.run({"plan", "run.yaml", "--ranks", "2", "run.dir=it's a run"});
+  const std::string report = cwd.run(
+      {"plan", "run.yaml", "--ranks", "2", "parallel.data=~", "parallel.tensor=~", "run.dir=it's a run"});
   std::smatch launch;
   ASSERT_TRUE(std::regex_search(report, launch, std::regex("launch  mpirun -np 2 --bind-to none kerf (.*)")));
   const Outcome trained = Process(Words{"env", "-C", cwd.path()} + launcher(2) +

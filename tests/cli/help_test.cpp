@@ -56,7 +56,8 @@ Words offered(const std::string& line, const Words& words) {
 TEST(Completion, OffersCommandsFlagsKeysAndWords) {
   EXPECT_THAT(offered("kerf p", {"p"}), ElementsAre("plan", "prepare"));
   EXPECT_THAT(offered("kerf export m --dt", {"export", "m", "--dt"}), ElementsAre("--dtype"));
-  EXPECT_THAT(offered("kerf export m --dtype b", {"export", "m", "--dtype", "b"}), ElementsAre("bfloat16"));
+  EXPECT_THAT(offered("kerf export m --dtype b", {"export", "m", "--dtype", "b"}),
+              ElementsAre("bf16", "bfloat16"));
   EXPECT_THAT(offered("kerf train c opt", {"train", "c", "opt"}), ElementsAre("optimizer."));
   EXPECT_THAT(offered("kerf train c train.device=c", {"train", "c", "train.device", "=", "c"}),
               ElementsAre("cpu", "cuda"));

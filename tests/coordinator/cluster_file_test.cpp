@@ -31,7 +31,7 @@ TEST(ClusterFile, IsRefusedWithTheReason) {
   const auto opening = [](const std::string& name) {
     return [=] { open_cluster(name, proto::PRECISION_AUTO); };
   };
-  EXPECT_THAT(opening("dgx-b200"), RefusedWith("dgx-a100, dgx-h100"));
+  EXPECT_THAT(opening("dgx-v100"), RefusedWith("dgx-a100, dgx-h100"));
   EXPECT_THAT(opening(scratch.path()), RefusedWith("has no cluster.json"));
   const std::string start = R"({"ranks": [{"host": "a", "host_memory_bytes": 9)";
   for (const auto& [text, words] : std::vector<std::pair<std::string, std::string>>{

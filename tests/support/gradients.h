@@ -27,8 +27,11 @@ inline testing::AssertionResult are_same_gradients(const Tensors& got, const Ten
   for (const auto& [name, values] : wanted) {
     const std::vector<double>& others = got.at(name);
     if (others.size() != values.size()) return testing::AssertionFailure() << name << " has another size";
-    const std::string weight = name.substr(0, name.rfind('.')) + ".weight";
-    const double scale = values.size() == 1 ? largest_of_all : std::max(largest[name], largest[weight]);
+    const std::string site = name.substr(0, name.rfind('.'));
+    // The bias of the keys' norm cancels too, and may have no gain beside it. The queries' has like terms.
+    const std::string peer =
+        name.ends_with("k_norm.bias") ? site.substr(0, site.rfind('.')) + ".q_norm.bias" : site + ".weight";
+    const double scale = values.size() == 1 ? largest_of_all : std::max(largest[name], largest[peer]);
     for (size_t i = 0; i < values.size(); ++i) {
       const double miss = std::abs(others[i] - values[i]);
       if (miss <= tolerance * scale) continue;

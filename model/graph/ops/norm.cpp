@@ -47,7 +47,7 @@ Normed add_and_norm(Graph& graph, const Terms& terms, const NormKind& kind) {
   for (const ValueId id : {kind.gain, kind.bias}) {
     if (id == kNoValue) continue;
     const Value vector = graph[id];
-    if (id == kind.gain && kind.bias == kNoValue && vector.size() == input.cols) {
+    if (id == kind.gain && kind.bias == kNoValue && vector.placement == Placement::split_rows) {
       check_columnwise(graph, id, terms.branch);
       continue;
     }

@@ -17,6 +17,9 @@ namespace kerf::test {
 namespace {
 
 constexpr int kParts = 8;
+constexpr const char* kLongRope =
+    "longrope model.rope.original_positions=8 model.rope.factor=3 "
+    "model.rope.short_factors=[1,1,2] model.rope.long_factors=[1,3,5]";
 
 Words each(const std::string& key, Words values) {
   for (std::string& value : values) value.insert(0, key + "=");
@@ -64,7 +67,8 @@ std::vector<Factor> factors() {
 
       {each("model.position", {"rope", "none", "sinusoidal", "learned model.position_offset=2", "alibi",
                                "shaw model.shaw_distance=5", "t5 model.t5_buckets=6 model.t5_distance=14"})},
-      {each("model.rope.scaling", {"none", "linear model.rope.factor=2", "llama3" + blend, "yarn" + blend}),
+      {each("model.rope.scaling",
+            {"none", "linear model.rope.factor=2", "llama3" + blend, "yarn" + blend, kLongRope}),
        rope},
       {each("model.rope.pairs", {"halves", "adjacent"}), rope},
       {each("model.rope.fraction", {"1", "0.7"}), rope},
@@ -98,6 +102,8 @@ std::vector<Refusal> refusals() {
   for (const char* level :
        {"kv_heads=2", "kv_heads=1", "qk_norm=head", "qk_norm=all", "qk_norm=layer", "qk_norm=layer_by_head"})
     all.emplace_back("model.latent=true", std::string("model.") + level);
+  for (const char* fewer_pairs : {"model.rope.fraction=0.7", "model.latent=true"})
+    all.emplace_back(std::string("model.rope.scaling=") + kLongRope, fewer_pairs);
   for (const std::string& placement : each("model.norm_placement", {"post", "output"})) {
     all.emplace_back(placement, "model.block=serial model.residual_from_norm=true");
     all.emplace_back(placement, "model.block=parallel model.shared_norm=false");

@@ -138,7 +138,7 @@ TEST_P(Families, ExportToTransformersOwnFiles) {
     } else {  // transformers 4's spellings, and two keys that transformers 5 saves only if they were given
       EXPECT_THAT(
           key, testing::MatchesRegex("torch_dtype|rope_(theta|scaling|local_base_freq)|rotary_(pct|emb_base)|"
-                                     "sliding_window_pattern|head_dim|seq_length"));
+                                     "partial_rotary_factor|sliding_window_pattern|head_dim|seq_length"));
     }
   }
 
@@ -199,7 +199,7 @@ TEST(KvHeads, AreRefusedWhereTheyCannotPool) {
   expect_one_error(pool("bloom", "2"), 2, "--kv-heads 2 must be a divisor of the 3");
   expect_one_error(pool("bloom", "0"), 2, "--kv-heads 0 must be a divisor");
   expect_one_error(pool("deepseek_v3", "1"), 2, "latent attention");
-  expect_one_error(pool("gpt2", "1"), 2, "model.kv_heads=1 is in the way");
+  expect_one_error(pool("bloom", "1"), 2, "model.kv_heads=1 is in the way");
   EXPECT_FALSE(fs::exists(scratch / "out"));
 }
 
