@@ -190,7 +190,7 @@ void read_part(const SafetensorsReader& file, const FileTensor& tensor, size_t p
 }
 
 std::unique_ptr<StoredModel> open_huggingface_config(const fs::path& path) {
-  return std::make_unique<HuggingFaceConfig>(path.has_parent_path() ? path : "." / path);
+  return std::make_unique<HuggingFaceConfig>(path);
 }
 
 std::unique_ptr<StoredModel> open_huggingface_folder(const fs::path& folder) {

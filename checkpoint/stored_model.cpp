@@ -20,7 +20,6 @@ std::vector<Range> row_blocks_of(const Slice& slice) {
 
 std::unique_ptr<StoredModel> open_model_to_plan(const fs::path& name) {
   const fs::path path = locate(name);
-  if (fs::is_regular_file(path)) return open_huggingface_config(path);
   const bool has_config = fs::exists(path / "config.json") && !PinnedCheckpoint::at(path);
   return has_config ? open_huggingface_config(path / "config.json") : open_model(name);
 }

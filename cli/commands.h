@@ -15,7 +15,8 @@
 namespace kerf {
 
 struct Flag {
-  enum class Need : uint8_t { optional, required };
+  // `repeated`: a list, of which the flag gives one entry each time, taken exactly as it is typed.
+  enum class Need : uint8_t { optional, required, repeated };
 
   std::string name;  // --name, or NAME for a positional argument
   // Where the value goes; what is there already is the default. A bool takes no value.

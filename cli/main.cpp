@@ -39,6 +39,14 @@ bool has_written_all_output() {
 }
 
 void add_flag(CLI::App& parser, const Flag& flag) {
+  // In its own lists CLI11 takes [a,b] for two entries.
+  if (flag.need == Flag::Need::repeated) {
+    const auto add = [list = std::get<std::vector<std::string>*>(flag.value)](const std::string& entry) {
+      list->push_back(entry);
+    };
+    parser.add_option_function<std::string>(flag.name, add, flag.help)->trigger_on_parse();
+    return;
+  }
   const Overloaded add{[&](bool* value) { return parser.add_flag(flag.name, *value, flag.help); },
                        [&](auto* value) { return parser.add_option(flag.name, *value, flag.help); }};
   CLI::Option& option = *std::visit(add, flag.value);

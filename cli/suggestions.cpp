@@ -42,6 +42,14 @@ std::optional<std::string> suggest_correction(std::span<const Usage> commands,
   std::ranges::transform(usage->flags, flags.begin(), &Flag::name);
   for (const std::string& word : words) {
     const std::string flag = word.substr(0, word.find('='));
+    if (is_among(flag, {"-n", "-np", "--np", "--ranks", "--gpus", "--nodes", "--nnodes", "--nproc-per-node",
+                        "--nproc_per_node"}) &&
+        std::ranges::count(flags, flag) == 0 && is_among(usage->name, {"train", "eval", "plan"})) {
+      return fmt::format("{} has no flag {}; {}", usage->name, flag,
+                         usage->name == "plan"
+                             ? "give --ranks, one for each GPU"
+                             : "the launcher starts the ranks, as in mpirun -np 8 kerf " + usage->name);
+    }
     if (!flag.starts_with("--") || flag == "--" || flag == "--help" || std::ranges::count(flags, flag) > 0)
       continue;
     const std::string fault = fmt::format("{} has no flag {}", usage->name, printable(flag, 100));
@@ -51,7 +59,7 @@ std::optional<std::string> suggest_correction(std::span<const Usage> commands,
       return fmt::format("{}; did you mean {}?", fault, *nearest);
     const std::optional<std::string> key =
         std::ranges::count(flags, "OVERRIDES") > 0 ? advice_on_flag(flag) : std::nullopt;
-    return key ? fmt::format("{}, and takes settings as section.key=value; {}", fault, *key)
+    return key ? fmt::format("{}, and takes settings as section.key=value, with no dashes; {}", fault, *key)
                : fmt::format("{}; see kerf {} --help", fault, usage->name);
   }
   return std::nullopt;

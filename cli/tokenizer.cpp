@@ -2,7 +2,9 @@
 
 #include "checkpoint/tokenizer_files.h"
 #include "cli/text_inputs.h"
+#include "coordinator/config/value.h"
 #include "coordinator/watch/progress_bar.h"
+#include "core/file_names.h"
 #include "core/input_limits.h"
 #include "core/stopwatch.h"
 #include "core/unicode.h"
@@ -18,13 +20,14 @@ namespace {
 class TokenizerCommand final : public Command {
  public:
   Usage usage() override {
-    return {
-        "tokenizer", "Train a byte-level BPE tokenizer, for kerf and transformers",
-        inputs_.around({{"--vocab", &vocab_, "Its number of ids, with the bytes and the special tokens",
-                         Flag::Need::required},
-                        {"--out", &out_, "The folder to write", Flag::Need::required},
-                        {"--special", &more_special_, fmt::format("Special tokens besides {}", kEndOfText)}}),
-        "kerf tokenizer corpus/ --vocab 32000 --out my-tokenizer"};
+    return {"tokenizer", "Train a byte-level BPE tokenizer, for kerf and transformers",
+            inputs_.around({{"--vocab", &vocab_, "Its number of ids, with the bytes and the special tokens",
+                             Flag::Need::required},
+                            {"--out", &out_, "The folder to write", Flag::Need::required},
+                            {"--special", &more_special_,
+                             fmt::format("A special token besides {}. Repeat it for more.", kEndOfText),
+                             Flag::Need::repeated}}),
+            "kerf tokenizer corpus/ --vocab 32000 --out my-tokenizer"};
   }
 
   void run(const World& /*world*/) const override {
@@ -32,9 +35,10 @@ class TokenizerCommand final : public Command {
     const std::vector<std::string> special = special_tokens();
     const int64_t fixed = 256 + std::ssize(special);
     constexpr int kMostIds = 1 << 24;
-    if (vocab_ < fixed || vocab_ > kMostIds)
-      throw InputError("--vocab {} must be from {}, for the bytes and the special tokens, to {}", vocab_,
-                       fixed, kMostIds);
+    const int64_t vocab = parse_whole(lower_case(vocab_)).value_or(0);
+    if (vocab < fixed || vocab > kMostIds)
+      throw InputError("--vocab {} must be from {}, for the bytes and the special tokens, to {}",
+                       printable(vocab_, 100), fixed, kMostIds);
     std::vector<std::string> notes;
     const std::vector<DataFile> files = list_inputs(notes);
     check_out_folder();
@@ -44,20 +48,23 @@ class TokenizerCommand final : public Command {
       return count_words(files, {special, inputs_.skips_bad_lines, inputs_.count_threads(),
                                  [&](int64_t done, int64_t total) { bar.update(done, total); }});
     }();
-    const LearnedMerges learned = learn_merges(std::move(text.words), vocab_ - fixed);
+    const LearnedMerges learned = learn_merges(std::move(text.words), vocab - fixed);
     if (learned.bytes == 0) throw InputError("there is no text in {}", name_of_files(files));
     write(learned, special);
 
     const int64_t ids = fixed + std::ssize(learned.merges);
     notes.insert(notes.end(), text.read.notes.begin(), text.read.notes.end());
-    if (ids < vocab_)
+    if (ids < vocab)
       notes.push_back(fmt::format(
-          "with {} ids every word is one token, so --vocab {} was not reached; give more text", ids, vocab_));
+          "with {} ids every word is one token, so --vocab {} was not reached; give more text", ids, vocab));
     print_notes(notes);
     fmt::print("wrote {}: {} ids, from {} in {}, at {:.3f} bytes a token, in {}\n", out_, ids,
                format_bytes(learned.bytes), counted(text.read.documents, "document"),
                static_cast<double>(learned.bytes) / static_cast<double>(learned.tokens),
                format_seconds(stopwatch.seconds()));
+    for (size_t i = 0; i < special.size(); ++i)
+      fmt::print("special token {}: {}\n", ids - std::ssize(special) + static_cast<int64_t>(i),
+                 printable(special[i]));
   }
 
  private:
@@ -110,7 +117,7 @@ class TokenizerCommand final : public Command {
   }
 
   TextInputs inputs_;
-  int vocab_ = 0;
+  std::string vocab_;
   std::string out_;
   std::vector<std::string> more_special_;
 };

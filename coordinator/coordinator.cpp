@@ -17,6 +17,7 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "model/lora.h"
+#include "parallel/mpi/launcher.h"
 #include "proto/json.h"
 
 namespace kerf {
@@ -28,6 +29,7 @@ RunSetup planned(RunSetup setup, const proto::Config& config, const proto::Clust
   if (const auto note = idle_cores_note(cluster);
       note && !config.train().has_threads() && config.train().device() == proto::DEVICE_CPU)
     setup.notes.push_back(*note);
+  if (const auto note = idle_tasks_note()) setup.notes.push_back(*note);
   return setup;
 }
 

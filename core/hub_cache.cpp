@@ -67,7 +67,7 @@ std::string advice_on_hub_name(const fs::path& name) {
   if (const fs::path found = locate(name); found != name) return advice_on_snapshot(found);
   std::error_code unseen;
   const std::optional<HubName> hub = HubName::parse(name);
-  if (!hub || fs::exists(name, unseen) ||
+  if (!hub || fs::exists(name, unseen) || fs::exists(name.parent_path(), unseen) ||
       is_among(name.extension().string(), {".json", ".model", ".jinja", ".yaml", ".yml"}))
     return "";
   return fmt::format("; nor is it in the Hugging Face cache, {}. If it is on the Hub, get it with: {}",

@@ -11,6 +11,7 @@
 #include "core/checksum.h"
 #include "core/error.h"
 #include "core/file_names.h"
+#include "core/hub_cache.h"
 #include "data/examples/example_record.h"
 #include "data/file_kinds.h"
 #include "data/listing.h"
@@ -32,8 +33,16 @@ void refuse_text_as_tokens(const DataFile& file) {
       file.path.string());
 }
 
+bool is_dataset_name(const fs::path& path) {
+  return HubName::parse(path) && path.has_parent_path() && !path.has_extension() &&
+         !fs::exists(path.parent_path());
+}
+
 void require_regular_file(const fs::path& path) {
-  if (!fs::exists(path)) throw InputError("the data file {} does not exist", path.string());
+  if (!fs::exists(path))
+    throw InputError(
+        "the data file {} does not exist{}", path.string(),
+        is_dataset_name(path) ? "; if that is a data set on the Hub, download it and name its files" : "");
   if (!fs::is_regular_file(path)) throw InputError("the data file {} is not a regular file", path.string());
 }
 

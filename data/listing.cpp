@@ -25,9 +25,14 @@ bool is_companion(const fs::path& entry, const std::set<fs::path>& entries) {
   return has_extension(entry, ".idx") && entries.contains(partner_of(entry, ".bin"));
 }
 
-void list_folder(const fs::path& folder, std::set<fs::path>& ancestors, std::vector<fs::path>& files) {
-  const auto [own, is_new] = ancestors.insert(fs::canonical(folder));
+std::set<fs::path>::iterator enter(const fs::path& folder, std::set<fs::path>& ancestors) {
+  const auto [own, is_new] = ancestors.insert(fs::canonical(folder / "."));
   if (!is_new) throw InputError("the data folder {} is a link to a folder that holds it", folder.string());
+  return own;
+}
+
+void list_folder(const fs::path& folder, std::set<fs::path>& ancestors, std::vector<fs::path>& files) {
+  const auto own = enter(folder, ancestors);
   std::set<fs::path> entries(fs::directory_iterator(folder), fs::directory_iterator{});
   keep_to_saved_dataset(folder, entries);
   for (const fs::path& entry : entries) {
@@ -60,19 +65,23 @@ bool part_matches(const std::string& part, const fs::path& name) {
   return part == name || ::fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) == 0;
 }
 
-// A ** follows no link to a folder, which could lead in a circle.
-void match_glob(const fs::path& at, PathParts parts, std::set<fs::path>& found) {
+// `ancestors` are the folders that the ** in front has gone through.
+void match_glob(const fs::path& at, PathParts parts, std::set<fs::path>& found,
+                std::set<fs::path> ancestors = {}) {
   if (parts.empty()) found.insert(at);
   if (parts.empty() || !fs::is_directory(at / ".")) return;
   const bool is_any_depth = parts.front() == "**";
-  if (is_any_depth) match_glob(at, parts.subspan(1), found);
+  if (is_any_depth) {
+    enter(at, ancestors);
+    match_glob(at, parts.subspan(1), found);
+  }
   std::set<fs::path> entries;
   for (const fs::path& entry : std::vector<fs::path>(fs::directory_iterator(at.empty() ? "." : at), {}))
     entries.insert(at / entry.filename());
   keep_to_saved_dataset(at, entries);
   for (const fs::path& entry : entries) {
-    if (!part_matches(parts.front(), entry.filename()) || (is_any_depth && fs::is_symlink(entry))) continue;
-    match_glob(entry, is_any_depth ? parts : parts.subspan(1), found);
+    if (part_matches(parts.front(), entry.filename()))
+      match_glob(entry, is_any_depth ? parts : parts.subspan(1), found, ancestors);
   }
 }
 

@@ -111,7 +111,8 @@ for ((index = 0; index < hosts; ++index)); do
 done
 attempt "$work/agent" "$prefix-0" true
 
-if [[ $("$mpirun" --version 2>&1) == HYDRA* ]]; then
+version=$("$mpirun" --version 2>&1) || true
+if [[ $version == HYDRA* ]]; then
   if $round_robin; then
     for ((slot = 0; slot < slots; ++slot)); do printf '%s:1\n' "${names[@]}"; done
   else
@@ -123,7 +124,7 @@ else
   printf "%s slots=$slots\n" "${names[@]}" >"$work/slots"
   # As variables, these give way to an --mca among the arguments. Open MPI 5 launches through PRRTE.
   export OMPI_MCA_pml=ob1 OMPI_MCA_btl=${OMPI_MCA_btl:-self,vader,tcp} OMPI_MCA_btl_tcp_if_include=$subnet.0/24
-  if [[ $("$mpirun" --version 2>&1) == *') 4.'* ]]; then
+  if [[ $version == *') 4.'* ]]; then
     export OMPI_MCA_plm=rsh OMPI_MCA_plm_rsh_agent=$work/agent OMPI_MCA_plm_rsh_no_tree_spawn=1
     export OMPI_MCA_ras=^slurm OMPI_MCA_regx=naive OMPI_MCA_orte_tmpdir_base=$work
     export OMPI_MCA_oob_tcp_if_include=$subnet.0/24

@@ -8,25 +8,29 @@ fi
 prefix=$(realpath -m -- "$1")
 cd "$(dirname "$0")/.."
 
+copy=$prefix/lib/kerf/conda
+[[ $(readlink "$prefix/bin/mpirun") != ../lib/kerf/conda/* ]] || own_mpirun=$prefix/bin/mpirun
+other_mpirun=$(type -aP mpirun | grep -vxF "${own_mpirun:-}" | head -n 1) || true
+
 deploy/build.sh release kerf_programs
 source deploy/setup/path.sh
-cmake --install build/release --prefix "$prefix" >/dev/null
 
 # An environment cannot be moved, so its very packages are installed once more.
 if [[ -d build/conda ]]; then
   source deploy/setup/conda.sh
-  copy=$prefix/lib/kerf/conda packages=$prefix/lib/kerf/conda-packages.txt
-  wanted=$(echo @EXPLICIT && jq -r .url build/conda/conda-meta/*.json)
-  if [[ ! -e $packages || $(<"$packages") != "$wanted" ]]; then
-    rm -rf "$copy" "$packages"
-    echo "$wanted" >build/conda-packages.txt
+  { echo @EXPLICIT && jq -r .url build/conda/conda-meta/*.json; } >build/conda-packages.txt
+  if ! cmp -s build/conda-packages.txt "$copy/kerf-packages.txt"; then
     create_environment "$copy" build/conda-packages.txt
-    mv build/conda-packages.txt "$packages"
+    cp build/conda-packages.txt "$copy/kerf-packages.txt"
   fi
-  if [[ -e $copy/bin/mpirun && ! -e $prefix/bin/mpirun ]]; then
-    ln -sfn ../lib/kerf/conda/bin/mpirun "$prefix/bin/mpirun"
-  elif [[ -e $copy/bin/mpirun && ! $prefix/bin/mpirun -ef $copy/bin/mpirun ]]; then
-    echo "$prefix/bin/mpirun is another MPI's, and was left as it is. Launch kerf with $copy/bin/mpirun."
-  fi
+fi
+cmake --install build/release --prefix "$prefix" >/dev/null
+
+# A link would hide another MPI's mpirun from that MPI's programs.
+rm -f "${own_mpirun:-}"
+if [[ -e build/conda/bin/mpirun && (-n $other_mpirun || -e $prefix/bin/mpirun) ]]; then
+  echo "Launch kerf with $copy/bin/mpirun: ${other_mpirun:-$prefix/bin/mpirun} is another MPI's."
+elif [[ -e build/conda/bin/mpirun ]]; then
+  ln -s ../lib/kerf/conda/bin/mpirun "$prefix/bin/mpirun"
 fi
 echo "Installed $prefix/bin/kerf."

@@ -40,6 +40,7 @@ fi
 (($# > 0)) || refuse "no command was given"
 [[ -n ${SLURM_JOB_ID:-} ]] || refuse "this is no Slurm job: submit it with sbatch, or use restart.sh"
 command -v "${launch[0]}" >/dev/null || refuse "there is no ${launch[0]} on $HOSTNAME"
+env --block-signal=TERM true 2>/dev/null || refuse "this needs coreutils 8.31 or newer on the PATH, such as conda-forge's"
 
 # One task of an array has the array's own id, which by itself stands for all of them.
 job_id=$SLURM_JOB_ID

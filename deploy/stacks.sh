@@ -16,8 +16,8 @@ check_openmpi() {
   (
     cd "$prefix"
     ! ldd bin/kerf | grep -F build/conda || exit
-    PATH=$prefix/bin:$PATH OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 mpirun -np 2 --oversubscribe \
-      kerf train share/kerf/deploy/examples/quickstart.yaml data.train=share/kerf/docs train.steps=3
+    lib/kerf/conda/bin/mpirun -np 2 --oversubscribe --allow-run-as-root \
+      bin/kerf train share/kerf/deploy/examples/quickstart.yaml data.train=share/kerf/docs train.steps=3
   )
   rm -rf "$prefix"
 }

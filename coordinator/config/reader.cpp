@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 #include <utility>
 
@@ -16,6 +15,7 @@
 #include "core/hub_cache.h"
 #include "core/input_limits.h"
 #include "core/spelling.h"
+#include "model/huggingface/config.h"
 #include "proto/fields.h"
 
 namespace kerf {
@@ -40,8 +40,10 @@ const FieldDescriptor* rival_of(const Message& section, const FieldDescriptor* f
   return set == field ? nullptr : set;
 }
 
-// The top section's key of that very name, or another tool's.
-std::optional<std::string> advice_on_name(const std::string& name) {
+// The top section's key of that very name, or another tool's. Some of those go by their section too.
+std::optional<std::string> advice_on_name(const std::string& key) {
+  const std::string name = key.substr(key.rfind('.') + 1);
+  if (const auto advice = advice_on_foreign_name(key); advice && key != name) return advice;
   const Descriptor* config = proto::Config::descriptor();
   for (int i = 0; i < config->field_count(); ++i) {
     if (config->field(i)->message_type()->FindFieldByName(name) != nullptr)
@@ -162,7 +164,7 @@ class Override {
       const std::string name = text.substr(prefix_.size(), end - prefix_.size());
       // In another tool's section, the key tells more than the section's name.
       const std::string key = text.substr(0, equals);
-      if (const auto advice = advice_on_name(key.substr(key.rfind('.') + 1));
+      if (const auto advice = advice_on_name(key);
           advice && end < equals && section_->GetDescriptor()->FindFieldByName(name) == nullptr)
         reader_.fail(0, fmt::format("unknown key {}; {}", printable(key, 100), *advice));
       field_ = reader_.find_field(*section_, prefix_, scalar(name));
@@ -198,10 +200,42 @@ class Override {
   std::string value_;
 };
 
-void start_from_model(proto::Config& config, const fs::path& model) {
-  config.mutable_model()->set_from(model.string());
+void name_run_after(const fs::path& model, proto::Config& config) {
   config.mutable_run()->set_dir(
       ("runs" / (fs::absolute(model) / "").lexically_normal().parent_path().filename()).string());
+}
+
+// A model's config.json gives its shape, as transformers' from_config does, and the tokenizer beside it.
+void read_shape(const fs::path& path, const std::string& text, proto::Config& config) try {
+  *config.mutable_model() = huggingface::parse_config(text).model;
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  if (path.filename() != "config.json") return;
+  name_run_after(folder, config);
+  if (fs::exists(folder / "tokenizer.json") || fs::exists(folder / "tokenizer.model"))
+    config.mutable_data()->set_tokenizer(folder.string());
+} catch (const InputError& fault) {
+  throw InputError("cannot use {}: {}", path.string(), fault.what());
+}
+
+void read_config_file(const fs::path& path, proto::Config& config) {
+  if (std::error_code unseen; !fs::exists(path, unseen)) {
+    if (path.string().find('=') != std::string::npos)
+      throw InputError("{} is a setting; a config file or a model must come before it",
+                       printable(path.string(), 100));
+    if (const std::string advice = advice_on_hub_name(path); !advice.empty())
+      throw InputError("the config {} does not exist{}", path.string(), advice);
+  }
+  if (has_extension(path, ".toml"))
+    throw InputError(
+        "{} is TOML, and a config is YAML; docs/coming-from.md has kerf's keys beside torchtitan's",
+        path.string());
+  const Reader reader({path.string()});
+  const std::string text = read_file_under(path, kConfigFileLimit, "a config");
+  const ConfigNode::Pointer tree = reader.parse(text);
+  const auto is_models = [](const ConfigNode::Entry& entry) { return entry.key->text == "model_type"; };
+  if (has_extension(path, ".json") && std::ranges::any_of(tree->entries, is_models))
+    return read_shape(path, text, config);
+  reader.read_section(config, "", *tree);
 }
 
 }  // namespace
@@ -209,21 +243,10 @@ void start_from_model(proto::Config& config, const fs::path& model) {
 proto::Config read_config(const fs::path& path, std::span<const std::string> overrides) {
   proto::Config config;
   if (const fs::path model = locate(path); fs::is_directory(model) && fs::exists(model / "config.json")) {
-    start_from_model(config, path);
+    config.mutable_model()->set_from(path.string());
+    name_run_after(path, config);
   } else {
-    if (std::error_code unseen; !fs::exists(path, unseen) && path.has_parent_path() &&
-                                !fs::exists(path.parent_path(), unseen) && !advice_on_hub_name(path).empty())
-      throw InputError("the config {} does not exist{}", path.string(), advice_on_hub_name(path));
-    const Reader reader({path.string()});
-    const ConfigNode::Pointer tree = reader.parse(read_file_under(path, kConfigFileLimit, "a config"));
-    const auto is_models = [](const ConfigNode::Entry& entry) { return entry.key->text == "model_type"; };
-    if (has_extension(path, ".json") && std::ranges::any_of(tree->entries, is_models)) {
-      start_from_model(config, path.filename() != "config.json"
-                                   ? path
-                                   : (path.has_parent_path() ? path.parent_path() : "."));
-    } else {
-      reader.read_section(config, "", *tree);
-    }
+    read_config_file(path, config);
   }
   // model.bias=false beats the file's ffn_bias, but not one that is beside it on the command line.
   for (const std::string& text : overrides) Override(config, text).clear_followers_and_rivals();
@@ -257,7 +280,7 @@ std::string advice_on_key(const Descriptor* section, const std::string& prefix, 
     if (name.starts_with(home + "."))
       return fmt::format("in a file, write {} indented under `{}:`", name.substr(home.size() + 1), home);
   }
-  if (const auto advice = advice_on_name(name)) return *advice;
+  if (const auto advice = advice_on_name(prefix + name)) return *advice;
   std::vector<std::string> names(section->field_count());
   for (size_t i = 0; i < names.size(); ++i) names[i] = section->field(static_cast<int>(i))->name();
   if (const auto nearest = nearest_word(name, names))
@@ -269,7 +292,7 @@ std::string advice_on_key(const Descriptor* section, const std::string& prefix, 
 
 std::optional<std::string> advice_on_flag(const std::string& flag) {
   std::string name = lower_case(flag.substr(0, flag.find('=')));
-  name.erase(0, name.find('.') != std::string::npos ? name.rfind('.') + 1 : name.find_first_not_of('-'));
+  name.erase(0, name.find_first_not_of('-'));
   std::ranges::replace(name, '-', '_');
   return advice_on_name(name);
 }

@@ -59,13 +59,6 @@ std::optional<double> parse_count(std::string word) {
   return parse_real(word);
 }
 
-std::optional<int64_t> parse_whole(const std::string& word) {
-  if (const auto exact = parse_all<int64_t>(bare_digits(word))) return exact;
-  const auto real = parse_count(word);
-  if (!real || *real != std::round(*real) || std::abs(*real) > 0x1p53) return std::nullopt;
-  return static_cast<int64_t>(*real);
-}
-
 std::optional<bool> parse_switch(const std::string& word) {
   if (word == "true" || word == "yes" || word == "on") return true;
   if (word == "false" || word == "no" || word == "off") return false;
@@ -159,6 +152,13 @@ void set_value(google::protobuf::Message& section, const FieldDescriptor* field,
 }
 
 }  // namespace
+
+std::optional<int64_t> parse_whole(const std::string& word) {
+  if (const auto exact = parse_all<int64_t>(bare_digits(word))) return exact;
+  const auto real = parse_count(word);
+  if (!real || *real != std::round(*real) || std::abs(*real) > 0x1p53) return std::nullopt;
+  return static_cast<int64_t>(*real);
+}
 
 void set_from_text(google::protobuf::Message& section, const FieldDescriptor* field,
                    const std::string& text) {

@@ -64,13 +64,16 @@ std::string describe_settings(const proto::Plan& plan) {
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
+int64_t samples_left(const proto::Job& job) {
+  return samples_in(job.config().train(), {job.start().step() + 1, job.config().train().steps() + 1});
+}
+
 // What each source will have given by the end of train.steps.
 Lines describe_blend(const proto::Job& job) {
   if (job.train_sources().empty()) return {};
   const proto::DataConfig& data = job.config().data();
-  const proto::TrainConfig& train = job.config().train();
   const Blend blend(weights_of(data.train()));
-  const int64_t end = job.start().samples() + samples_in(train, {job.start().step() + 1, train.steps() + 1});
+  const int64_t end = job.start().samples() + samples_left(job);
   const std::vector<int64_t> consumed = consumed_before(end, blend, job.start().blend_start());
   std::vector<Row> rows{{"share", "tokens", "to read", "epochs", "source"}};
   for (int i = 0; i < job.train_sources_size(); ++i) {
@@ -117,7 +120,7 @@ Lines describe_job(const proto::Job& job, const proto::Cluster& cluster) {
                       ? fmt::format(", and {} for validation", format_count(job.validation_tokens()))
                       : "",
                   counted(config.train().steps(), "step"), config.train().batch(), config.data().seq_len(),
-                  static_cast<double>(samples_in(config.train())) * config.data().seq_len() /
+                  static_cast<double>(job.start().tokens() + samples_left(job) * config.data().seq_len()) /
                       static_cast<double>(job.train_tokens()),
                   config.data().mask_documents() ? "; documents are masked" : ""));
   if (const auto& start = job.tokenizer().start().ids(); !start.empty())

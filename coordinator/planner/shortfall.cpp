@@ -112,7 +112,7 @@ std::string what_would_fit(Estimator& estimator, const proto::Cluster& cluster) 
   std::string advice = fmt::format("It would fit on {} of hosts like these{}, with {}",
                                    counted(fewest->layout.mesh.size(), "rank"),
                                    fewest->is_fewest ? ", and no fewer" : "", keys_of(fewest->layout));
-  if (ranks_a_host % fewest->layout.mesh.tensor == 0) return advice;
+  if (ranks_a_host == 1 || ranks_a_host % fewest->layout.mesh.tensor == 0) return advice;
   config.mutable_parallel()->set_tensor(ranks_a_host);
   if (const auto local = on_fewest_ranks(estimator, config))
     advice += fmt::format("; or on {}, with each tensor group on one host", local->layout.mesh.size());

@@ -44,12 +44,11 @@ std::optional<proto::Change> permission_for(const std::string& key) {
 
 // Whether the key is left to its default now, and had its default's value at the checkpoint. Then it differs
 // only because another key does.
-bool merely_follows(const std::string& key, const proto::Config& stored,
+bool merely_follows(const std::string& key, bool is_by_ratio, const proto::Config& stored,
                     const proto::OptimizerConfig& asked) {
   if (!key.starts_with("optimizer.")) return false;
   const auto* field = proto::OptimizerConfig::descriptor()->FindFieldByName(key.substr(key.find('.') + 1));
   const auto& access = *proto::OptimizerConfig::GetReflection();
-  const bool is_by_ratio = key == "optimizer.warmup_steps" && asked.has_warmup_ratio();
   if ((field->has_default_value() && !is_by_ratio) || access.HasField(asked, field)) return false;
   proto::Config refilled = stored;
   access.ClearField(refilled.mutable_optimizer(), field);
@@ -67,8 +66,12 @@ std::vector<FoundChange> find_changes(const proto::Manifest& stored, const Resum
     const std::string& key = difference.key;
     if (key.starts_with("parallel.") || of_one_launch.contains(key)) continue;
     if (!request.has_data && (key == "data.tokenizer" || key == "data.pack")) continue;
-    const bool is_free = merely_follows(key, stored.config(), request.asked.optimizer());
     const bool is_by_ratio = key == "optimizer.warmup_steps" && request.asked.optimizer().has_warmup_ratio();
+    const int step = stored.progress().step();
+    const bool warms_up_again = is_by_ratio && stored.config().optimizer().warmup_steps() <= step &&
+                                step < job.config().optimizer().warmup_steps();
+    const bool is_free =
+        !warms_up_again && merely_follows(key, is_by_ratio, stored.config(), request.asked.optimizer());
     const std::string cause =
         is_by_ratio ? fmt::format(", by optimizer.warmup_ratio={}", request.asked.optimizer().warmup_ratio())
                     : "";
@@ -153,8 +156,7 @@ std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const
   if (const auto before = stored.config().optimizer().kind(); before != job.config().optimizer().kind()) {
     throw InputError(
         "optimizer.kind={}, but the checkpoint {} has the moments of {}; another optimizer needs a new "
-        "run.dir{}, "
-        "and can start from these weights with model.from",
+        "run.dir{}, and can start from these weights with model.from",
         proto::word_for(job.config().optimizer().kind()), job.resume_from(), proto::word_for(before),
         request.is_branch ? " and no run.branch_from" : "");
   }
@@ -167,7 +169,7 @@ std::vector<std::string> apply_resume_rules(const proto::Manifest& stored, const
     job.mutable_start()->set_tokens(int64_t{stored.progress().step()} * stored.config().train().batch() *
                                     stored.config().data().seq_len());
   if (!request.has_data) return notes;
-  refuse_unasked(changes, request.is_branch, job);
+  if (request.has_length) refuse_unasked(changes, request.is_branch, job);
 
   if (sample_order(cursor_at(stored)) == sample_order(cursor_of(job))) {
     if (std::ranges::any_of(changes,

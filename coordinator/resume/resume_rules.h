@@ -14,7 +14,8 @@ struct ResumeRequest {
   bool is_branch = false;
   bool has_other_tokenizer = false;
   bool has_data = false;
-  DataMatch data_match;  // if it has
+  DataMatch data_match;    // if it has
+  bool has_length = true;  // if not, its steps are yet to be counted from job.start, and no change is refused
 };
 
 // Holds a job against the checkpoint that it goes on from, and sets job.start. Returns the differences, for

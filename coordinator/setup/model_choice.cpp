@@ -35,6 +35,9 @@ std::vector<std::string> compare_with_loaded(const proto::ModelConfig& keys, con
                      change->before);
   }
   std::vector<std::string> notes;
+  if (keys.has_params() || keys.has_aspect_ratio())
+    notes.push_back(fmt::format("model.params and model.aspect_ratio have no effect, as {} gives the shape",
+                                keys.from()));
   if (model.vocab() > loaded.vocab()) {
     notes.push_back(
         fmt::format("the vocabulary grows from {} to {}, and new rows start at the mean of the old",

@@ -92,7 +92,9 @@ std::vector<std::string> notes_on_length(const proto::TrainConfig& asked, const 
     return notes;
   }
   if (asked.has_tokens() || asked.has_epochs())
-    notes.push_back(fmt::format("{} ends with step {}", length_as_written(asked), train.steps()));
+    notes.push_back(fmt::format("{} {} step {}", length_as_written(asked),
+                                train.steps() > job.start().step() ? "ends with" : "was reached by",
+                                train.steps()));
   if (optimizer.warmup_steps() > train.steps() && optimizer.lr() > 0) {
     notes.push_back(fmt::format(
         "the run ends at step {}, inside its warm-up of {}, so the learning rate only reaches {:.3g}; lower "

@@ -34,7 +34,8 @@ void refuse_inside_data(const proto::Config& config, std::string_view key, const
   for (const DataSources* sources : {&config.data().train(), &config.data().validation()}) {
     for (const proto::DataSource& source : *sources) {
       if (!would_list(source.path(), folder, true)) continue;
-      throw InputError("{}={} lies in the data folder {}; put it elsewhere", key, folder, source.path());
+      throw InputError("{}={} lies {} {}; put it elsewhere", key, folder,
+                       is_glob(source.path()) ? "within reach of" : "in the data folder", source.path());
     }
   }
 }
@@ -148,12 +149,16 @@ Dataset read_data(const TokenizerChoice& tokenizer, const TextWork& work, RunSet
 // Sets job.start, and returns the notes on that. `training` is null for a job that is only planned.
 std::vector<std::string> find_first_step(const proto::Config& asked, const RunStart& start,
                                          const TokenizerChoice& tokenizer, const Mixture* training,
-                                         proto::Job& job) {
+                                         bool has_length, proto::Job& job) {
   std::vector<std::string> notes;
   if (start.resumed) {
     const ResumeRequest request{
-        asked, start.is_branch, tokenizer.has_changed(), training != nullptr,
-        training != nullptr ? match_data(*start.resumed, *training, job) : DataMatch()};
+        asked,
+        start.is_branch,
+        tokenizer.has_changed(),
+        training != nullptr,
+        training != nullptr ? match_data(*start.resumed, *training, job) : DataMatch(),
+        has_length};
     notes = apply_resume_rules(*start.resumed, request, job);
   }
   if (start.is_branch)
@@ -175,10 +180,10 @@ std::vector<std::string> find_steps(const proto::Config& asked, const RunStart& 
                                     const TokenizerChoice& tokenizer, const Mixture* training,
                                     proto::Job& job) {
   if (asked.train().has_tokens() || (asked.train().has_epochs() && job.has_train_tokens())) {
-    find_first_step(asked, start, tokenizer, training, job);
+    find_first_step(asked, start, tokenizer, training, false, job);
     set_length(count_steps(asked.train(), job), asked, start.resumed ? &*start.resumed : nullptr, job);
   }
-  std::vector<std::string> notes = find_first_step(asked, start, tokenizer, training, job);
+  std::vector<std::string> notes = find_first_step(asked, start, tokenizer, training, true, job);
   if (start.is_branch && training != nullptr && job.start().step() >= job.last_step()) {
     throw InputError(
         "run.branch_from={} is at step {}, and a branch counts on from there; set {} beyond it",

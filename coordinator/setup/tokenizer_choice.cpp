@@ -158,6 +158,7 @@ void TokenizerChoice::choose_default(bool has_token_files, const std::optional<T
     if (const std::string advice = advice_on_snapshot(origin->folder); !advice.empty())
       throw InputError("{} has no tokenizer files{}; or set data.tokenizer", origin->folder.string(), advice);
     notes_.push_back(origin->folder.string() + " has no tokenizer files, so its ids are taken to be bytes");
+    taken_for_bytes_ = origin->folder;
   }
   choose_bytes();
 }
@@ -372,6 +373,13 @@ int32_t TokenizerChoice::fit_vocab(const proto::ModelConfig& model) const {
     if (is_applied_) return tokenizer_->vocab();
     if (recorded_vocab_) return *recorded_vocab_;
     throw InputError("token files do not give the vocabulary's size; set model.vocab");
+  }
+  constexpr int kMostPaddedBytes = 512;
+  if (taken_for_bytes_ && model.vocab() > kMostPaddedBytes) {
+    throw InputError(
+        "{} has no tokenizer files, and its {} ids are too many to be bytes; save its tokenizer there, or "
+        "name it",
+        taken_for_bytes_->string(), model.vocab());
   }
   if (is_applied_ && model.vocab() < std::max(tokenizer_->least_vocab(), end_of_document_.value_or(0) + 1)) {
     throw InputError(

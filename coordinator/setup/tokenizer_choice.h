@@ -77,6 +77,7 @@ class TokenizerChoice {
   std::optional<int32_t> recorded_vocab_;  // by prepared data
   std::optional<int32_t> end_of_document_;
   std::optional<proto::ChatTemplate> chat_;  // for conversations
+  std::optional<fs::path> taken_for_bytes_;  // a model that has no tokenizer files
   bool has_examples_ = false;
   bool has_changed_ = false;
   bool extends_models_ = false;  // it has the tokens of the model's own under the same ids, and more

@@ -34,7 +34,7 @@ missing_of() {
 # Merely trying sudo would report a cluster's user to its administrators.
 can_be_root() {
   ((EUID == 0)) && return
-  command -v sudo >/dev/null && { [[ " $(id -nG) " =~ \ (sudo|admin|wheel)\  ]] || sudo -n -l &>/dev/null; }
+  command -v sudo >/dev/null && { [[ " $(id -nG) " =~ \ (sudo|admin|wheel)\  ]] || sudo -n -l apt-get &>/dev/null; }
 }
 
 as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }

@@ -1,8 +1,7 @@
 # shellcheck shell=bash
 # conda-forge's packages. $mpi and $cuda are setup.sh's.
 
-# create_environment PREFIX FILE
-create_environment() {
+find_conda() {
   local tool
   # In a login shell these are often functions, which only leave a variable.
   for tool in micromamba "${MAMBA_EXE:-mamba}" "${CONDA_EXE:-conda}" ''; do
@@ -17,9 +16,22 @@ Then run this command again. If the libraries are here already, run: deploy/setu
 END
     exit 1
   fi
-  local create=(env create)
+  echo "$tool"
+}
+
+# create_environment PREFIX FILE. One that is there is put back if the new one cannot be made.
+create_environment() {
+  local tool create=(env create)
+  tool=$(find_conda) || exit
   [[ $2 == *.yml ]] || create=(create)
-  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" "${create[@]}" --quiet --prefix "$1" --file "$2"
+  rm -rf "$1.old"
+  [[ ! -e $1 ]] || mv "$1" "$1.old"
+  if ! CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" "${create[@]}" --quiet --prefix "$1" --file "$2"; then
+    rm -rf "$1"
+    [[ ! -e $1.old ]] || mv "$1.old" "$1"
+    exit 1
+  fi
+  rm -rf "$1.old"
 }
 
 # A toolkit refuses a GCC that is newer than it knows.
@@ -55,9 +67,8 @@ install_with_conda() {
   describe_environment >build/conda.yml
   [[ $made != "$wanted" ]] || ! cmp -s build/conda.yml build/conda/kerf-environment.yml || return 0
   echo "Setting up conda-forge's compiler and libraries in build/conda"
-  forget_builds
-  rm -rf build/conda
   create_environment "$PWD/build/conda" build/conda.yml
+  forget_builds
   cp build/conda.yml build/conda/kerf-environment.yml
   echo "$wanted" >build/conda/kerf-environment
 }

@@ -1,5 +1,6 @@
 #include "parallel/mpi/launcher.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <mpi.h>
 #include <unistd.h>
@@ -17,6 +18,12 @@ bool is_in_environment(const char* name) {
 std::optional<int> number_in_environment(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? std::nullopt : std::optional(static_cast<int>(std::strtol(value, nullptr, 10)));
+}
+
+// The tasks of a step that was started from such a shell have its variables, but no terminal.
+bool is_in_users_shell() {
+  const int terminal = is_in_environment("SLURM_PTY_PORT") ? ::open("/dev/tty", O_RDONLY | O_CLOEXEC) : -1;
+  return terminal >= 0 && ::close(terminal) == 0;
 }
 
 #ifdef OPEN_MPI
@@ -41,18 +48,20 @@ Launcher Launcher::find(bool counts_children) {
   if (is_in_environment("TORCHELASTIC_RUN_ID")) return described(Kind::torchrun, "RANK", "WORLD_SIZE");
   if (is_in_environment("SLURM_STEP_NUM_TASKS")) {
     const bool is_task = number_in_environment("SLURM_TASK_PID") == ::getpid();
-    const bool counts = is_task || (counts_children && !is_in_environment("SLURM_PTY_PORT"));
+    const bool counts = is_task || (counts_children && !is_in_users_shell());
     return counts ? described(Kind::srun, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS") : Launcher();
   }
   if (is_in_environment("PMIX_RANK")) return described(Kind::other, "PMIX_RANK", "PMI_SIZE");
-  return is_in_environment("PMI_SIZE") ? described(Kind::other, "PMI_RANK", "PMI_SIZE") : Launcher();
+  if (is_in_environment("PMI_SIZE")) return described(Kind::other, "PMI_RANK", "PMI_SIZE");
+  const bool is_torchs = counts_children && is_in_environment("MASTER_ADDR") && is_in_environment("RANK");
+  return is_torchs ? described(Kind::torchrun, "RANK", "WORLD_SIZE") : Launcher();
 }
 
 std::string Launcher::name() const {
   switch (kind) {
     case Kind::open_mpi: return "Open MPI's mpirun";
     case Kind::hydra: return "MPICH's mpiexec";
-    case Kind::torchrun: return "torchrun";
+    case Kind::torchrun: return "torchrun, or whatever set WORLD_SIZE,";
     case Kind::srun: return has_pmix ? "srun --mpi=pmix" : (has_pmi ? "srun --mpi=pmi2" : "srun --mpi=none");
     default: return has_pmix ? "a PMIx launcher" : "a PMI launcher";
   }
@@ -73,6 +82,13 @@ std::string Launcher::describe_mismatch() const {
       "each other's files; launch with that MPI's own {}, or with srun --mpi={}",
       name(), ranks.value_or(1), mpi_library(), kIsOpenMpi ? "mpirun" : "mpiexec",
       kIsOpenMpi ? "pmix" : "pmi2");
+}
+
+std::optional<std::string> idle_tasks_note() {
+  const int tasks = number_in_environment("SLURM_NTASKS").value_or(1);
+  if (tasks == 1 || Launcher::find(true).kind != Launcher::Kind::none) return std::nullopt;
+  return fmt::format(
+      "this is one rank, and the Slurm job has {} tasks; to use them all, launch with srun or mpirun", tasks);
 }
 
 std::string mpi_library() {

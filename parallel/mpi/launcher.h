@@ -30,6 +30,9 @@ struct Launcher {
   std::string describe_mismatch() const;
 };
 
+// For a job that was started with no launcher, in an allocation of several tasks.
+std::optional<std::string> idle_tasks_note();
+
 // As in "Open MPI v5.0.8". MPI need not have started.
 std::string mpi_library();
 

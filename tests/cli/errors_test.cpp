@@ -102,8 +102,8 @@ TEST_F(Errors, ASaveThatFailsOnOneRankIsNotCommitted) {
   bench.train("run", {}, large + Words{"run.stop_after=1"});
   // To rank 1 the disk is full. The shard is larger than the limit, and Open MPI's shared memory smaller.
   const std::string limit = R"([ "${PMI_RANK:-$OMPI_COMM_WORLD_RANK}" = 1 ] && ulimit -f 10000; exec "$@")";
-  const Words command =
-      launcher(2) + Words{"sh", "-c", limit, "sh", KERF_BINARY} + bench.arguments("run", large);
+  const Words command = Words{"env", "OMPI_MCA_btl_sm_segment_size=4194304"} + launcher(2) +
+                        Words{"sh", "-c", limit, "sh", KERF_BINARY} + bench.arguments("run", large);
   expect_one_error(Process(command).wait(), 1, "rank-00001.h5: File too large");
   const RunFolder run(scratch / "run");
   EXPECT_EQ(run.newest_checkpoint(), run.checkpoint(1));

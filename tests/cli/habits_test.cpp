@@ -74,6 +74,23 @@ TEST_F(Habits, APlanNeedsOnlyAConfigJsonAndGivesItsCost) {
             testing::ContainsRegex("\nlaunch  mpirun -np 16 --hostfile hosts [^\n]* train llama [^\n]*\n$")));
 }
 
+TEST_F(Habits, AConfigJsonGivesAShapeWithNewWeightsAndTheTokenizerBesideIt) {
+  cwd.write_tokenizer("words", false);
+  cwd.make_base("base", {"data.tokenizer=words", "model.preset=gemma3"});
+  cwd.run({"train", "base/config.json", "data.train=book.jsonl", "train.steps=1", "model.layers=2"});
+  cwd.run({"export", "runs/base", "--out", "deeper"});
+  EXPECT_EQ(cwd.json("deeper/config.json").at("num_hidden_layers"), 2);
+  EXPECT_EQ(cwd.json("deeper/config.json").at("model_type"), "gemma3_text");
+  EXPECT_EQ(cwd.json("deeper/tokenizer.json"), cwd.json("base/tokenizer.json"));
+}
+
+TEST_F(Habits, TextIsRefusedForALargeVocabularyThatWasSavedWithoutItsTokenizer) {
+  cwd.make_base("base", {"model.vocab=1000"});
+  for (const char* name : {"base/tokenizer.json", "base/tokenizer_config.json"}) fs::remove(cwd / name);
+  cwd.expect_refusal({"model.from=base"}, "1000 ids are too many to be bytes");
+  cwd.train({"model.from=base", "data.tokenizer=bytes", "train.steps=1"});
+}
+
 TEST_F(Habits, APlansCommandTrainsOnItsLayout) {
   const std::string report = cwd.run(
       {"plan", "run.yaml", "--ranks", "2", "parallel.data=~", "parallel.tensor=~", "run.dir=it's a run"});
@@ -99,13 +116,19 @@ TEST_F(Habits, GlobsReadFilesInOrderAndNeverTheRunsOwn) {
   EXPECT_EQ(ids_of({"parts/*.txt"}), ids_of({"parts/a.txt", "parts/b.txt"}));
   EXPECT_EQ(ids_of({"./par?s/**/[ac].txt"}), ids_of({"parts/a.txt", "parts/deep/c.txt"}));
   EXPECT_EQ(ids_of({"parts/**"}), ids_of({"parts"}));
+  cwd.write("elsewhere/e.text", "behind a link");
+  fs::create_directory_symlink("../elsewhere", cwd / "parts/linked");
+  EXPECT_EQ(ids_of({"parts/**/*.text"}), ids_of({"elsewhere"}));
+  fs::create_directory_symlink("..", cwd / "parts/deep/circle");
+  expect_one_error(cwd.kerf({"prepare", "parts/**/*.text", "--out", "ids"}), 2, "a folder that holds it");
+  fs::remove(cwd / "parts/deep/circle");
   cwd.write("odd[1].txt", "a name, and no glob");
   cwd.write("odd1.txt", "another");
   EXPECT_NE(ids_of({"odd[1].txt"}), ids_of({"odd1.txt"}));
   EXPECT_THAT(cwd.train({"data.train=parts/**/*.txt", "data.validation=parts/b.*", "data.seq_len=8"}),
               HasSubstr("as they are validation data: b.txt"));
   cwd.expect_refusal({"data.train=parts/*.csv"}, "no data file matches parts/*.csv");
-  cwd.expect_refusal({"data.train=**/*.jsonl"}, "run.dir=runs/run lies in the data folder");
+  cwd.expect_refusal({"data.train=**/*.jsonl"}, "run.dir=runs/run lies within reach of");
   cwd.train({"data.train=*.jsonl", "run.dir=beside"});
 }
 
@@ -115,6 +138,12 @@ TEST_F(Habits, AMistakeGetsOneLineWithWhatToWrite) {
            {{"run.yaml"}, "did you mean kerf train run.yaml?"},
            {{"export", "m", "--output", "x"}, "did you mean --out?"},
            {{"train", "run.yaml", "--learning-rate", "1"}, "in kerf that is optimizer.lr"},
+           {{"train", "run.yaml", "validation.dataset_path=x"}, "in kerf that is data.validation"},
+           {{"train", "run.yaml", "optimizer.name=x"}, "in kerf that is optimizer.kind"},
+           {{"train", "run.yaml", "-np", "2"}, "as in mpirun -np 8 kerf train"},
+           {{"train", "titan.toml"}, "is TOML"},
+           {{"train", "model.params=1M"}, "must come before it"},
+           {{"train", "run.yaml", "data.train=lab/corpus"}, "a data set on the Hub"},
            {{"train", "run.yaml", "max_steps=1"}, "unknown key max_steps; in kerf that is train.steps"},
            {{"train", "run.yaml", "parallelism.tensor_parallel_degree=2"},
             "unknown key parallelism.tensor_parallel_degree; in kerf that is parallel.tensor"}}) {
@@ -142,12 +171,24 @@ TEST_F(Habits, OneProcessWorksInAnAllocationAndAForeignLauncherIsRefused) {
   for (const Words& arguments :
        std::vector<Words>{{"--version"}, {"plan", "run.yaml"}, {"prepare", "book.jsonl", "--out", "ids"}})
     EXPECT_EQ(with(shell, arguments).status, 0) << arguments[0];
-  EXPECT_EQ(with(shell + Words{"SLURM_PTY_PORT=1"}, {"train", "run.yaml", "run.dir=alone"}).status, 0);
+  EXPECT_THAT(with({"SLURM_NTASKS=8"}, {"train", "run.yaml", "run.dir=alone"}).out,
+              HasSubstr("the Slurm job has 8 tasks"));
 
+  // Of those that have the variables of `srun --pty`, only the user's shell has a terminal.
   const Words training{"train", "run.yaml"};
+  const Words in_step{
+      "env", "-C", cwd.path(), "SLURM_STEP_NUM_TASKS=8", "SLURM_PTY_PORT=1", "KERF=" KERF_BINARY};
+  EXPECT_EQ(Process(in_step + Words{"script", "-qec", "$KERF train run.yaml run.dir=typed", "/dev/null"})
+                .wait()
+                .status,
+            0);
+  expect_one_error(Process(in_step + Words{"setsid", "-w", KERF_BINARY} + training).wait(), 2,
+                   "started 8 processes");
+  expect_one_error(with({"MASTER_ADDR=localhost", "WORLD_SIZE=2", "RANK=0"}, training), 2,
+                   "started 2 processes");
   expect_one_error(with({"SLURM_STEP_NUM_TASKS=8"}, training), 2, "srun --mpi=none started 8 processes");
   expect_one_error(with({"TORCHELASTIC_RUN_ID=x", "WORLD_SIZE=2", "RANK=0"}, training), 2,
-                   "torchrun started 2");
+                   "torchrun, or whatever set WORLD_SIZE, started 2");
   if (has_open_mpi())
     expect_one_error(with({"MPI_LOCALNRANKS=2", "PMI_SIZE=2", "PMI_RANK=0"}, training), 2,
                      "MPICH's mpiexec started 2 processes, but kerf is linked with Open MPI");

@@ -30,7 +30,8 @@ class Length : public testing::Test {
 TEST_F(Length, InTokensCountsWhatWasTrainedOnThroughANewBatch) {
   EXPECT_THAT(train({"train.tokens=200", "run.stop_after=2"}),
               HasSubstr("train.tokens=200 ends with step 7"));
-  train({"train.tokens=200", "train.batch=8", "run.allow_change=batch"});
+  EXPECT_THAT(train({"train.tokens=200", "train.batch=8", "run.allow_change=batch"}),
+              HasSubstr("make 3.16 epochs"));
   EXPECT_THAT(column("tokens"), ElementsAre(32, 64, 128, 192, 256));
   EXPECT_THAT(train({"train.tokens=200", "train.batch=8"}),
               HasSubstr("already; to go on, raise train.tokens"));
@@ -66,6 +67,14 @@ TEST_F(Length, GivesTheWarmUpAsAShareAndNotesOneThatOutlastsTheRun) {
   EXPECT_THAT(column("lr"), ElementsAre(testing::DoubleEq(0.1), testing::DoubleEq(0.1)));
   EXPECT_THAT(train({"run.dir=short", "train.steps=3", "optimizer.warmup_steps=30"}),
               HasSubstr("ends at step 3, inside its warm-up of 30 steps"));
+}
+
+TEST_F(Length, DoesNotWarmUpAgainUnasked) {
+  train({"train.tokens=128", "optimizer.warmup_ratio=0.5"});
+  cwd.expect_refusal({"data.train=ten.txt", "data.seq_len=8", "train.batch=4", "train.tokens=640",
+                      "optimizer.warmup_ratio=0.5"},
+                     "warmup_steps was 2 at the checkpoint, and is now 10");
+  train({"train.tokens=256", "optimizer.warmup_ratio=0.5"});
 }
 
 TEST_F(Length, ShowsSomeStepsInTheLogAndAllInTheMetrics) {

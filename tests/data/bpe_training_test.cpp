@@ -74,8 +74,11 @@ TEST(BpeTraining, GivesATokenizerToTrainWithAndNeverReplacesOne) {
   expect_one_error(cwd.kerf(command + Words{"one"}), 2, "already exists");
   expect_one_error(cwd.kerf({"tokenizer", "text.txt", "--vocab", "256", "--out", "x"}), 2,
                    "must be from 257");
-  EXPECT_THAT(cwd.kerf({"tokenizer", "text.txt", "--vocab", "9000", "--out", "x"}).err,
+  EXPECT_THAT(cwd.kerf({"tokenizer", "--special", "[PAD]", "--special", "[a,b]", "text.txt", "--vocab", "9k",
+                        "--out", "x"})
+                  .err,
               testing::HasSubstr("--vocab 9000 was not reached"));
+  EXPECT_EQ(open_tokenizer(cwd / "x", {})->encode("[PAD][a,b]").size(), 2);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ source "$(dirname "$0")/../support/runs.sh"
 
 mkdir -p copy tools toolkit/{bin,include/crt}
 cp -r "$root/deploy" copy
-for tool in bash dirname realpath cat cp cmp cksum mkdir rm grep sed head id; do ln -s "$(type -P "$tool")" tools; done
+for tool in bash dirname realpath cat cp cmp cksum mkdir mv rm grep sed head id; do ln -s "$(type -P "$tool")" tools; done
 # expect_setup STATUS ARGUMENTS...: with no apt, and no conda unless `tools` has one.
 expect_setup() {
   local status=0
@@ -43,3 +43,11 @@ expect_package gxx=13
 expect_setup 0
 expect "the choices kept" 'conda mpich site' "$(<copy/build/stack)"
 expect "the environments made" 2 "$(wc -l <calls)"
+
+echo "An environment outlives a failed attempt to replace it."
+echo '  - more' >>copy/deploy/environment.yml
+echo false >>tools/conda
+expect_setup 1
+rm tools/conda
+expect_setup 1
+[[ -e copy/build/conda/kerf-environment ]] || fail "the environment is gone"
