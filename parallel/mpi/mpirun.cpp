@@ -22,17 +22,25 @@ pid_t parent_of(pid_t process) {
   return 0;
 }
 
+fs::path program_of(pid_t process) {
+  std::error_code unreadable;
+  return fs::read_symlink(fmt::format("/proc/{}/exe", process), unreadable).filename();
+}
+
 }  // namespace
 
 // Wrapper scripts may stand between. On other hosts, a daemon stands in for the launcher.
 pid_t find_mpirun() {
   for (pid_t process = ::getppid(); process > 0; process = parent_of(process)) {
-    std::error_code unreadable;
-    const fs::path program = fs::read_symlink(fmt::format("/proc/{}/exe", process), unreadable).filename();
+    const fs::path program = program_of(process);
     if (program == "orterun" || program == "prte") return process;  // what mpirun is in versions 4 and 5
     if (program == "orted" || program == "prted" || program == "slurmstepd") break;
   }
   return 0;
+}
+
+std::chrono::milliseconds grace_of(pid_t mpirun) {
+  return std::chrono::milliseconds(program_of(mpirun) == "prte" ? 250 : 1000);
 }
 
 std::string terminal_of_mpirun(int descriptor) {

@@ -2,12 +2,15 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <string>
 
 namespace kerf {
 
 // Open MPI's mpirun, if it started this process from this host. Otherwise 0.
 pid_t find_mpirun();
+// From its SIGTERM to its SIGKILL.
+std::chrono::milliseconds grace_of(pid_t mpirun);
 // The path of the terminal that such an mpirun has for that stream. Empty if there is none.
 std::string terminal_of_mpirun(int descriptor);
 

@@ -79,11 +79,11 @@ MpirunHold::MpirunHold(const World& world, std::function<int()> terminator) {
       never.wait_for(lock, stop, time, [] { return false; });
       return !stop.stop_requested();
     };
-    while (terminator() != mpirun && outlasts(50ms)) {
+    while (terminator() != mpirun && outlasts(20ms)) {
     }
     if (terminator() != mpirun) return;
     std::optional<Suspension> suspension;
-    if (outlasts(500ms)) {
+    if (outlasts(grace_of(mpirun) / 2 - 100ms)) {
       if (!world.hears_all_ranks()) return;
       tell_terminal("\nkerf: saving after this step\n");
       if (!freeze(mpirun)) {

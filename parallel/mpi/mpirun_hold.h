@@ -7,7 +7,7 @@
 
 namespace kerf {
 
-// On Ctrl-C, SIGHUP or SIGTERM, Open MPI's mpirun sends the ranks SIGTERM, and SIGKILL a second later. No
+// On Ctrl-C, SIGHUP or SIGTERM, Open MPI's mpirun sends the ranks SIGTERM, and SIGKILL soon after. No
 // rank can ask for longer, so if this still exists just before that, rank 0 holds mpirun until it goes.
 //
 // mpirun does the same when a rank has died. Nothing can be saved then, so it is held only while all ranks

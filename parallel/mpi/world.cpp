@@ -28,6 +28,9 @@ struct World::Channels {
 World::World(const Launcher& launcher) : uses_mpi_(launcher.needs_mpi()) {
   if (launcher.is_foreign()) throw InputError("{}", launcher.describe_mismatch());
   if (!uses_mpi_) return;
+  // Only shared windows are used, and some of Open MPI 5's other kinds print errors when they are merely
+  // asked.
+  ::setenv("OMPI_MCA_osc", "sm", 0);
   int provided = 0;
   // A transport's thread goes on with its exchanges during the calls here.
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);

@@ -47,7 +47,9 @@ Normed add_and_norm(Graph& graph, const Terms& terms, const NormKind& kind) {
   for (const ValueId id : {kind.gain, kind.bias}) {
     if (id == kNoValue) continue;
     const Value vector = graph[id];
-    if (id == kind.gain && kind.bias == kNoValue && vector.placement == Placement::split_rows) {
+    const bool spans_groups =
+        vector.placement == Placement::split_rows || (kind.groups > 1 && vector.size() == input.cols);
+    if (id == kind.gain && kind.bias == kNoValue && spans_groups) {
       check_columnwise(graph, id, terms.branch);
       continue;
     }
