@@ -51,7 +51,7 @@ double join_up_a_tree(std::vector<proto::Manifest>& parts) {
     for (size_t rank = 0; rank + distance < parts.size(); rank += 2 * distance) {
       const Stopwatch stopwatch;
       proto::Manifest later;
-      later.ParseFromString(parts[rank + distance].SerializeAsString());
+      ensure(later.ParseFromString(parts[rank + distance].SerializeAsString()), "a message is unreadable");
       join_shards(parts[rank], later);
       ready[rank] = std::max(ready[rank], ready[rank + distance]) + stopwatch.seconds();
       proto::Manifest().Swap(&parts[rank + distance]);
@@ -62,7 +62,7 @@ double join_up_a_tree(std::vector<proto::Manifest>& parts) {
 
 void restore(const fs::path& folder, const std::string& broadcast, std::span<const Holding> owned) {
   proto::Manifest manifest;
-  manifest.ParseFromString(broadcast);
+  ensure(manifest.ParseFromString(broadcast), "a message is unreadable");
   const auto checkpoint = open_checkpoint(folder, std::move(manifest));
   for (const State state : kAllStates) {
     for (const Holding& holding : owned) {

@@ -218,6 +218,10 @@ void read_shape(const fs::path& path, const std::string& text, proto::Config& co
 }
 
 void read_config_file(const fs::path& path, proto::Config& config) {
+  if (has_extension(path, ".toml"))
+    throw InputError(
+        "{} is TOML, and a config is YAML; docs/coming-from.md has kerf's keys beside torchtitan's",
+        path.string());
   if (std::error_code unseen; !fs::exists(path, unseen)) {
     if (path.string().find('=') != std::string::npos)
       throw InputError("{} is a setting; a config file or a model must come before it",
@@ -225,10 +229,6 @@ void read_config_file(const fs::path& path, proto::Config& config) {
     if (const std::string advice = advice_on_hub_name(path); !advice.empty())
       throw InputError("the config {} does not exist{}", path.string(), advice);
   }
-  if (has_extension(path, ".toml"))
-    throw InputError(
-        "{} is TOML, and a config is YAML; docs/coming-from.md has kerf's keys beside torchtitan's",
-        path.string());
   const Reader reader({path.string()});
   const std::string text = read_file_under(path, kConfigFileLimit, "a config");
   const ConfigNode::Pointer tree = reader.parse(text);

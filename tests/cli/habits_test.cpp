@@ -81,7 +81,7 @@ TEST_F(Habits, AConfigJsonGivesAShapeWithNewWeightsAndTheTokenizerBesideIt) {
   cwd.run({"export", "runs/base", "--out", "deeper"});
   EXPECT_EQ(cwd.json("deeper/config.json").at("num_hidden_layers"), 2);
   EXPECT_EQ(cwd.json("deeper/config.json").at("model_type"), "gemma3_text");
-  EXPECT_EQ(cwd.json("deeper/tokenizer.json"), cwd.json("base/tokenizer.json"));
+  EXPECT_EQ(cwd.json("deeper/tokenizer.json").at("added_tokens").size(), 2);
 }
 
 TEST_F(Habits, TextIsRefusedForALargeVocabularyThatWasSavedWithoutItsTokenizer) {

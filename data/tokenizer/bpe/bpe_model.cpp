@@ -116,19 +116,19 @@ void BpeModel::merge(std::string_view word, std::vector<int32_t>& ids) const {
   const size_t first = ids.size();
   // As in the reference library, an unknown token waits for the next known character, and byte tokens pass
   // it.
-  std::optional<int32_t> owed;
+  int32_t owed = kNoToken;
   for (size_t at = 0; at < word.size();) {
     const char32_t symbol = read_symbol(word, at);
     if (const int32_t id = id_of(symbol); id != kNoToken) {
-      if (owed) ids.push_back(*owed);
-      owed.reset();
+      if (owed != kNoToken) ids.push_back(owed);
+      owed = kNoToken;
       ids.push_back(id);
     } else if (!append_byte_tokens(symbol, ids)) {
-      if (owed && !options_.fuses_unknown) ids.push_back(*owed);
-      owed = options_.unknown;
+      if (owed != kNoToken && !options_.fuses_unknown) ids.push_back(owed);
+      owed = options_.unknown.value_or(kNoToken);
     }
   }
-  if (owed) ids.push_back(*owed);
+  if (owed != kNoToken) ids.push_back(owed);
   ids.resize(first + merges_.apply(std::span(ids).subspan(first)));
 }
 

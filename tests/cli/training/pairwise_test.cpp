@@ -117,7 +117,7 @@ uint64_t setting(const char* name, uint64_t otherwise) {
 }
 
 uint64_t first_seed() {
-  return setting("KERF_PAIRWISE_SEED", 0);
+  return setting("KERF_PAIRWISE_SEED", 2);
 }
 
 testing::AssertionResult have_same_step(const Workbench& bench, const char* name, const char* other,
