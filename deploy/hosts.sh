@@ -113,13 +113,11 @@ attempt "$work/agent" "$prefix-0" true
 
 version=$("$mpirun" --version 2>&1) || true
 if [[ $version == HYDRA* ]]; then
-  if $round_robin; then
-    for ((slot = 0; slot < slots; ++slot)); do printf '%s:1\n' "${names[@]}"; done
-  else
-    printf "%s:$slots\n" "${names[@]}"
-  fi >"$work/slots"
+  # Hydra goes round its hosts again until it has enough ranks.
+  printf "%s:$($round_robin && echo 1 || echo "$slots")\n" "${names[@]}" >"$work/slots"
   export MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=wire
   options=(-rmk user -launcher rsh -launcher-exec "$work/agent" -iface wire -f "$work/slots")
+  [[ $1 == -np ]] || options+=(-np $((hosts * slots)))
 else
   printf "%s slots=$slots\n" "${names[@]}" >"$work/slots"
   # As variables, these give way to an --mca among the arguments. Open MPI 5 launches through PRRTE.

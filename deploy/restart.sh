@@ -58,7 +58,7 @@ for ((failures = 1; ; ++failures)); do
 
   case $stopping:$status in
     ?:0 | ?:2 | ?:75) exit "$status" ;;
-    1:138) say "stopped before training began" && exit 75 ;; # ended by USR1 itself
+    1:138 | 1:10) say "stopped before training began" && exit 75 ;; # by USR1 itself, as Open MPI and MPICH tell it
     1:*) say "failed with status $status while stopping" && exit "$status" ;;
   esac
   if ((failures > retries)); then

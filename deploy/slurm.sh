@@ -109,7 +109,8 @@ fi
 case $stopping:$status in
   0:75) finish "saved and stopped, but not on Slurm's signal" ;;
   1:75) requeue "saved and stopped on Slurm's signal" ;;
-  1:138 | 1:143) requeue "stopped on Slurm's signal before training began" ;; # ended by the signal itself
+  # Ended by the signal itself. MPICH gives its number alone.
+  1:138 | 1:143 | 1:10 | 1:15) requeue "stopped on Slurm's signal before training began" ;;
 esac
 ((++failures <= retries)) || finish "failure $failures, with status $status; giving up"
 echo "$failures" >"$tally" || finish "failure $failures, with status $status, cannot be counted; giving up"

@@ -75,7 +75,7 @@ std::string on_a_terminal(int ranks, const Words& arguments, const Words& enviro
 
 TEST(Log, HasColoursAndALiveBarOnATerminalAloneAndUnderMpirun) {
   const Workbench bench;
-  for (const int ranks : {1, 2}) {
+  for (int ranks = 1; ranks <= (has_open_mpi() ? 2 : 1); ++ranks) {
     const std::string name = std::to_string(ranks) + "\x1b[41m";
     const std::string shown =
         on_a_terminal(ranks, bench.arguments(name, layout_keys({1, ranks, 1})), {"NO_COLOR="});

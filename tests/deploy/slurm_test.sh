@@ -40,8 +40,11 @@ write_config
 run="a 'run' \$of *"
 train=("$kerf" train config.yaml)
 # mpirun starts its ranks through a daemon in a job step, as it does on every node but its own.
-remote=(--mca ras_base_launch_orted_on_hn 1)
-[[ $("$MPIRUN" --version) == *') 4.'* ]] || remote=(--prtemca ras_base_launch_orted_on_hn 1)
+case $("$MPIRUN" --version) in
+  HYDRA*) remote=(-launcher slurm) killed=9 ;;
+  *') 4.'*) remote=(--mca ras_base_launch_orted_on_hn 1) killed=137 ;;
+  *) remote=(--prtemca ras_base_launch_orted_on_hn 1) killed=137 ;;
+esac
 
 submit local --retries 1 "${train[@]}" "run.dir=$run"
 submit remote --retries 0 "${remote[@]}" "${train[@]}" run.dir=remote
@@ -88,7 +91,7 @@ release local
 await is_training local
 for process in /proc/[0-9]*; do ! find_ranks "${process#/proc/}" || break; done # only ours are in this namespace
 kill -KILL "${ranks[0]}"
-expect_end local 3 PENDING 'failure 1, with status 137; requeueing'
+expect_end local 3 PENDING "failure 1, with status $killed; requeueing"
 
 echo "Each task of an array is requeued by itself. The last has the array's own id."
 array=$(sbatch --parsable --array=1-2 --output=task-%a.log "$root/deploy/slurm.sh" sh -c 'echo began; exec sleep 600')

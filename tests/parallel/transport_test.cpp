@@ -40,7 +40,9 @@ TEST(StagedTransport, PassesTheTransportsTests) {
 class Hosts : public testing::Test {
  protected:
   // Each rank says who and where it is, and leaves a process that mpirun knows nothing of.
-  const std::string stray = "setsid sleep 600 </dev/null >/dev/null 2>&1 & echo $(hostname) $$ $!; ";
+  const std::string stray =
+      "setsid bash -c 'for fd in /proc/$$/fd/*; do eval \"exec ${fd##*/}>&-\"; done; exec sleep 600' & "
+      "echo $(hostname) $$ $!; ";
 
   void SetUp() override {
     const Outcome outcome = Process(across(1, 1, {"--rate", "1gbit"}) + Words{"true"}).wait();
@@ -70,6 +72,7 @@ TEST_F(Hosts, PassTheTransportsTestsWithRanksSpreadUnevenly) {
 }
 
 TEST_F(Hosts, PassThemWithLittleSharedMemory) {
+  if (!has_open_mpi()) GTEST_SKIP() << "MPICH itself needs more";
   expect_transport_tests_pass(Words{"env", "OMPI_MCA_btl=self,tcp"} + across(1, 2, {"--shm", "1m"}),
                               "no-window");
 }

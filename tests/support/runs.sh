@@ -69,14 +69,21 @@ has_ended() { [[ ! -e /proc/$1/exe ]]; }
 
 # Sets `ranks` to the ids of those children of the process that run kerf, and succeeds if there are any.
 find_ranks() {
-  local list child children
   ranks=()
+  add_ranks_under "$1"
+  ((${#ranks[@]} > 0))
+}
+
+# MPICH has a proxy between mpirun and the ranks.
+add_ranks_under() {
+  local list child children
   for list in /proc/"$1"/task/*/children; do
     children=()
     read -r -a children 2>/dev/null <"$list" || true
-    for child in "${children[@]}"; do [[ ! /proc/$child/exe -ef $kerf ]] || ranks+=("$child"); done
+    for child in "${children[@]}"; do
+      if [[ /proc/$child/exe -ef $kerf ]]; then ranks+=("$child"); else add_ranks_under "$child"; fi
+    done
   done
-  ((${#ranks[@]} > 0))
 }
 
 # rows RUN: how many steps its metrics hold.

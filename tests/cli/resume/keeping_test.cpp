@@ -166,6 +166,7 @@ TEST_F(Keeping, CtrlCToMpirunSavesThoughTheStepTakesLonger) {
 
 // `script` gives it a terminal, which hangs up as `script` is killed. mpirun then has two signals.
 TEST_F(Keeping, ClosingMpirunsTerminalSaves) {
+  if (!has_open_mpi()) GTEST_SKIP() << "MPICH kills its ranks at once";
   const std::string launch = fmt::format(
       "'{}'",
       fmt::join(cwd.command(WorkingFolder::training(endless + slow + Words{"parallel.data=2"}), 2), "' '"));

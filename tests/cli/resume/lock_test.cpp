@@ -54,15 +54,19 @@ TEST_F(Lock, WaitsForTheRanksThatOutliveRank0) {
   std::string word;
   pid_t leader = 0;
   ASSERT_TRUE(std::istringstream(read_file(scratch / "run/.lock")) >> word >> leader);
-  ASSERT_THAT(read_file(fmt::format("/proc/{0}/task/{0}/children", job.id())),
-              HasSubstr(std::to_string(leader)));
-  ASSERT_EQ(::kill(job.id(), SIGSTOP), 0);  // so that mpirun does not end rank 1 yet
+  const auto children_of = [](pid_t process) {
+    return read_file(fmt::format("/proc/{0}/task/{0}/children", process));
+  };
+  const pid_t parent =
+      has_open_mpi() ? job.id() : std::stoi(children_of(job.id()));  // MPICH has a proxy between
+  ASSERT_THAT(children_of(parent), HasSubstr(std::to_string(leader)));
+  ASSERT_EQ(::kill(parent, SIGSTOP), 0);  // so that mpirun does not end rank 1 yet
   ASSERT_EQ(::kill(leader, SIGKILL), 0);
   expect_one_error(run_kerf(1, bench.arguments("run", endless + Words{"run.hang_timeout=1"})), 2,
                    "ranks that have outlived their rank 0");
 
   Process next(Words{KERF_BINARY} + bench.arguments("run", one_more_step()));
-  ASSERT_EQ(::kill(job.id(), SIGCONT), 0);
+  ASSERT_EQ(::kill(parent, SIGCONT), 0);
   const Outcome outcome = next.wait();
   EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
