@@ -48,6 +48,11 @@ void add_flag(CLI::App& parser, const Flag& flag) {
     return;
   }
   const Overloaded add{[&](bool* value) { return parser.add_flag(flag.name, *value, flag.help); },
+                       // Some versions of CLI11 would take an empty text for none.
+                       [&](std::optional<std::string>* value) {
+                         return parser.add_option_function<std::string>(
+                             flag.name, [value](const std::string& text) { *value = text; }, flag.help);
+                       },
                        [&](auto* value) { return parser.add_option(flag.name, *value, flag.help); }};
   CLI::Option& option = *std::visit(add, flag.value);
   if (flag.need == Flag::Need::required) {

@@ -10,7 +10,7 @@ cd "$(dirname "$0")/.."
 
 copy=$prefix/lib/kerf/conda
 [[ $(readlink "$prefix/bin/mpirun") != ../lib/kerf/conda/* ]] || own_mpirun=$prefix/bin/mpirun
-other_mpirun=$(type -aP mpirun | grep -vxF "${own_mpirun:-}" | head -n 1) || true
+other_mpirun=$(type -aP mpirun | grep -vxF "${own_mpirun:-}" | grep -vF "$PWD/build/" | head -n 1) || true
 
 deploy/build.sh release kerf_programs
 source deploy/setup/path.sh

@@ -67,7 +67,7 @@ await() {
 # Whether the process has ended, though nobody may have reaped it.
 has_ended() { [[ ! -e /proc/$1/exe ]]; }
 
-# Sets `ranks` to the ids of those children of the process that run kerf, and succeeds if there are any.
+# Sets `ranks` to the ids of those descendants of the process that run kerf, and succeeds if there are any.
 find_ranks() {
   ranks=()
   add_ranks_under "$1"

@@ -69,7 +69,7 @@ TEST_F(Generate, ContinuesTheTextThatItLearnedAndStopsWhereThatEnds) {
   bench.train(
       "run", {},
       {"data.train=" + bench.scratch() / "texts", "data.validation=~", "model.vocab=257", "data.seq_len=25",
-       "model.init_std=0.05", "train.steps=300", "optimizer.eps=1e-8", "optimizer.lr=0.01"});
+       "model.init_std=0.05", "train.steps=150", "optimizer.eps=1e-8", "optimizer.lr=0.01"});
   const Outcome outcome = generate({"--prompt", "grö", "--temperature", "0"});
   EXPECT_EQ(outcome.out, "ßer: to be, or not\n");
   EXPECT_EQ(outcome.err, "");
