@@ -51,12 +51,13 @@ std::string terminal_of_mpirun(int descriptor) {
 }
 
 void force_mpirun_to_end() {
-  const pid_t mpirun = find_mpirun();
-  if (mpirun == 0) return;
-  ::kill(mpirun, SIGTERM);
-  std::this_thread::sleep_for(std::chrono::milliseconds(300));  // or the two would count as one
-  ::kill(mpirun, SIGTERM);
-  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  // Version 4 ends at the second, and 5 at the third.
+  for (int sent = 0; sent < 3; ++sent) {
+    const pid_t mpirun = find_mpirun();
+    if (mpirun == 0) return;
+    ::kill(mpirun, SIGTERM);
+    std::this_thread::sleep_for(grace_of(mpirun) * 0.3);  // or two would count as one
+  }
 }
 
 }  // namespace kerf

@@ -15,8 +15,8 @@ std::chrono::milliseconds grace_of(pid_t mpirun);
 std::string terminal_of_mpirun(int descriptor);
 
 // After an abort, Open MPI's mpirun waits for every host's daemon, which over a cut link takes until TCP
-// gives up. If it started this process from this host, this does what a second Ctrl-C does: it exits at once
-// with status 1, and the daemons that it can reach end their ranks.
+// gives up. If it started this process from this host, this does what a repeated Ctrl-C does: it exits at
+// once with status 1, and the daemons that it can reach end their ranks.
 void force_mpirun_to_end();
 
 }  // namespace kerf
