@@ -52,7 +52,7 @@ describe_environment() {
   gcc=$(newest_gcc) || true
   packages=("gcc${gcc:+=$gcc}" "gxx${gcc:+=$gcc}")
   [[ ${mpi?} == site ]] || packages+=("$mpi")
-  [[ $cuda != 1? ]] || packages+=("cuda-version=$cuda" cuda-nvcc cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev libcublas-dev nccl cudnn)
+  [[ $cuda != 1? ]] || packages+=("cuda-version=$cuda" cuda-nvcc cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev cuda-nvtx-dev libcublas-dev nccl cudnn)
   [[ $cuda == none || ($cuda == site && -z $(site_nvcc)) ]] || packages+=(libboost-devel) # to test kernels without a GPU
   cat deploy/environment.yml
   printf '  - %s\n' "${packages[@]}"
