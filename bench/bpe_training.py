@@ -1,4 +1,4 @@
-"""Trains byte-level BPE with `kerf tokenizer` and with the tokenizers library on two cores, and prints a Markdown table.
+"""Trains byte-level BPE with `kerf tokenizer` and with the tokenizers library on two cores, and prints a table.
 
 Every 20th document is held out. kerf's whole command is timed, and of the library only its training, on texts that are
 already in memory. The library then encodes the held-out text with both vocabularies.

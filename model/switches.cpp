@@ -246,7 +246,7 @@ ModelConfig over_loaded(const ModelSpec& loaded, const ModelConfig& asked) {
 }
 
 std::string as_written(const ModelConfig& keys, const proto::Difference& change) {
-  const std::string changed = fmt::format("model.{}={}", change.key, change.after);
+  std::string changed = fmt::format("model.{}={}", change.key, change.after);
   const auto* field = ModelConfig::descriptor()->FindFieldByName(change.key.substr(0, change.key.find('.')));
   const auto is_written = [&](const google::protobuf::FieldDescriptor* key) {
     return key != nullptr && !key->is_repeated() && ModelConfig::GetReflection()->HasField(keys, key);

@@ -176,8 +176,12 @@ TEST_F(Habits, OneProcessWorksInAnAllocationAndAForeignLauncherIsRefused) {
 
   // Of those that have the variables of `srun --pty`, only the user's shell has a terminal.
   const Words training{"train", "run.yaml"};
-  const Words in_step{
-      "env", "-C", cwd.path(), "SLURM_STEP_NUM_TASKS=8", "SLURM_PTY_PORT=1", "KERF=" KERF_BINARY};
+  const Words in_step{"env",
+                      "-C",
+                      cwd.path(),
+                      "SLURM_STEP_NUM_TASKS=8",
+                      "SLURM_PTY_PORT=1",
+                      std::string("KERF=") + KERF_BINARY};
   EXPECT_EQ(Process(in_step + Words{"script", "-qec", "$KERF train run.yaml run.dir=typed", "/dev/null"})
                 .wait()
                 .status,

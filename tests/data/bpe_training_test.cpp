@@ -11,6 +11,7 @@ namespace {
 // Counts every pair anew for each merge.
 std::vector<std::pair<std::string, std::string>> merges_by_definition(const WordCounts& counts) {
   std::vector<std::string> tokens;
+  tokens.reserve(256);
   for (int byte = 0; byte < 256; ++byte) tokens.emplace_back(1, static_cast<char>(byte));
   std::vector<std::pair<std::vector<int>, int64_t>> words;
   for (const auto& [word, count] : counts)

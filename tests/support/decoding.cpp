@@ -59,8 +59,8 @@ std::vector<std::string> decoding_cases() {
       "kv_heads: 1 window: 1 qk_norm: QK_NORM_ALL embedding_width: 10 dropout: 0.5",
       "scale_scores_by_layer: true qk_norm: QK_NORM_LAYER",
       "kv_heads: 2 qk_norm: QK_NORM_LAYER_BY_HEAD residual_scale: 0.5 embedding_scale: 3",
-      "rope {scaling: ROPE_SCALING_LONGROPE factor: 4 original_positions: 23 short_factors: [1, 1.5, 2, 3] "
-      "long_factors: [2, 4, 8, 16]}",
+      R"(rope {scaling: ROPE_SCALING_LONGROPE factor: 4 original_positions: 23
+               short_factors: [1, 1.5, 2, 3] long_factors: [2, 4, 8, 16]})",
       "latent: true q_rank: 9 kv_rank: 7 value_dim: 5 bias: true",
       "latent: true window: 6 attention_cap: 2 block: BLOCK_PARALLEL",
       "latent: true position: POSITION_SHAW pattern {} pattern {position: POSITION_T5}",

@@ -72,8 +72,8 @@ bool has_open_mpi() {
 }
 
 Words harness() {
-  return {"env", "MPIRUN=" KERF_MPIRUN, "ASAN_OPTIONS=detect_leaks=0", "OMPI_MCA_mpi_yield_when_idle=1",
-          KERF_SOURCE_DIR "/deploy/hosts.sh"};
+  return {"env", std::string("MPIRUN=") + KERF_MPIRUN, "ASAN_OPTIONS=detect_leaks=0",
+          "OMPI_MCA_mpi_yield_when_idle=1", KERF_SOURCE_DIR "/deploy/hosts.sh"};
 }
 
 Words across(int hosts, int slots, const Words& options) {
