@@ -73,7 +73,7 @@ bool has_open_mpi() {
 
 Words harness() {
   return {"env", std::string("MPIRUN=") + KERF_MPIRUN, "ASAN_OPTIONS=detect_leaks=0",
-          "OMPI_MCA_mpi_yield_when_idle=1", KERF_SOURCE_DIR "/deploy/hosts.sh"};
+          "OMPI_MCA_mpi_yield_when_idle=1", std::string(KERF_SOURCE_DIR) + "/deploy/hosts.sh"};
 }
 
 Words across(int hosts, int slots, const Words& options) {
