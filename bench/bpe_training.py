@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,7 +19,7 @@ from pathlib import Path
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from compare import alternate, positive, print_header, print_row, spread
-from jobs import parse_for_two_cores
+from jobs import parse_for_two_cores, time_command
 
 HELD_OUT_EVERY = 20
 
@@ -36,11 +35,7 @@ class Trainers:
         out = self.scratch / "kerf"
         shutil.rmtree(out, ignore_errors=True)
         command = [self.kerf, "tokenizer", self.scratch / "train.jsonl", "--vocab", self.vocab, "--out", out]
-        start = time.perf_counter()
-        done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"kerf tokenizer failed: {done.stderr}")
-        return time.perf_counter() - start
+        return time_command("kerf tokenizer", command)
 
     def time_library(self) -> float:
         tokenizer = Tokenizer(models.BPE())

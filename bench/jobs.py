@@ -129,6 +129,15 @@ def parse_for_two_cores(parser: argparse.ArgumentParser) -> tuple[argparse.Names
     return args, cores
 
 
+def time_command(name: str, command: Sequence[object]) -> float:
+    """Returns its seconds from launch to exit. A failure ends the benchmark."""
+    start = time.perf_counter()
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{name} failed: {done.stderr}")
+    return time.perf_counter() - start
+
+
 def percent(shares: Sequence[float]) -> str:
     return f"{statistics.median(shares):.1%} ({min(shares):.0%} to {max(shares):.0%})"
 

@@ -11,7 +11,6 @@ import importlib.util
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -27,7 +26,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from compare import alternate, positive, print_header, print_row, spread
-from jobs import parse_for_two_cores, peak_wrapper
+from jobs import parse_for_two_cores, peak_wrapper, time_command
 
 MEMORY_SIZES = (10**8, 10**9)
 
@@ -47,11 +46,7 @@ class Bench:
         for old in self.scratch.glob("out.*"):
             old.unlink()
         command = [*wrapper, self.kerf, "prepare", source, "--tokenizer", tokenizer, "--out", self.prefix]
-        start = time.perf_counter()
-        done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"kerf prepare failed: {done.stderr}")
-        return time.perf_counter() - start
+        return time_command("kerf prepare", command)
 
     def record(self) -> Any:
         return json.loads(self.prefix.with_suffix(".kerf.json").read_text())
