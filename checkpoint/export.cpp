@@ -21,7 +21,7 @@ std::vector<Shard> cut_into_shards(const std::vector<FileTensor>& tensors, int64
   std::vector<Shard> shards;
   int64_t room = 0;
   for (const FileTensor& tensor : tensors) {
-    if (tensor.joined().size() > room) {
+    if (tensor.expert == 0 && tensor.joined().size() * std::max<int64_t>(1, tensor.stacked) > room) {
       shards.emplace_back();
       room = most_values;
     }
@@ -31,9 +31,12 @@ std::vector<Shard> cut_into_shards(const std::vector<FileTensor>& tensors, int64
   return shards;
 }
 
-void write_shard(StoredModel& source, const Shard& shard, const fs::path& path, DType dtype) {
+void write_shard(StoredModel& source, Shard shard, const fs::path& path, DType dtype) {
+  std::ranges::stable_partition(shard, &FileTensor::stays_float32);  // so that each starts on a whole element
   std::vector<SafetensorsWriter::Entry> entries;
-  for (const FileTensor& tensor : shard) entries.push_back({tensor.name, tensor.shape()});
+  for (const FileTensor& tensor : shard) {
+    if (tensor.expert == 0) entries.push_back({tensor.name, tensor.shape(), tensor.stays_float32});
+  }
   SafetensorsWriter writer(path, entries, dtype);
   for (const FileTensor& tensor : shard) {
     std::vector<float> values = gather(source, State::weight, tensor);
@@ -67,7 +70,7 @@ void write_with_index(StoredModel& source, const std::vector<Shard>& shards, con
     write_shard(source, shards[i], folder / name, dtype);
     for (const FileTensor& tensor : shards[i]) {
       index["weight_map"][tensor.name] = name;
-      bytes += tensor.joined().size() * size_of(dtype);
+      bytes += tensor.joined().size() * size_of(tensor.stays_float32 ? DType::float32 : dtype);
     }
   }
   index["metadata"]["total_size"] = bytes;

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <charconv>
 #include <list>
 #include <set>
 
@@ -81,6 +82,14 @@ class HuggingFaceConfig : public StoredModel {
  protected:
   const huggingface::Family& family() const { return *description_.family; }
 
+  bool is_of_draft_layer(const std::string& name) const {
+    const std::string_view layers = "model.layers.";
+    int64_t layer = -1;
+    if (name.starts_with(layers))
+      std::from_chars(name.data() + layers.size(), name.data() + name.size(), layer);
+    return Range{0, description_.draft_layers}.shifted(model().layers()).contains(layer);
+  }
+
  private:
   fs::path folder_;
   huggingface::Description description_;
@@ -88,12 +97,21 @@ class HuggingFaceConfig : public StoredModel {
 
 class HuggingFaceFolder final : public HuggingFaceConfig {
  public:
-  explicit HuggingFaceFolder(const fs::path& folder)
-      : HuggingFaceConfig(folder / "config.json"), tensors_(huggingface::file_tensors(family(), model())) {
+  explicit HuggingFaceFolder(const fs::path& folder) : HuggingFaceConfig(folder / "config.json") {
     for (const fs::path& path : weight_files(folder)) {
       const SafetensorsReader& file = files_.emplace_back(path);
       for (const auto& [name, entry] : file.entries()) file_of_[name] = &file;
     }
+    bool stacks_experts = false;
+    for (const auto& [name, file] : file_of_) {
+      if (huggingface::is_of_quantized_model(name))
+        throw InputError(
+            "{} has the tensor {}, so its weights are quantized, which kerf cannot train; use a copy in "
+            "bfloat16",
+            file->path().string(), printable(name));
+      stacks_experts = stacks_experts || name.ends_with(".experts.down_proj");
+    }
+    tensors_ = huggingface::file_tensors(family(), model(), stacks_experts && model().experts() > 0);
     find_tensors();
   }
 
@@ -121,8 +139,9 @@ class HuggingFaceFolder final : public HuggingFaceConfig {
       }
       const auto name =
           std::ranges::find_if(names, [&](const std::string& each) { return unused.contains(each); });
-      if (name == names.end()) throw InputError("{} lacks the tensor {}", folder().string(), tensor.name);
-      tensor.name = unused.extract(*name).mapped();
+      if (name == names.end() && tensor.expert == 0)
+        throw InputError("{} lacks the tensor {}", folder().string(), tensor.name);
+      tensor.name = tensor.expert == 0 ? unused.extract(*name).mapped() : (&tensor - 1)->name;
       file_of_.at(tensor.name)->check(tensor.name, tensor.shape());
       for (size_t part = 0; part < tensor.parts.size(); ++part)
         places_of_[tensor.parts[part].name].emplace_back(&tensor, part);
@@ -130,7 +149,8 @@ class HuggingFaceFolder final : public HuggingFaceConfig {
     for (const auto& [name, stored] : unused) {
       if (tied != nullptr && std::ranges::count(head_names, name) > 0) {
         check_is_copy(stored, *tied);
-      } else if (!huggingface::is_derived_buffer(name)) {
+      } else if (!huggingface::is_derived_buffer(name) && !is_of_draft_layer(name) &&
+                 !file_of_.at(stored)->entries().at(stored).bytes.empty()) {
         throw InputError("{} has the tensor {}, which its config.json has no use for",
                          file_of_.at(stored)->path().string(), printable(stored));
       }
@@ -169,13 +189,23 @@ class HuggingFaceFolder final : public HuggingFaceConfig {
 void read_part(const SafetensorsReader& file, const FileTensor& tensor, size_t part, const Slice& slice,
                std::span<float> out) {
   const Range cols = slice.cols;
-  for (const auto& [rows, place] : tensor.runs(part, slice.rows)) {
-    const Range stored_rows{place, place + rows.size()};
+  const std::vector<FileTensor::Run> runs = tensor.runs(part, slice.rows);
+  // The runs of a transposed tensor may be single columns of the file, so all are read at once.
+  std::vector<float> spanned;
+  if (tensor.transposed && !runs.empty()) {
+    const Range span{runs.front().place, runs.back().place + runs.back().rows.size()};
+    std::vector<float> stored(span.size() * cols.size());
+    file.read(tensor.name, {cols.shifted(tensor.expert * tensor.joined().cols.size()), span}, stored);
+    spanned.resize(stored.size());
+    huggingface::transpose(stored, cols.size(), spanned);
+  }
+  for (const auto& [rows, place] : runs) {
+    const Range stored_rows =
+        Range{place, place + rows.size()}.shifted(tensor.expert * tensor.joined().rows.size());
     const auto values = out.subspan((rows.begin - slice.rows.begin) * cols.size(), rows.size() * cols.size());
     if (tensor.transposed) {
-      std::vector<float> stored(values.size());
-      file.read(tensor.name, {cols, stored_rows}, stored);
-      huggingface::transpose(stored, cols.size(), values);
+      std::copy_n(spanned.begin() + (place - runs.front().place) * cols.size(), values.size(),
+                  values.begin());
     } else if (tensor.row_length > 0) {
       std::vector<float> stored(tensor.joined().size());
       file.read(tensor.name, {{0, tensor.shape().front()}, {0, tensor.row_length}}, stored);

@@ -146,15 +146,17 @@ void SafetensorsReader::read(const std::string& name, const Slice& slice, std::s
 }
 
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::vector<Entry>& entries, DType dtype)
-    : file_(path), dtype_(dtype) {
+    : file_(path) {
   ensure(dtype == DType::float32 || dtype == DType::bfloat16, "cannot write {}", name_of(dtype));
   Json header{{"__metadata__", {{"format", "pt"}}}};
-  for (const auto& [name, shape] : entries) {
-    const Range bytes = Range{0, count_of(shape)}.shifted(missing_).scaled(size_of(dtype));
-    header[name] = {{"dtype", std::ranges::find(kSpellings, dtype, &Spelling::dtype)->text},
+  Range bytes;
+  for (const auto& [name, shape, stays_float32] : entries) {
+    const DType own = stays_float32 ? DType::float32 : dtype;
+    bytes = {bytes.end, bytes.end + count_of(shape) * size_of(own)};
+    header[name] = {{"dtype", std::ranges::find(kSpellings, own, &Spelling::dtype)->text},
                     {"shape", shape},
                     {"data_offsets", {bytes.begin, bytes.end}}};
-    missing_ += count_of(shape);
+    if (!bytes.empty()) missing_.emplace_back(own, count_of(shape));
   }
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), 8), ' ');  // so that the data is aligned
@@ -164,18 +166,21 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::vector<Ent
 }
 
 void SafetensorsWriter::append(std::span<const float> values) {
-  missing_ -= std::ssize(values);
-  if (dtype_ == DType::float32) {
-    file_.write(as_text(values));
-    return;
+  while (!values.empty()) {
+    ensure(!missing_.empty(), "a safetensors file is given too many values");
+    auto& [dtype, count] = missing_.front();
+    const std::span<const float> part = values.first(std::min<size_t>(count, values.size()));
+    std::vector<uint16_t> halves(dtype == DType::float32 ? 0 : part.size());
+    std::ranges::transform(part.first(halves.size()), halves.begin(), to_bfloat16);
+    file_.write(halves.empty() ? as_text(part) : as_text<uint16_t>(halves));
+    values = values.subspan(part.size());
+    count -= std::ssize(part);
+    if (count == 0) missing_.pop_front();
   }
-  std::vector<uint16_t> halves(values.size());
-  std::ranges::transform(values, halves.begin(), to_bfloat16);
-  file_.write(as_text<uint16_t>(halves));
 }
 
 void SafetensorsWriter::commit() {
-  ensure(missing_ == 0, "a safetensors file lacks {} values", missing_);
+  ensure(missing_.empty(), "a safetensors file lacks values");
   file_.commit();
 }
 

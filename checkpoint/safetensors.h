@@ -1,8 +1,10 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/dtype.h"
@@ -42,6 +44,7 @@ class SafetensorsWriter {
   struct Entry {
     std::string name;
     std::vector<int64_t> shape;
+    bool stays_float32 = false;
   };
 
   // `dtype` is float32 or bfloat16.
@@ -53,8 +56,7 @@ class SafetensorsWriter {
 
  private:
   AtomicFile file_;
-  DType dtype_;
-  int64_t missing_ = 0;
+  std::deque<std::pair<DType, int64_t>> missing_;  // values, by entry
 };
 
 }  // namespace kerf

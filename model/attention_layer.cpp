@@ -137,6 +137,12 @@ ValueId AttentionLayer::cache(const char* site, int64_t cols) const {
   return parts.graph.cache(name + site, forgets ? std::min(shape.window, positions) : positions, cols);
 }
 
+ValueId AttentionLayer::sinks() const {
+  if (!parts.model.attention_sinks()) return kNoValue;
+  const LogicalTensor tensor{name + "sinks.weight", {parts.model.heads()}};
+  return parts.parameter(Parameter::of(tensor, tensor.rows(shape.heads), Placement::split_rows));
+}
+
 ValueId AttentionLayer::attend(ValueId q, ValueId k, ValueId v) const {
   Graph& graph = parts.graph;
   const DistanceBias bias = distance_bias(q);
@@ -145,14 +151,14 @@ ValueId AttentionLayer::attend(ValueId q, ValueId k, ValueId v) const {
     const Attention op{q, k, v, visible, shape, bias, parts.noise_for(shape.dropout)};
     const StageOptions& options = parts.options;
     return options.context_rank.count == 1
-               ? attention(graph, op)
-               : context_attention(graph, op, options.context_rank, options.backward.overlaps);
+               ? attention(graph, op, sinks())
+               : context_attention(graph, op, sinks(), options.context_rank, options.backward.overlaps);
   }
   const ValueId y =
       graph.activation_beside(q, "attended", shape.heads.size() * shape.value_dim, graph[q].placement);
   const CachedAttention op{
-      q,     k,    v, parts.positions(), cache("keys", graph[k].cols), cache("values", graph[v].cols),
-      shape, bias, y};
+      q,    k, v,      parts.positions(), cache("keys", graph[k].cols), cache("values", graph[v].cols), shape,
+      bias, y, sinks()};
   graph.emit(op);
   graph.emit(KvCacheWrite{k, op.positions, op.key_cache});
   graph.emit(KvCacheWrite{v, op.positions, op.value_cache});

@@ -28,6 +28,8 @@ struct AttentionLayer {
   // x itself, unless the layer has RoPE.
   ValueId apply_rope(ValueId x, int64_t heads, int64_t head_dim, int64_t first = 0) const;
   DistanceBias distance_bias(ValueId q) const;
+  // kNoValue unless the model has them.
+  ValueId sinks() const;
   ValueId attend(ValueId q, ValueId k, ValueId v) const;
   // Holds only the positions that a later query may see.
   ValueId cache(const char* site, int64_t cols) const;

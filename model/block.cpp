@@ -2,47 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <map>
-
 #include "model/attention_layer.h"
+#include "model/feed_forward.h"
 #include "model/graph/gradients.h"
 
 namespace kerf {
 namespace {
-
-ActivationKind kind_of(proto::Activation activation) {
-  using enum Nonlinearity;
-  static const std::map<proto::Activation, Nonlinearity> kFunctions{{proto::ACTIVATION_SWIGLU, swish},
-                                                                    {proto::ACTIVATION_GEGLU, gelu},
-                                                                    {proto::ACTIVATION_GEGLU_TANH, gelu_tanh},
-                                                                    {proto::ACTIVATION_REGLU, relu},
-                                                                    {proto::ACTIVATION_GLU, sigmoid},
-                                                                    {proto::ACTIVATION_BILINEAR, identity},
-                                                                    {proto::ACTIVATION_RELU, relu},
-                                                                    {proto::ACTIVATION_RELU2, relu2},
-                                                                    {proto::ACTIVATION_GELU, gelu},
-                                                                    {proto::ACTIVATION_GELU_TANH, gelu_tanh},
-                                                                    {proto::ACTIVATION_SWISH, swish},
-                                                                    {proto::ACTIVATION_ELU, elu},
-                                                                    {proto::ACTIVATION_SELU, selu}};
-  return {kFunctions.at(activation), is_gated(activation)};
-}
-
-Branch feed_forward(StageParts& parts, const std::string& layer) {
-  const ModelSpec& model = parts.model;
-  const ActivationKind kind = kind_of(model.activation());
-  const auto rows = [&](const char* site) {
-    return parts.rows(layer + site, model.ffn_width(), model.width(), parts.slices.ffn);
-  };
-  const std::vector<Piece> first =
-      kind.gated ? std::vector{rows("gate"), rows("up")} : std::vector{rows("up")};
-  const auto finish = [=, &parts, &model](ValueId x) {
-    const ValueId bias = model.ffn_bias() ? parts.bias_of(layer + "ffn_in", first) : kNoValue;
-    return parts.project_out(activate(parts.graph, x, kind, bias), layer + "down", model.ffn_width(),
-                             parts.slices.ffn);
-  };
-  return {first, finish, model.ffn_bias() ? layer + "down" : ""};
-}
 
 // What is added to the stream stays as terms until it is needed, so that the next norm takes it in the same
 // pass.
@@ -54,7 +19,7 @@ class BlockBuilder {
         layer_(fmt::format("layers.{}.", index)),
         stream_{.branch = stream} {
     const Branch attention = attention_branch(parts, index, layer_);
-    const Branch ffn = feed_forward(parts, layer_);
+    const Branch ffn = feed_forward_branch(parts, index, layer_);
     if (parts.model.block() == proto::BLOCK_SERIAL) {
       step("attention",
            [&](ValueId input, ValueId /*stream*/) { return serial(attention, input, "attention_in"); });
@@ -92,23 +57,27 @@ class BlockBuilder {
   }
 
   Terms serial(const Branch& branch, ValueId input, const char* name) {
-    const ValueId partial = branch.finish(first_matmul(input, branch.first_matmul, name));
+    const ValueId partial = parts_.apply(branch, shared(input), layer_ + name);
     return {.branch = redistribute(graph_, partial, parts_.stream), .bias = output_bias(branch)};
   }
 
   // Both outputs are added before they cross the ranks. With one input, so are both gradients.
   Terms parallel(const Branch& attention, const Branch& ffn, ValueId input, ValueId stream) {
     std::vector<ValueId> inner;
-    if (parts_.model.shared_norm()) {
+    if (parts_.model.shared_norm() && ffn.first_matmul.empty()) {
+      const ValueId x = shared(input);
+      inner = {parts_.first_matmul(attention.first_matmul, x, layer_ + "attention_in"), x};
+    } else if (parts_.model.shared_norm()) {
       std::vector<Piece> pieces = attention.first_matmul;
       pieces.insert(pieces.end(), ffn.first_matmul.begin(), ffn.first_matmul.end());
       const auto width = [](const Branch& branch) { return Parameter{.pieces = branch.first_matmul}.rows(); };
-      inner =
-          split_columns(graph_, first_matmul(input, pieces, "block_in"), {{width(attention)}, {width(ffn)}});
+      inner = split_columns(graph_, parts_.first_matmul(pieces, shared(input), layer_ + "block_in"),
+                            {{width(attention)}, {width(ffn)}});
     } else {
-      inner = {first_matmul(input, attention.first_matmul, "attention_in"),
-               first_matmul(norm(graph_, stream, parts_.stream_norm(layer_ + "ffn_norm")), ffn.first_matmul,
-                            "ffn_in")};
+      inner = {parts_.first_matmul(attention.first_matmul, shared(input), layer_ + "attention_in"),
+               parts_.first_matmul(ffn.first_matmul,
+                                   shared(norm(graph_, stream, parts_.stream_norm(layer_ + "ffn_norm"))),
+                                   layer_ + "ffn_in")};
     }
     const ValueId partial = add(graph_, {attention.finish(inner[0]), ffn.finish(inner[1])});
     Terms terms{.branch = redistribute(graph_, partial, parts_.stream), .bias = output_bias(attention)};
@@ -116,10 +85,7 @@ class BlockBuilder {
     return terms;
   }
 
-  ValueId first_matmul(ValueId x, const std::vector<Piece>& pieces, const char* name) {
-    const ValueId weight = parts_.stacked(layer_ + name, pieces);
-    return parts_.multiply(redistribute(graph_, x, Placement::shared), weight, layer_ + name);
-  }
+  ValueId shared(ValueId x) { return redistribute(graph_, x, Placement::shared); }
 
   ValueId output_bias(const Branch& branch) {
     const std::string& name = branch.biased_output;

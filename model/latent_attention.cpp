@@ -105,7 +105,7 @@ class LatentAttention {
     const ValueId mixed = by_heads("mixed_latents", rank.end);
     const ValueId positions = parts_.positions();
     graph_.emit(CachedAttention{absorbed, key, latent, positions, cache, graph_.column_view(cache, rank),
-                                shape, layer_.distance_bias(q), mixed});
+                                shape, layer_.distance_bias(q), mixed, layer_.sinks()});
     graph_.emit(KvCacheWrite{key, positions, cache});
 
     const ValueId y = by_heads("attended", model_.value_dim());

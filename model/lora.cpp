@@ -24,6 +24,11 @@ bool is_fused_in_transformers(const ModelSpec& model, proto::LoraTarget first) {
                              });
 }
 
+bool is_of_mlp(proto::LoraTarget target) {
+  return target == proto::LORA_TARGET_GATE || target == proto::LORA_TARGET_UP ||
+         target == proto::LORA_TARGET_DOWN;
+}
+
 std::string site_of_a(const ModelSpec& model, proto::LoraTarget target) {
   const bool is_k_or_v = target == proto::LORA_TARGET_K || target == proto::LORA_TARGET_V;
   if (model.lora().fuse_gate_up() && (target == proto::LORA_TARGET_GATE || target == proto::LORA_TARGET_UP))
@@ -46,13 +51,13 @@ proto::LoraConfig settle_lora(const ModelSpec& base, proto::LoraConfig lora) {
         "model.lora.fuse_qkv makes no sense with latent attention, whose q has another input than k and v");
   if (!lora.has_fuse_qkv()) lora.set_fuse_qkv(is_fused_in_transformers(base, proto::LORA_TARGET_Q));
   if (!lora.has_fuse_gate_up())
-    lora.set_fuse_gate_up(is_fused_in_transformers(base, proto::LORA_TARGET_GATE));
+    lora.set_fuse_gate_up(base.experts() == 0 && is_fused_in_transformers(base, proto::LORA_TARGET_GATE));
 
   std::set<proto::LoraTarget> present;
   std::set<int> targets(lora.targets().begin(), lora.targets().end());
   for (const LogicalTensor& tensor : logical_tensors(base)) {
     const std::optional<proto::LoraTarget> target = lora_target_of(tensor);
-    if (!target) continue;
+    if (!target || (base.experts() > 0 && is_of_mlp(*target))) continue;
     present.insert(*target);
     if (lora.targets().empty() && tensor.name.starts_with("layers.")) targets.insert(*target);
   }
@@ -61,6 +66,10 @@ proto::LoraConfig settle_lora(const ModelSpec& base, proto::LoraConfig lora) {
     const auto target = static_cast<proto::LoraTarget>(number);
     lora.add_targets(target);
     if (present.contains(target)) continue;
+    if (base.experts() > 0 && is_of_mlp(target))
+      throw InputError(
+          "an adapter of {} is asked for, but in a model with experts LoRA adapts only attention's matrices",
+          proto::word_for(target));
     std::vector<std::string> words(present.size());
     std::ranges::transform(present, words.begin(),
                            [](proto::LoraTarget each) { return proto::word_for(each); });

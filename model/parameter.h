@@ -10,7 +10,12 @@
 namespace kerf {
 
 // What a training step does to a tensor. model/state/states.h says what each rule keeps.
-enum class UpdateRule : uint8_t { adamw, muon, frozen };
+enum class UpdateRule : uint8_t {
+  adamw,
+  muon,
+  balance,  // a router's choice bias, which follows its experts' loads
+  frozen,
+};
 
 // A tensor of the model as checkpoints name it: whole, unfused and unpadded. Matrices are [outputs, inputs].
 struct LogicalTensor {
@@ -63,6 +68,8 @@ struct Parameter {
   bool stays_float32 = false;  // a matrix that kernels read as they do vectors
   int64_t unit = 0;            // the first of its graph's that uses it
 
+  bool is_spread = false;  // it has only this rank's experts, of those that the expert axis shares out
+
   static Parameter of(const LogicalTensor& tensor, const Slice& slice, Placement placement) {
     return {tensor.name, placement, {{tensor, slice}}};
   }
@@ -72,7 +79,8 @@ struct Parameter {
   int64_t size() const { return rows() * cols(); }
   bool is_matrix() const { return !pieces.front().tensor.is_vector(); }
   UpdateRule update() const { return pieces.front().tensor.update; }
-  bool is_trained() const { return update() != UpdateRule::frozen; }
+  // By its gradient.
+  bool is_trained() const { return update() == UpdateRule::adamw || update() == UpdateRule::muon; }
   bool has_compute_type() const { return is_matrix() && !stays_float32; }
   // Where a piece lies in the stack.
   Range rows_of(size_t piece) const;

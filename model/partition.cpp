@@ -22,8 +22,9 @@ std::vector<Parameter> rank_parameters(const ModelSpec& model, const Partition& 
   std::vector<Parameter> all;
   std::set<std::string> names;
   for (const Range units : partition.chunks_of(at.stage)) {
-    for (Parameter& parameter : stage_parameters(model, units, {at.tensor_rank, partition.mesh.tensor},
-                                                 partition.sequence, partition.muon)) {
+    for (Parameter& parameter : stage_parameters(
+             model, units, {at.tensor_rank, partition.mesh.tensor}, partition.sequence, partition.muon,
+             {partition.mesh.place_on(Axis::expert, at), partition.mesh.expert})) {
       if (names.insert(parameter.name).second) all.push_back(std::move(parameter));
     }
   }

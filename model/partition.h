@@ -6,6 +6,18 @@
 
 namespace kerf {
 
+// The ranks that work on the same weights, and one's place among them. They form teams of neighbours, each of
+// which has one copy of the optimizer's state.
+struct Copies {
+  int count = 1;
+  int index = 0;
+  int shards = 1;  // in a team
+
+  int shard() const { return index % shards; }
+  int teams() const { return count / shards; }
+  int team() const { return index / shards; }
+};
+
 // How a model is cut over the ranks.
 struct Partition {
   Mesh mesh;
@@ -16,6 +28,13 @@ struct Partition {
   bool muon = false;
 
   static Partition of(const proto::Plan& plan, bool muon = false);
+
+  // Of spread experts, or of any other weights.
+  Copies copies_of(Coordinate at, bool is_spread) const {
+    const Axis axis = axis_for(is_spread, Axis::data);
+    return {mesh.degree(axis), mesh.place_on(axis, at),
+            is_spread ? mesh.shards_of_experts(optimizer_shards) : optimizer_shards};
+  }
 
   // The units of a pipeline rank's stages.
   std::vector<Range> chunks_of(int pipeline_rank) const;

@@ -37,7 +37,10 @@ constexpr std::array<PresetText, proto::Preset_MAX> kPresets{{
         tie_embeddings: true logit_scale: 0.25)"},
     {proto::PRESET_NEMOTRON,
      "norm: NORM_LAYER norm_bias: true activation: ACTIVATION_RELU2 rope {fraction: 0.5}"},
-    {proto::PRESET_DEEPSEEK, "latent: true norm_eps: 1e-6 rope {pairs: ROPE_PAIRS_ADJACENT}"},
+    // It is dense unless it is given experts.
+    {proto::PRESET_DEEPSEEK, R"(
+      latent: true norm_eps: 1e-6 rope {pairs: ROPE_PAIRS_ADJACENT} router_scores: ROUTER_SCORES_SIGMOID
+      choice_bias: true routed_scale: 2.5 group_score: GROUP_SCORE_TWO_BEST)"},
     {proto::PRESET_GPT2, R"(
         norm: NORM_LAYER bias: true activation: ACTIVATION_GELU_TANH position: POSITION_LEARNED
         tie_embeddings: true)"},
@@ -85,8 +88,17 @@ constexpr std::array<PresetText, proto::Preset_MAX> kPresets{{
         norm: NORM_LAYER block: BLOCK_PARALLEL rope {base: 5e5 pairs: ROPE_PAIRS_ADJACENT}
         tie_embeddings: true logit_scale: 0.0625)"},
     {proto::PRESET_GPT_BIGCODE, R"(
-        norm: NORM_LAYER bias: true activation: ACTIVATION_GELU_TANH position: POSITION_LEARNED kv_heads: 1
-        tie_embeddings: true)"},
+        norm: NORM_LAYER bias: true activation: ACTIVATION_GELU_TANH position: POSITION_LEARNED kv_heads: 1 tie_embeddings: true)"},
+    {proto::PRESET_MIXTRAL, "experts: 8 rope {base: 1e6}"},
+    {proto::PRESET_QWEN2_MOE, R"(
+      qkv_bias: true norm_eps: 1e-6 rope {base: 1e6} experts: 60 experts_per_token: 4 renormalize_scores: false
+      shared_expert_gate: true)"},
+    {proto::PRESET_QWEN3_MOE,
+     "qk_norm: QK_NORM_HEAD norm_eps: 1e-6 rope {base: 1e6} experts: 128 experts_per_token: 8"},
+    {proto::PRESET_OLMOE, "qk_norm: QK_NORM_ALL experts: 64 experts_per_token: 8 renormalize_scores: false"},
+    {proto::PRESET_GPT_OSS, R"(
+      qkv_bias: true attention_out_bias: true ffn_bias: true activation: ACTIVATION_CLAMPED_SWIGLU attention_sinks: true
+      window: 128 pattern {} pattern {window: 0} rope {base: 1.5e5} experts: 128 experts_per_token: 4 router_bias: true)"},
 }};
 
 }  // namespace

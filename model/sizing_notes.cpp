@@ -28,14 +28,18 @@ UsualRange usual_aspect_ratios(int64_t count) {
 
 std::vector<std::string> sizing_notes(const proto::ModelConfig& asked, const ModelSpec& model) {
   std::vector<std::string> notes;
-  const int64_t count = count_parameters(model);
-  if (asked.has_params() &&
-      std::abs(static_cast<double>(count) / static_cast<double>(asked.params()) - 1) > kCountTolerance) {
+  const ParameterCounts counts = parameter_counts(model);
+  const int64_t count = counts.total;
+  const auto note_miss = [&](const char* key, int64_t wanted, int64_t got) {
+    if (wanted == 0 ||
+        std::abs(static_cast<double>(got) / static_cast<double>(wanted) - 1) <= kCountTolerance)
+      return;
     notes.push_back(
-        fmt::format("model.params asks for {}, but the nearest shape that the other keys allow has {}",
-                    format_count(asked.params()), format_count(count)));
-  }
-
+        fmt::format("model.{} asks for {}, but the nearest shape that the other keys allow has {}", key,
+                    format_count(wanted), format_count(got)));
+  };
+  note_miss("params", asked.params(), count);
+  note_miss("active_params", asked.active_params(), counts.active);
   constexpr double kMostEmbeddingShare = 0.75;
   const int64_t embeddings =
       int64_t{model.vocab()} * model.embedding_width() * (model.tie_embeddings() ? 1 : 2);
@@ -54,19 +58,25 @@ std::vector<std::string> sizing_notes(const proto::ModelConfig& asked, const Mod
   const double meant = asked.has_aspect_ratio() ? asked.aspect_ratio() : kUsualAspectRatio;
   // Rounding to whole layers and heads is kerf's own doing, and no reason for a note.
   const bool is_near_meant = UsualRange{meant / 1.5, meant * 1.5}.has(aspect_ratio);
-  const bool was_rounded = is_near_meant && (asked.has_params() || !asked.has_layers() || !asked.has_width());
+  const bool was_rounded = is_near_meant && (asked.has_params() || asked.has_active_params() ||
+                                             !asked.has_layers() || !asked.has_width());
   if (asked.has_aspect_ratio() && !is_near_meant) {
     notes.push_back(fmt::format("model.aspect_ratio asks for {}, but the other keys lead to {:.4g}", meant,
                                 aspect_ratio));
   }
-  if (const UsualRange usual = usual_aspect_ratios(count);
+  if (const UsualRange usual = usual_aspect_ratios(counts.active);
       !usual.has(aspect_ratio) && !(was_rounded && usual.has(meant))) {
     notes.push_back(fmt::format(
         "the aspect ratio, width / layers, is {:.4g}: unusually {}, as {} to {} is usual at this size",
         aspect_ratio, aspect_ratio < usual.least ? "deep" : "wide", usual.least, usual.most));
   }
-  if (const double ratio = model.ffn_width() / width; !UsualRange{1, 10}.has(ratio))
-    notes.push_back(fmt::format("ffn_width / width is {:.3g}, which is unusual: most have 1 to 10", ratio));
+  if (model.experts() > 1 && model.experts_per_token() == 1 && model.renormalize_scores())
+    notes.emplace_back(
+        "model.renormalize_scores makes a lone expert's weight constant, so only the balance loss trains the "
+        "router");
+  if (const double ratio = active_ffn_width(model) / width; !UsualRange{1, 10}.has(ratio))
+    notes.push_back(fmt::format("{} / width is {:.3g}, which is unusual: most have 1 to 10",
+                                model.experts() > 0 ? "the active experts' width" : "ffn_width", ratio));
   if (const double ratio = model.heads() * model.head_dim() / width; !UsualRange{0.5, 2}.has(ratio)) {
     notes.push_back(
         fmt::format("heads x head_dim / width is {:.3g}, which is unusual: most have about 1", ratio));

@@ -18,14 +18,22 @@ Range aligned_share(int64_t total, TensorRank tensor_rank) {
 Slices slices_of(const ModelSpec& model, TensorRank tensor_rank) {
   const AttentionShape attention{.heads = tensor_rank.of(model.heads()),
                                  .group = model.heads() / model.kv_heads()};
-  return {attention.heads, attention.kv_heads(), aligned_share(model.ffn_width(), tensor_rank),
-          aligned_share(model.vocab(), tensor_rank)};
+  return {attention.heads,
+          attention.kv_heads(),
+          aligned_share(model.ffn_width(), tensor_rank),
+          aligned_share(model.vocab(), tensor_rank),
+          aligned_share(model.expert_width(), tensor_rank),
+          aligned_share(model.shared_expert_width(), tensor_rank)};
 }
 
 std::optional<std::string> slicing_obstacle(const ModelSpec& model, int degree) {
-  for (const auto& [key, size] :
-       {std::pair{"heads", model.heads()}, {"ffn_width", model.ffn_width()}, {"vocab", model.vocab()}}) {
-    if (size < degree) return fmt::format("parallel.tensor={} is more than model.{}={}", degree, key, size);
+  for (const auto& [key, size] : {std::pair{"heads", model.heads()},
+                                  {"ffn_width", model.ffn_width()},
+                                  {"vocab", model.vocab()},
+                                  {"expert_width", model.expert_width()},
+                                  {"shared_expert_width", model.shared_expert_width()}}) {
+    if (0 < size && size < degree)
+      return fmt::format("parallel.tensor={} is more than model.{}={}", degree, key, size);
   }
   return std::nullopt;
 }

@@ -15,7 +15,14 @@ struct Slices {
   Range kv_heads;  // all that its query heads use, so neighbours may hold the same one
   Range ffn;
   Range vocab;
+  Range expert_ffn;
+  Range shared_ffn;
 };
+
+// The inner columns that tell most about a model: its experts', if it has any.
+inline Range Slices::* shown_ffn(const ModelSpec& model) {
+  return model.experts() > 0 ? &Slices::expert_ffn : &Slices::ffn;
+}
 
 Slices slices_of(const ModelSpec& model, TensorRank tensor_rank);
 

@@ -8,17 +8,6 @@
 namespace kerf {
 namespace {
 
-proto::LayerConfig entry_of(const ModelSpec& model, int64_t layer) {
-  int64_t period = 0;
-  for (const proto::LayerConfig& entry : model.pattern()) period += std::max(1, entry.repeat());
-  int64_t left = layer % std::max<int64_t>(1, period);
-  for (const proto::LayerConfig& entry : model.pattern()) {
-    left -= std::max(1, entry.repeat());
-    if (left < 0) return entry;
-  }
-  return {};
-}
-
 // An entry that names a scaling takes none of the model's scaling keys.
 proto::RopeConfig rope_under(const ModelSpec& model, const proto::RopeConfig& own) {
   proto::RopeConfig rope = model.rope();
@@ -46,6 +35,8 @@ ModelSpec lasting_keys(ModelSpec model) {
       ModelSpec::GetReflection()->ClearField(&model, keys->field(i));
   }
   model.mutable_lora()->clear_dropout();
+  if (count_expert_layers(model) == model.layers()) model.clear_ffn_width();
+  model.clear_dense_layers();
   model.clear_window();
   model.clear_stride();
   model.clear_rope();
@@ -54,6 +45,17 @@ ModelSpec lasting_keys(ModelSpec model) {
 }
 
 }  // namespace
+
+proto::LayerConfig entry_of(const ModelSpec& model, int64_t layer) {
+  int64_t period = 0;
+  for (const proto::LayerConfig& entry : model.pattern()) period += std::max(1, entry.repeat());
+  int64_t left = layer % std::max<int64_t>(1, period);
+  for (const proto::LayerConfig& entry : model.pattern()) {
+    left -= std::max(1, entry.repeat());
+    if (left < 0) return entry;
+  }
+  return {};
+}
 
 LayerSpec layer_under(const ModelSpec& model, const proto::LayerConfig& entry) {
   LayerSpec layer;
@@ -67,12 +69,21 @@ LayerSpec layer_under(const ModelSpec& model, const proto::LayerConfig& entry) {
 }
 
 LayerSpec layer_of(const ModelSpec& model, int64_t layer) {
-  return layer_under(model, entry_of(model, layer));
+  LayerSpec spec = layer_under(model, entry_of(model, layer));
+  if (model.experts() > 0) spec.set_dense(!has_experts(model, layer));
+  return spec;
+}
+
+int64_t count_expert_layers(const ModelSpec& model) {
+  int64_t count = 0;
+  for (int64_t layer = 0; layer < model.layers(); ++layer) count += has_experts(model, layer) ? 1 : 0;
+  return count;
 }
 
 bool is_gated(proto::Activation activation) {
   switch (activation) {
     case proto::ACTIVATION_SWIGLU:
+    case proto::ACTIVATION_CLAMPED_SWIGLU:
     case proto::ACTIVATION_GEGLU:
     case proto::ACTIVATION_GEGLU_TANH:
     case proto::ACTIVATION_REGLU:
@@ -125,14 +136,21 @@ std::optional<proto::Difference> architecture_change(const ModelSpec& stored, co
   }
   if (!is_absolute(before.position()) && !is_absolute(after.position()))
     after.set_position(before.position());
+  if (!before.has_ffn_width() || !after.has_ffn_width()) {  // one has no dense layer, which shows below
+    before.clear_ffn_width();
+    after.clear_ffn_width();
+  }
   for (const proto::Difference& difference : proto::differences(before, after)) {
     if (!differ_by_rounding(difference)) return difference;
   }
-  const bool patterned = stored.pattern_size() + wanted.pattern_size() > 0;
+  const bool patterned = stored.pattern_size() + wanted.pattern_size() > 0 || stored.experts() > 0;
   for (int64_t layer = 0; layer < (patterned ? stored.layers() : 1); ++layer) {
     for (proto::Difference& difference :
          proto::differences(layer_of(stored, layer), layer_of(wanted, layer))) {
       if (differ_by_rounding(difference)) continue;
+      if (difference.key == "dense" && stored.dense_layers() != wanted.dense_layers())
+        return proto::Difference{"dense_layers", std::to_string(stored.dense_layers()),
+                                 std::to_string(wanted.dense_layers())};
       if (patterned) difference.after += fmt::format(" in layer {}", layer);
       return difference;
     }

@@ -150,7 +150,10 @@ StageOptions training_options(const proto::Config& config, const Layout& layout,
       .backward = {.defers_weights = layout.defers_weights(), .overlaps = config.parallel().overlap()},
       .context_rank = {0, layout.mesh.context},
       .tensor_chunks = layout.tensor_chunks,
-      .muon = uses_muon(config)};
+      .muon = uses_muon(config),
+      .expert_rank = {0, layout.mesh.expert},
+      .balance_loss = config.train().balance_loss(),
+      .packs_rows = !is_on_gpus(config)};
   if (layout.recompute == proto::RECOMPUTE_SELECTIVE)
     options.backward.recomputation = Recomputation::selective;
   if (layout.recompute == proto::RECOMPUTE_FULL) options.backward.recomputation = Recomputation::full;
@@ -163,12 +166,13 @@ Program compile_stage(const ModelSpec& model, const StageOptions& options) {
 }
 
 std::vector<Parameter> stage_parameters(const ModelSpec& model, Range units, TensorRank tensor_rank,
-                                        bool sequence, bool muon) {
+                                        bool sequence, bool muon, ExpertRank expert_rank) {
   return StageBuilder(model, {.units = units,
                               .tensor_rank = tensor_rank,
                               .training = false,
                               .sequence = sequence,
-                              .muon = muon})
+                              .muon = muon,
+                              .expert_rank = expert_rank})
       .graph()
       .parameters();
 }
@@ -188,10 +192,16 @@ int64_t checkpoint_bytes(const ModelSpec& model, bool muon) {
   return bytes;
 }
 
-int64_t count_parameters(const ModelSpec& model) {
-  int64_t count = 0;
-  for (const LogicalTensor& tensor : logical_tensors(model)) count += tensor.whole().size();
-  return count;
+// One expert of each layer stands for all, as there may be tens of thousands.
+ParameterCounts parameter_counts(const ModelSpec& model) {
+  ParameterCounts counts;
+  for (const Parameter& parameter :
+       stage_parameters(model, all_units(model), {}, false, false, {0, std::max(1, model.experts())})) {
+    counts.total += parameter.size() * (parameter.is_spread ? model.experts() : 1);
+    counts.active += parameter.size() * (parameter.is_spread ? model.experts_per_token() : 1);
+    if (!parameter.is_spread) counts.outside_experts += parameter.size();
+  }
+  return counts;
 }
 
 }  // namespace kerf

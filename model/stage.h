@@ -38,6 +38,9 @@ struct StageOptions {
   ContextRank context_rank;
   int tensor_chunks = 1;
   bool muon = false;
+  ExpertRank expert_rank;
+  double balance_loss = 0;
+  bool packs_rows = false;  // see Experts
 };
 
 inline bool uses_muon(const proto::Config& config) {
@@ -58,7 +61,8 @@ inline DType compute_type(const proto::Config& config) {
   return config.train().dtype() == proto::PRECISION_BFLOAT16 ? DType::bfloat16 : DType::float32;
 }
 
-// The options for training as a filled-in config says, on the first context rank, which holds the most.
+// The options for training as a filled-in config says, on the first context and expert ranks, which hold the
+// most.
 StageOptions training_options(const proto::Config& config, const Layout& layout, Range units,
                               TensorRank tensor_rank);
 
@@ -73,10 +77,20 @@ Program compile_stage(const ModelSpec& model, const StageOptions& options);
 
 // That program's parameters, in its order.
 std::vector<Parameter> stage_parameters(const ModelSpec& model, Range units, TensorRank tensor_rank,
-                                        bool sequence = false, bool muon = false);
+                                        bool sequence = false, bool muon = false,
+                                        ExpertRank expert_rank = {});
 
 std::vector<LogicalTensor> logical_tensors(const ModelSpec& model, bool muon = false);
-int64_t count_parameters(const ModelSpec& model);
+struct ParameterCounts {
+  int64_t total = 0;
+  int64_t active = 0;           // that one token uses
+  int64_t outside_experts = 0;  // that routers choose among
+};
+
+ParameterCounts parameter_counts(const ModelSpec& model);
+inline int64_t count_parameters(const ModelSpec& model) {
+  return parameter_counts(model).total;
+}
 int64_t checkpoint_bytes(const ModelSpec& model, bool muon);
 
 }  // namespace kerf

@@ -56,12 +56,14 @@ ValueId StageParts::stacked(const std::string& name, std::vector<Piece> pieces) 
   return projection({name + ".weight", Placement::split_rows, std::move(pieces)});
 }
 
-ValueId StageParts::bias_of(const std::string& name, std::vector<Piece> pieces, Placement placement) {
+ValueId StageParts::bias_of(const std::string& name, std::vector<Piece> pieces, Placement placement,
+                            bool is_spread) {
   for (auto& [tensor, slice] : pieces) {
     tensor = vector_of(tensor.name.substr(0, tensor.name.rfind('.')) + ".bias", tensor.shape.front(), 0);
     slice = tensor.rows(slice.rows);
   }
-  return parameter({name + ".bias", placement, std::move(pieces)});
+  return parameter(
+      {.name = name + ".bias", .placement = placement, .pieces = std::move(pieces), .is_spread = is_spread});
 }
 
 ValueId StageParts::gain(const std::string& name, int64_t size, Placement placement, double initial) {
@@ -115,9 +117,13 @@ ValueId StageParts::multiply(ValueId x, ValueId weight, const std::string& name)
   return y;
 }
 
+Piece StageParts::output_columns(const std::string& name, int64_t inputs, Range held) const {
+  return {matrix(name, model.width(), inputs, 1 / std::sqrt(2.0 * model.layers())),
+          {{0, model.width()}, held}};
+}
+
 ValueId StageParts::project_out(ValueId x, const std::string& name, int64_t inputs, Range held) {
-  const LogicalTensor tensor = matrix(name, model.width(), inputs, 1 / std::sqrt(2.0 * model.layers()));
-  const Slice slice{{0, model.width()}, held};
+  const auto [tensor, slice] = output_columns(name, inputs, held);
   return multiply(x, projection(Parameter::of(tensor, slice, Placement::split_columns)), name);
 }
 

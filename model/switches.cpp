@@ -31,6 +31,7 @@ std::vector<Condition> conditions_on(const ModelConfig& model) {
   const bool norms_inputs = model.norm_placement() == proto::NORM_PLACEMENT_PRE ||
                             model.norm_placement() == proto::NORM_PLACEMENT_DOUBLE;
   const bool is_parallel = model.block() == proto::BLOCK_PARALLEL;
+  const bool is_sparse = model.experts() > 0 || model.has_active_params();
   return {
       {{"norm_bias"}, model.norm() == proto::NORM_LAYER, "model.norm=layer"},
       {{"residual_from_norm"}, norms_inputs && !is_parallel, "a serial block with a norm before each branch"},
@@ -40,6 +41,16 @@ std::vector<Condition> conditions_on(const ModelConfig& model) {
       {{"shaw_distance"}, uses(model, proto::POSITION_SHAW), "model.position=shaw"},
       {{"t5_buckets", "t5_distance"}, uses(model, proto::POSITION_T5), "model.position=t5"},
       {{"kv_rank", "q_rank", "value_dim", "latent_eps"}, model.latent(), "model.latent=true"},
+      {{"experts_per_token", "expert_width", "shared_expert_width", "shared_expert_gate", "dense_layers",
+        "router_scores", "router_bias", "choice_bias", "renormalize_scores", "routed_scale", "expert_groups"},
+       is_sparse,
+       "model.experts"},
+      {{"shared_expert_gate"},
+       !model.has_shared_expert_width() || model.shared_expert_width() > 0,
+       "a model.shared_expert_width above 0"},
+      {{"groups_per_token", "group_score"},
+       is_sparse && model.expert_groups() > 1,
+       "model.experts in model.expert_groups"},
   };
 }
 
@@ -113,6 +124,10 @@ void check_layers(const ModelSpec& model) {
           "model.position");
     }
     const LayerSpec layer = layer_under(model, entry);
+    if (entry.dense() && model.experts() == 0)
+      throw InputError(
+          "an entry of model.pattern has dense=true, which has no effect without model.experts; leave it "
+          "out");
     if (entry.has_rope() && !layer.has_rope()) {
       throw InputError("an entry of model.pattern has rope keys, but its position is not rope");
     }
@@ -158,6 +173,49 @@ void change_angles(proto::RopeConfig& rope, proto::RopeConfig asked, int trained
   asked.clear_fraction();
   asked.clear_pairs();
   proto::overlay(rope, asked);
+}
+
+void settle_groups(ModelSpec& model) {
+  const int groups = model.expert_groups();
+  if (model.experts() % groups != 0)
+    throw InputError("model.expert_groups={} does not divide model.experts={}", groups, model.experts());
+  if (!model.has_groups_per_token()) model.set_groups_per_token((groups + 1) / 2);
+  if (model.groups_per_token() > groups)
+    throw InputError("model.groups_per_token={} is more than model.expert_groups={}",
+                     model.groups_per_token(), groups);
+  const int size = model.experts() / groups;
+  if (model.groups_per_token() * size < model.experts_per_token()) {
+    throw InputError(
+        "model.groups_per_token={} leaves only {} of the experts, fewer than model.experts_per_token={}",
+        model.groups_per_token(), model.groups_per_token() * size, model.experts_per_token());
+  }
+  if (size == 1 && model.group_score() == proto::GROUP_SCORE_TWO_BEST)
+    throw InputError(
+        "model.group_score=two_best needs two experts a group, and model.expert_groups={} leaves one",
+        groups);
+}
+
+void settle_experts(ModelSpec& model) {
+  if (!model.has_experts_per_token())
+    model.set_experts_per_token(std::min(kUsualExpertsPerToken, model.experts()));
+  const int chosen = model.experts_per_token();
+  if (chosen > model.experts())
+    throw InputError("model.experts_per_token={} is more than model.experts={}", chosen, model.experts());
+  if (!model.has_expert_width())
+    model.set_expert_width(static_cast<int>(round_up(ceil_div(model.ffn_width(), chosen), 16)));
+  if (!model.has_shared_expert_width())
+    model.set_shared_expert_width(model.shared_expert_gate() ? model.ffn_width() : 0);
+  if (model.shared_expert_width() == 0) model.clear_shared_expert_gate();
+  // A lone expert's weight would always be 1, and the router would learn nothing.
+  if (!model.has_renormalize_scores()) model.set_renormalize_scores(chosen > 1);
+  if (model.expert_groups() > 1) settle_groups(model);
+  if (count_expert_layers(model) == 0) {
+    throw InputError(
+        "model.{} leaves none of the {} layers with experts; for a dense model, leave out model.experts",
+        model.dense_layers() >= model.layers() ? fmt::format("dense_layers={}", model.dense_layers())
+                                               : "pattern",
+        model.layers());
+  }
 }
 
 void settle_latents(ModelSpec& model) {
@@ -211,6 +269,7 @@ void settle_switches(ModelSpec& model) {
     settle_rope(model, *model.mutable_rope());
     check_rope(model, asked, model.rope());
   }
+  if (model.experts() > 0) settle_experts(model);
   if (model.latent()) settle_latents(model);
   if (!model.has_score_scale()) {
     model.set_score_scale(1 / std::sqrt(model.head_dim() + (model.latent() ? model.rope().dims() : 0)));
@@ -256,7 +315,9 @@ std::string as_written(const ModelConfig& keys, const proto::Difference& change)
   if (field == nullptr || is_written(field)) return changed;
   std::vector<std::string> causes{std::string(field->options().GetExtension(proto::rule).follows()),
                                   "preset"};
-  if (is_among(change.key, {"layers", "width"})) causes = {"params", "aspect_ratio"};
+  if (is_among(change.key, {"layers", "width"})) causes = {"params", "active_params", "aspect_ratio"};
+  if (is_among(change.key, {"experts", "expert_width"}))
+    causes = {"params", "active_params", "ffn_width", "preset"};
   if (is_among(change.key, {"heads", "kv_heads", "head_dim"}))
     causes = {"heads", "head_dim", "params", "preset"};
   std::vector<std::string> written;

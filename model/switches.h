@@ -6,6 +6,8 @@
 // for a combination that makes no sense.
 namespace kerf {
 
+inline constexpr int kUsualExpertsPerToken = 2;
+
 // The config over its preset. A key of the preset's that the config's switches leave without effect is
 // dropped; one of the config's own is refused.
 proto::ModelConfig with_preset(const proto::ModelConfig& asked);

@@ -21,18 +21,20 @@ struct Layout {
   int tensor_chunks = 1;
 
   static Layout of(const proto::Plan& plan) {
-    return {{plan.tensor(), plan.pipeline(), plan.data(), plan.context(), plan.weight_shards()},
-            plan.micro_batch(),
-            proto::value_of_word<proto::PipelineSchedule>(plan.schedule()),
-            plan.chunks(),
-            plan.sequence(),
-            proto::value_of_word<proto::Recompute>(plan.recompute()),
-            plan.shard_optimizer(),
-            plan.tensor_chunks()};
+    return {
+        {plan.tensor(), plan.pipeline(), plan.data(), plan.context(), plan.weight_shards(), plan.expert()},
+        plan.micro_batch(),
+        proto::value_of_word<proto::PipelineSchedule>(plan.schedule()),
+        plan.chunks(),
+        plan.sequence(),
+        proto::value_of_word<proto::Recompute>(plan.recompute()),
+        plan.shard_optimizer(),
+        plan.tensor_chunks()};
   }
   // From a config that a run stored, which has every key that its kerf knew.
   static Layout of(const proto::ParallelConfig& parallel) {
     Mesh mesh{parallel.tensor(), parallel.pipeline(), parallel.data(), std::max(1, parallel.context())};
+    mesh.expert = std::max(1, parallel.expert());
     if (parallel.shard_weights())
       mesh.weight_shards = parallel.has_weight_shards() ? parallel.weight_shards() : mesh.copies();
     return {mesh,
@@ -83,6 +85,7 @@ struct Layout {
     message.set_micro_batch(micro_batch);
     message.set_chunks(chunks);
     message.set_context(mesh.context);
+    message.set_expert(mesh.expert);
     message.set_shard_weights(shards_weights());
     message.set_tensor_chunks(tensor_chunks);
   }

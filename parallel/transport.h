@@ -22,6 +22,33 @@ enum class Traffic : uint8_t {
 // Names a started exchange until it is waited for.
 enum class Ticket : uint64_t { none = 0 };
 
+// The all-to-all of expert parallelism, between a member's tokens and a table that has as many rows for each
+// member's. A member *needs* the rows that choose one of its share of the experts.
+//
+// A dispatch fills each member's table with the rows that it needs. A combine sets each token to the sum of
+// its row in the tables of those members; the rows that a member does not need must be zeros, and its table
+// is used up. A transport whose host cannot see the choices moves every row.
+struct AllToAll {
+  bool combines = false;
+  Tensor tokens;  // it may lack the last rows, which then choose nothing
+  Tensor table;
+  Tensor choices;  // float32, with a row for each of the table's, and the same on all members; -1 is none
+  int64_t experts = 0;
+  Tensor staging;  // like the table, for a transport between hosts
+
+  Range rows_of(int member, int members) const { return share(table.rows, members, member); }
+  // Where a member's tokens lie in the table.
+  Range own_rows(int member, int members) const {
+    return Range{0, tokens.rows}.shifted(rows_of(member, members).begin);
+  }
+
+  std::vector<int64_t> cuts(int members) const {
+    std::vector<int64_t> all(members + 1);
+    for (int member = 0; member < members; ++member) all[member + 1] = rows_of(member, members).end;
+    return all;
+  }
+};
+
 // Moves contiguous tensors between ranks. Every exchange is a start and a wait. In between it advances by
 // itself, so its memory must stay allocated and be left alone. A group's members start their collectives
 // in one order, and two ranks their transfers: there are no tags. Tensors may have no rows.
@@ -45,6 +72,9 @@ class Transport {
   // `whole` gets every member's `own`.
   virtual Ticket start_all_gather(Group group, const Tensor& own, const Tensor& whole,
                                   std::span<const int64_t> cuts) = 0;
+  // A combine has the same bits on a rerun.
+  virtual Ticket start_all_to_all(Group group, const AllToAll& exchange) = 0;
+
   // `peer` is a position in the group.
   virtual Ticket start_send(Group group, int peer, const Tensor& tensor) = 0;
   virtual Ticket start_receive(Group group, int peer, const Tensor& tensor) = 0;

@@ -1,7 +1,7 @@
 # Highway compiles these once for each instruction set.
 set(cpu_kernels
   activation.cpp adamw.cpp attention/backward.cpp attention/cached.cpp attention/forward.cpp
-  copies.cpp embed.cpp loss.cpp matmul/matmul.cpp norm.cpp peak.cpp residual.cpp rope.cpp rounding.cpp)
+  copies.cpp embed.cpp loss.cpp matmul/matmul.cpp norm.cpp peak.cpp residual.cpp rope.cpp rounding.cpp slots.cpp)
 list(TRANSFORM cpu_kernels PREPEND kernels/cpu/)
 
 kerf_folder(worker

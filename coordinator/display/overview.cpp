@@ -23,6 +23,7 @@ std::string describe_switches(const ModelSpec& model) {
   Row parts{fmt::format("{} norms ({})", word("norm"), word("norm_placement")), word("block") + " blocks",
             word("activation"), "position " + word("position")};
   if (model.latent()) parts.push_back(fmt::format("latent attention of rank {}", model.kv_rank()));
+  if (model.attention_sinks()) parts.emplace_back("attention sinks");
   if (model.window() > 0) parts.push_back(fmt::format("window {}", model.window()));
   if (model.stride() > 0) parts.push_back(fmt::format("stride {}", model.stride()));
   if (model.pattern_size() > 1) parts.emplace_back("a pattern of layers");
@@ -30,6 +31,19 @@ std::string describe_switches(const ModelSpec& model) {
       std::max({model.embedding_dropout(), model.attention_dropout(), model.branch_dropout()});
   if (dropout > 0) parts.push_back(fmt::format("dropout {}", dropout));
   return fmt::format("design  {}: {}", word("preset"), fmt::join(parts, ", "));
+}
+
+std::string describe_experts(const ModelSpec& model) {
+  Row parts{
+      fmt::format("{} of width {}", model.experts(), model.expert_width()),
+      fmt::format("{} a token by {}", model.experts_per_token(), proto::word_for(model.router_scores()))};
+  if (model.expert_groups() > 1)
+    parts.back() += fmt::format(" from {} of {} groups", model.groups_per_token(), model.expert_groups());
+  if (model.shared_expert_width() > 0)
+    parts.push_back(fmt::format("a shared one of width {}", model.shared_expert_width()));
+  return fmt::format("experts {}, in {}; {} parameters are active", fmt::join(parts, ", "),
+                     counted(count_expert_layers(model), "layer"),
+                     format_count(parameter_counts(model).active));
 }
 
 std::string describe_lora(const ModelSpec& model) {
@@ -51,6 +65,7 @@ std::string describe_settings(const proto::Plan& plan) {
                                 plan.chunks() > 1 ? fmt::format(" in {} chunks", plan.chunks()) : "",
                                 100 * plan.bubble()));
   }
+  if (plan.expert() > 1) parts.push_back(fmt::format("experts spread over {}", plan.expert()));
   if (plan.sequence()) parts.emplace_back("sequence-parallel");
   if (plan.recompute() != "none") parts.push_back(plan.recompute() + " recomputation");
   if (plan.tensor_chunks() > 1) parts.push_back(fmt::format("{} tensor chunks", plan.tensor_chunks()));
@@ -96,11 +111,14 @@ std::string describe_layout(const proto::Plan& plan) {
 Lines describe_model(const proto::Job& job) {
   const ModelSpec& model = job.model();
   Lines lines{
-      fmt::format("model   {} parameters: {} of width {}, {} ({} KV) of size {}, ffn {}, vocabulary {}{}",
-                  format_count(job.plan().parameters()), counted(model.layers(), "layer"), model.width(),
-                  counted(model.heads(), "head"), model.kv_heads(), model.head_dim(), model.ffn_width(),
-                  model.vocab(), model.tie_embeddings() ? " (tied)" : ""),
+      fmt::format(
+          "model   {} parameters: {} of width {}, {} ({} KV) of size {}{}, vocabulary {}{}",
+          format_count(job.plan().parameters()), counted(model.layers(), "layer"), model.width(),
+          counted(model.heads(), "head"), model.kv_heads(), model.head_dim(),
+          count_expert_layers(model) < model.layers() ? fmt::format(", ffn {}", model.ffn_width()) : "",
+          model.vocab(), model.tie_embeddings() ? " (tied)" : ""),
       describe_switches(model)};
+  if (model.experts() > 0) lines.push_back(describe_experts(model));
   if (has_adapter(model)) lines.push_back(describe_lora(model));
   return lines;
 }

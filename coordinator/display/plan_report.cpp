@@ -26,7 +26,7 @@ std::string describe_ratios(const ModelSpec& model, const proto::ModelConfig& ke
   return fmt::format("ratios  width / layers {:.4g}{}, ffn / width {:.3g}, heads x size / width {:.3g}",
                      std::round(10 * width / model.layers()) / 10,
                      is_missed ? fmt::format(" ({} could not be met)", keys.aspect_ratio()) : "",
-                     model.ffn_width() / width, model.heads() * model.head_dim() / width);
+                     active_ffn_width(model) / width, model.heads() * model.head_dim() / width);
 }
 
 // In two lines if it is long, cut after a comma.
@@ -115,6 +115,7 @@ std::string describe_launch(const proto::Job& job, const proto::Cluster& cluster
   const Mesh mesh = mesh_of(job.plan());
   for (const char* key : {"tensor", "pipeline", "data"}) adds(key, mesh.size() > 1);
   adds("context", mesh.context > 1);
+  adds("expert", job.model().experts() > 0 && mesh.copies() > 1);
   for (const char* key : {"micro_batch", "recompute"}) adds(key, true);
   adds("schedule", mesh.pipeline > 1);
   adds("chunks", layout.chunks() > 1);
@@ -137,6 +138,7 @@ Row layout_heading() {
 
 Row layout_cells(const proto::Plan& plan) {
   Row savings;
+  if (plan.expert() > 1) savings.push_back(fmt::format("expert {}", plan.expert()));
   if (plan.sequence()) savings.emplace_back("sequence");
   if (plan.shard_weights()) {
     savings.push_back(Layout::of(plan).is_hybrid_sharded() ? fmt::format("HSDP {}", plan.weight_shards())

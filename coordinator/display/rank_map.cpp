@@ -145,7 +145,7 @@ class RankMap {
     };
     return fmt::format("        rank r is tensor rank r % {}: {}, {}, {} and {}", mesh_.tensor,
                        each(&Slices::heads, "head"), each(&Slices::kv_heads, "KV head"),
-                       each(&Slices::ffn, "ffn column"), each(&Slices::vocab, "vocabulary row"));
+                       each(shown_ffn(model_), "ffn column"), each(&Slices::vocab, "vocabulary row"));
   }
 
   Row describe_holders(const proto::Cluster& cluster, Coordinate at) const {
@@ -162,7 +162,7 @@ class RankMap {
             describe_stage(at.stage),
             has_layers ? inclusive(slices.heads) : "-",
             has_layers ? inclusive(slices.kv_heads) : "-",
-            has_layers ? inclusive(slices.ffn) : "-",
+            has_layers ? inclusive(slices.*shown_ffn(model_)) : "-",
             has_table ? inclusive(slices.vocab) : "-",
             format_bytes(plan_.pipeline_ranks(at.stage).total_bytes())};
   }

@@ -29,7 +29,7 @@ Estimator::Estimator(proto::Config config, const ModelSpec& model, const proto::
 const StepCosts& Estimator::step_costs_of(const Layout& layout, const Wiring& wiring) {
   const Mesh& mesh = layout.mesh;
   const auto [ownerships, is_new] =
-      ownerships_.try_emplace({mesh.tensor, mesh.pipeline > 1, mesh.copies(), mesh.weight_shards,
+      ownerships_.try_emplace({mesh.tensor, mesh.pipeline > 1, mesh.copies(), mesh.weight_shards, mesh.expert,
                                layout.sequence, layout.shard_optimizer});
   if (is_new) ownerships->second = find_unit_ownerships(model_, layout, first_like_, uses_muon(config_));
   const std::tuple key{mesh,
@@ -46,8 +46,8 @@ const StepCosts& Estimator::step_costs_of(const Layout& layout, const Wiring& wi
 }
 
 const UnitCosts& Estimator::units_of(const Layout& layout) {
-  const std::tuple key{layout.mesh.tensor, layout.mesh.context, layout.tensor_chunks,   layout.micro_batch,
-                       layout.sequence,    layout.recompute,    layout.defers_weights()};
+  const std::tuple key{layout.mesh.tensor, layout.mesh.context, layout.mesh.expert, layout.tensor_chunks,
+                       layout.micro_batch, layout.sequence,     layout.recompute,   layout.defers_weights()};
   return units_.try_emplace(key, config_, layout, model_, purpose_ == Purpose::train, first_like_, network_)
       .first->second;
 }
@@ -94,7 +94,7 @@ MemoryLoad Estimator::load_of(const Arrangement& arrangement, Room room) {
 }
 
 double Estimator::least_bytes_alone(const Layout& layout, const UnitCost& units) const {
-  return static_cast<double>(least_state_bytes(units.state, layout, purpose_ == Purpose::train) +
+  return static_cast<double>(least_state_bytes(units, layout, purpose_ == Purpose::train) +
                              units.saved_bytes + units.scratch_bytes);
 }
 

@@ -59,8 +59,8 @@ class Estimator {
   Network network_;
   Memories memories_;
   std::vector<int64_t> first_like_;
-  std::map<std::tuple<int, int, int, int, bool, proto::Recompute, bool>, UnitCosts> units_;
-  std::map<std::tuple<int, bool, int, int, bool, bool>, UnitOwnerships> ownerships_;
+  std::map<std::tuple<int, int, int, int, int, bool, proto::Recompute, bool>, UnitCosts> units_;
+  std::map<std::tuple<int, bool, int, int, int, bool, bool>, UnitOwnerships> ownerships_;
   std::map<std::tuple<Mesh, int, int, bool, proto::Recompute, bool, bool>, StepCosts> step_costs_;
   std::map<Mesh, std::pair<Wiring, std::vector<double>>> wirings_;  // with their rooms
 };

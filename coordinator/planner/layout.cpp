@@ -17,6 +17,8 @@ namespace {
 
 constexpr int kMostChunks = 8;
 constexpr int kTensorChunks = 4;
+// Each holds a row for every one's tokens, so more would take more memory than they save.
+constexpr int kMostExpertRanks = 64;
 
 std::vector<int> divisors(int number) {
   std::vector<int> found;
@@ -138,6 +140,7 @@ std::string keys_of(const Layout& layout, const Layout& present) {
       keys += fmt::format(" parallel.{}={}", key, value_of(layout));
   };
   add("context", [](const Layout& of) { return of.mesh.context; });
+  add("expert", [](const Layout& of) { return of.mesh.expert; });
   add("sequence", [](const Layout& of) { return of.sequence; });
   if (!layout.shards_weights()) add("shard_optimizer", [](const Layout& of) { return of.shard_optimizer; });
   add("shard_weights", [](const Layout& of) { return of.shards_weights(); });
@@ -190,7 +193,8 @@ std::vector<Mesh> meshes_matching(const proto::ParallelConfig& pins, int ranks) 
   for (const int context : degrees(pins.has_context(), pins.context(), ranks)) {
     for (const int replica_ranks : divisors(ranks / context)) {
       for (const int tensor : degrees(pins.has_tensor(), pins.tensor(), replica_ranks)) {
-        const Mesh mesh{tensor, replica_ranks / tensor, ranks / context / replica_ranks, context};
+        const Mesh mesh{tensor, replica_ranks / tensor,    ranks / context / replica_ranks, context,
+                        1,      std::max(1, pins.expert())};
         if ((!pins.has_pipeline() || pins.pipeline() == mesh.pipeline) &&
             (!pins.has_data() || pins.data() == mesh.data))
           meshes.push_back(mesh);
@@ -211,6 +215,18 @@ std::optional<std::string> mesh_obstacle(const proto::Config& config, const Mode
   if (const int shards = config.parallel().weight_shards(); shards > 1 && mesh.copies() % shards != 0) {
     return fmt::format("parallel.weight_shards={} does not divide parallel.context={} x parallel.data={}",
                        shards, mesh.context, mesh.data);
+  }
+  if (mesh.expert > std::max(1, model.experts())) {
+    return model.experts() == 0
+               ? fmt::format("parallel.expert={} needs a model with model.experts", mesh.expert)
+               : fmt::format("parallel.expert={} is more than model.experts={}", mesh.expert,
+                             model.experts());
+  }
+  if (mesh.copies() % mesh.expert != 0) {
+    return fmt::format(
+        "parallel.expert={} does not divide parallel.context={} x parallel.data={}; it adds no ranks of its "
+        "own",
+        mesh.expert, mesh.context, mesh.data);
   }
   // More likely the wrong number of ranks, or torchtitan's meaning of `data`.
   if (const proto::ParallelConfig& pins = config.parallel(); pins.has_tensor() && pins.has_pipeline() &&
@@ -237,6 +253,14 @@ std::optional<std::string> mesh_obstacle(const proto::Config& config, const Mode
   return slicing_obstacle(model, mesh.tensor);
 }
 
+std::vector<int> expert_degrees(const proto::ParallelConfig& pins, const ModelSpec& model, const Mesh& mesh) {
+  if (pins.has_expert()) return {pins.expert()};
+  std::vector<int> degrees = divisors(mesh.copies());
+  std::erase_if(degrees,
+                [&](int degree) { return degree > std::clamp(model.experts(), 1, kMostExpertRanks); });
+  return degrees;
+}
+
 int most_context_ranks(const proto::Config& config) {
   const int least_tokens = is_on_gpus(config) ? 4096 : 256;  // fewer make the kernels slow
   return std::max(1, config.data().seq_len() / least_tokens);
@@ -249,7 +273,11 @@ std::vector<Mesh> meshes_to_try(const proto::Config& config, const ModelSpec& mo
     for (const Mesh& mesh : meshes_matching(config.parallel(), ranks)) {
       if (!meshes.empty() && mesh.context > std::max(most_context_ranks(config), meshes.front().context))
         break;
-      if (mesh.copies() >= least_copies && !mesh_obstacle(config, model, mesh)) meshes.push_back(mesh);
+      if (mesh.copies() < least_copies || mesh_obstacle(config, model, mesh)) continue;
+      for (Mesh spread = mesh; const int degree : expert_degrees(config.parallel(), model, mesh)) {
+        spread.expert = degree;
+        meshes.push_back(spread);
+      }
     }
     if (!meshes.empty()) break;
   }

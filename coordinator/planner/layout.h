@@ -34,6 +34,9 @@ std::optional<std::string> mesh_obstacle(const proto::Config& config, const Mode
 // Those with no obstacle. Unless nothing else is left, they do not cut sequences into short pieces.
 std::vector<Mesh> meshes_to_try(const proto::Config& config, const ModelSpec& model, int ranks);
 
+// Those that are tried on a mesh, from the least.
+std::vector<int> expert_degrees(const proto::ParallelConfig& pins, const ModelSpec& model, const Mesh& mesh);
+
 // The most context ranks that are tried unasked.
 int most_context_ranks(const proto::Config& config);
 

@@ -6,10 +6,12 @@ namespace kerf {
 
 namespace {
 
-// cuDNN takes no chunk of a sequence that has masked documents or capped scores. The factor for kerf's own
-// kernel is an estimate.
+// cuDNN takes no chunk of a sequence that has masked documents or capped scores. Nor does cuBLASLt take a
+// grouped matmul. The factors for kerf's own kernels are estimates.
 double slowdown_of(const Kernel& kernel, const Speeds& speeds) {
   constexpr double kWithoutCudnn = 2;
+  constexpr double kWithoutCublas = 2;
+  if (speeds.on_gpus && std::holds_alternative<GroupedMatmul>(kernel)) return kWithoutCublas;
   const auto* backward = std::get_if<AttentionGrad>(&kernel);
   const Attention* op = backward != nullptr ? &backward->forward : std::get_if<Attention>(&kernel);
   const bool loses_cudnn =
@@ -42,7 +44,7 @@ TimedPass time_pass(const Program& program, Range pass, const Speeds& speeds, co
       const KernelKind kind = kind_of(kernel);
       const Cost cost = cost_of(node, graph);
       const double seconds =
-          slowdown_of(kernel, speeds) * speeds.seconds_for(kind, {part * cost.flops, part * cost.bytes});
+          speeds.seconds_for(kind, {slowdown_of(kernel, speeds) * part * cost.flops, part * cost.bytes});
       if (kind != KernelKind::elementwise) {
         timed.matmuls += seconds;
         if (!open.empty()) now += open.begin()->second.second * seconds;
@@ -55,8 +57,9 @@ TimedPass time_pass(const Program& program, Range pass, const Speeds& speeds, co
     };
     const auto start = [&](const auto& collective) {
       const auto [axis, size, holders] = collective.peers;
-      if (axis != Axis::tensor && axis != Axis::context) return;
-      const Wire& wire = axis == Axis::tensor ? wires.tensor : wires.context;
+      if (axis != Axis::tensor && axis != Axis::context && axis != Axis::expert) return;
+      const Wire& wire =
+          axis == Axis::tensor ? wires.tensor : (axis == Axis::context ? wires.context : wires.expert);
       // A chunk has the rows of only some ranks, so some link carries all of it.
       if (part < 1 && !is_one_of<StartAllReduce>(node)) part *= static_cast<double>(size) / (size - 1);
       const double seconds = collective_seconds(node, graph, wire, part);

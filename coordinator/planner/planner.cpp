@@ -80,7 +80,13 @@ proto::Plan write_up(Estimator& estimator, const Arrangement& chosen, const prot
   plan.set_reason(reason);
   plan.set_ranks(estimator.ranks());
   for (const int threads : threads_of(config, cluster)) plan.add_threads(threads);
-  plan.set_parameters(count_parameters(model));
+  const ParameterCounts counts = parameter_counts(model);
+  plan.set_parameters(counts.total);
+  if (model.experts() > 0) {
+    plan.set_active_parameters(counts.active);
+    plan.set_experts(model.experts());
+    plan.set_expert_width(model.expert_width());
+  }
   plan.set_layers(model.layers());
   plan.set_width(model.width());
   plan.set_heads(model.heads());

@@ -45,11 +45,10 @@ FixedMemory fixed_memory_of(const proto::Config& config, const Layout& layout, c
   const Ownership ownership{find_state_layout(model, partition, at), partition.mesh};
   const StateLayout& state_layout = ownership.layout;
   int64_t held = 0;
-  std::vector<Holding> cut;
-  std::vector<Holding> whole;
+  HoldingsByCopies updated;
   for (const Holding& piece : holdings_of(state_layout.parameters())) {
     held += piece.piece.slice.size();
-    (state_layout.buckets()[state_layout.bucket_of(piece)].is_sharded ? cut : whole)
+    updated.like(state_layout.buckets()[state_layout.bucket_of(piece)])
         .push_back(state_layout.updated_part(piece));
   }
   const StateBytes state = state_layout.bytes(kEveryUnit, compute_type(config), trains);
@@ -60,9 +59,9 @@ FixedMemory fixed_memory_of(const proto::Config& config, const Layout& layout, c
   memory.set_gradient_bytes(state.gradients);
   memory.set_optimizer_bytes(state.optimizer);
   memory.set_state_bytes(state.total());
-  const int copies = partition.mesh.copies();
-  memory.set_snapshot_bytes(most_dealt_bytes(cut, copies / partition.optimizer_shards) +
-                            most_dealt_bytes(whole, copies));
+  updated.for_each(partition, at, [&](const std::vector<Holding>& holdings, int replicas, int /*replica*/) {
+    memory.set_snapshot_bytes(memory.snapshot_bytes() + most_dealt_bytes(holdings, replicas));
+  });
 
   const int64_t tokens = ceil_div(config.train().batch(), partition.mesh.data) *
                          ceil_div(config.data().seq_len(), partition.mesh.context);
@@ -133,8 +132,11 @@ std::vector<int64_t> communicator_bytes(const proto::Config& config, const Model
                    axis == Axis::pipeline ? Traffic::transfers : Traffic::collectives);
   for (const auto& group : groups) common += std::apply(along, group);
   constexpr int64_t kBytesAPeer = 4 << 20;
-  const auto team = static_cast<int>(muon_team(partition, {}).size());
-  common += along(team, 1, Traffic::transfers) + (team - 1) * kBytesAPeer;
+  for (const bool is_spread : {false, true}) {
+    const auto team = static_cast<int>(muon_team(partition, {}, is_spread).size());
+    common += along(team, is_spread && mesh.tensor == 1 ? mesh.expert : 1, Traffic::transfers) +
+              (team - 1) * kBytesAPeer;
+  }
   const int64_t between_stages = along(mesh.pipeline, stride);
   for (int rank = 0; rank < mesh.pipeline; ++rank) {
     const bool shares_ends = model.tie_embeddings() && (rank == 0 || rank + 1 == mesh.pipeline);
@@ -181,14 +183,18 @@ std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, c
   return ranks;
 }
 
-int64_t least_state_bytes(const StateBytes& unsharded, const Layout& layout, bool trains) {
-  const int shards = layout.mesh.weight_shards;
-  return (unsharded.weights + unsharded.gradients) / shards +
-         unsharded.optimizer / layout.state_shards(trains);
+int64_t least_state_bytes(const UnitCost& units, const Layout& layout, bool trains) {
+  const auto cut = [&](int64_t all, int64_t spread, int shards) {
+    return (all - spread) / shards + spread / layout.mesh.shards_of_experts(shards);
+  };
+  const StateBytes& all = units.state;
+  const StateBytes& spread = units.spread_state;
+  return cut(all.weights + all.gradients, spread.weights + spread.gradients, layout.mesh.weight_shards) +
+         cut(all.optimizer, spread.optimizer, layout.state_shards(trains));
 }
 
 int64_t least_bytes(const Trial& trial, const UnitCost& units, int in_flight) {
-  return least_state_bytes(units.state, trial.layout, trial.shape.trains) + in_flight * units.saved_bytes;
+  return least_state_bytes(units, trial.layout, trial.shape.trains) + in_flight * units.saved_bytes;
 }
 
 std::vector<int64_t> least_rank_bytes(const Trial& trial, const Cuts& cuts) {

@@ -18,7 +18,7 @@ std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, c
 
 // Quick lower bounds on that, to rule layouts out by: for parameters whose state some ranks share, for
 // units with that many micro-batches in flight, and for each pipeline rank.
-int64_t least_state_bytes(const StateBytes& unsharded, const Layout& layout, bool trains);
+int64_t least_state_bytes(const UnitCost& units, const Layout& layout, bool trains);
 int64_t least_bytes(const Trial& trial, const UnitCost& units, int in_flight);
 std::vector<int64_t> least_rank_bytes(const Trial& trial, const Cuts& cuts);
 // For the fullest rank, if the layers could be cut anywhere so as to fill all ranks alike.

@@ -88,11 +88,12 @@ class Search {
     }
   };
   // Of each kind, only the best is ranked.
-  using Kind = std::tuple<int, int, int>;
+  using Kind = std::tuple<int, int, int, int>;
 
   Kind kind_of(const Layout& layout) const {
-    if (ranks_meshes_) return {layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.context};
-    return {layout.schedule, layout.recompute, layout.mesh.pipeline == 1 ? layout.micro_batch : 0};
+    if (ranks_meshes_)
+      return {layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.context, layout.mesh.expert};
+    return {layout.schedule, layout.recompute, layout.mesh.pipeline == 1 ? layout.micro_batch : 0, 0};
   }
 
   void offer(const std::vector<Layout>& layouts) {
@@ -171,6 +172,7 @@ double score_of(const Estimator& estimator, const Layout& layout, double seconds
                                layout.shard_optimizer,
                                layout.shards_weights(),
                                layout.mesh.context > 1,
+                               layout.mesh.expert > 1,
                                layout.tensor_chunks > 1,
                                layout.recompute != proto::RECOMPUTE_NONE,
                                layout.schedule != proto::PIPELINE_SCHEDULE_1F1B,

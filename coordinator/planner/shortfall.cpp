@@ -63,9 +63,16 @@ std::optional<Arrangement> leanest_on(Estimator& estimator, const proto::Config&
 // Each rank holds a slice of a whole unit at least, however many there are.
 bool could_ever_fit(Estimator& estimator, const proto::Config& config) {
   const ModelSpec& model = estimator.model();
-  const int most_slices = std::min({model.heads(), model.ffn_width(), model.vocab()});
-  const Mesh finest{config.parallel().has_tensor() ? config.parallel().tensor() : most_slices, 1,
-                    least_batch(config.train()), most_context_ranks(config)};
+  int most_slices = model.heads();
+  while (slicing_obstacle(model, most_slices)) --most_slices;
+  Mesh finest{config.parallel().has_tensor() ? config.parallel().tensor() : most_slices, 1,
+              least_batch(config.train()), most_context_ranks(config)};
+  // Some fewer replicas may have a larger divisor.
+  finest.expert =
+      expert_degrees(config.parallel(), model,
+                     {.data = static_cast<int>(std::bit_floor(static_cast<unsigned>(finest.data)))})
+          .back();
+  finest.data -= finest.data % finest.expert;
   return std::ranges::any_of(
       leanest_layouts_on(config, model, finest, estimator.purpose()),
       [&](const Layout& layout) { return estimator.least_share_of_a_unit(layout) <= 1; });

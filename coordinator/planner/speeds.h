@@ -14,6 +14,7 @@ struct Speeds {
   std::vector<double> slowness;        // by rank: how much longer it takes, which is 1 unless it stands out
   proto::Link inside_hosts;
   proto::Link between_hosts;
+  bool on_gpus = false;
   bool has_cudnn = false;
   int shared_sms = 0;     // of a GPU, where NCCL takes some of them
   bool measured = false;  // all of that, on these very ranks

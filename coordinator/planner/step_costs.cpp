@@ -7,14 +7,20 @@
 namespace kerf {
 namespace {
 
-ShardingCost cost_of_sharding(const Program& program, Range pass, const Speeds& speeds, const Wire& wire) {
+bool is_shard_axis(Axis axis) {
+  return axis == Axis::shard || axis == Axis::expert_shard;
+}
+
+ShardingCost cost_of_sharding(const Program& program, Range pass, const Speeds& speeds,
+                              const Wiring& wiring) {
   const Graph& graph = program.graph;
   ShardingCost cost;
   for (const Node& node : std::span(graph.nodes()).subspan(pass.begin, pass.size())) {
     if (is_one_of<Add>(node) && !tokens_of(node, graph))
       cost.kernels += speeds.seconds_for(KernelKind::elementwise, cost_of(node, graph));
-    if (peers_of(node).value_or(Peers{}).axis != Axis::shard) continue;
-    const double seconds = collective_seconds(node, graph, wire);
+    const Axis axis = peers_of(node).value_or(Peers{}).axis;
+    if (!is_shard_axis(axis)) continue;
+    const double seconds = collective_seconds(node, graph, wiring.along(axis));
     cost.wire += seconds;
     if (is_one_of<StartReduceScatter>(node)) {
       cost.last_reduce_scatter = seconds;
@@ -33,7 +39,7 @@ StepCost cost_of_step(const Program& program, const StateLayout& layout, const N
   for (size_t index = 0; const Range pass : {program.forward, program.backward, program.weights}) {
     const TimedPass timed = time_pass(program, pass, network.speeds(), wires);
     if (layout.shards_weights())
-      cost.sharding.at(index++) = cost_of_sharding(program, pass, network.speeds(), wiring.shard);
+      cost.sharding.at(index++) = cost_of_sharding(program, pass, network.speeds(), wiring);
     starts.insert(starts.end(), timed.starts.begin(), timed.starts.end());
   }
   starts.resize(graph.nodes().size());
@@ -43,13 +49,11 @@ StepCost cost_of_step(const Program& program, const StateLayout& layout, const N
     const Node& node = graph.nodes()[index];
     if (const auto* wait = std::get_if<Wait>(&node)) first_waits.try_emplace(wait->out, starts[index]);
     const std::optional<Peers> peers = peers_of(node);
-    if (!peers || peers->axis == Axis::shard) continue;
+    if (!peers || is_shard_axis(peers->axis)) continue;
     const ValueId root = graph.root(operands_of(node).front().id);
     if (graph.values()[root].storage == Storage::activation) continue;
-    const Wire wire = peers->axis == Axis::data        ? wiring.data
-                      : peers->axis == Axis::replicate ? wiring.replicate
-                      : peers->axis == Axis::pipeline  ? wiring.ends
-                                                       : network.tensor_wire(peers->size);
+    const Wire wire =
+        peers->axis == Axis::tensor ? network.tensor_wire(peers->size) : wiring.along(peers->axis);
     const double seconds = collective_seconds(node, graph, wire);
     if (is_one_of<StartAllGather>(node)) {
       cost.all_gathers.push_back({first_waits[root], seconds});

@@ -38,6 +38,7 @@ struct StepCost {
   struct Orthogonalization {
     double computing = 0;
     double transfers = 0;
+    int64_t count = 1;  // of such matrices, on all of a stage's ranks
   };
   std::vector<Orthogonalization> muon_matrices;
   double muon_broadcasts = 0;

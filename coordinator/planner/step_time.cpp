@@ -253,14 +253,25 @@ double least_step_seconds(const Trial& trial) {
   if (!shape.trains) return passes;
   // The mean rank's gradients cross the wire, and so do its weights if they are sharded; nothing hides the
   // update.
-  const int sharing = trial.replicas_sharing_state();
-  const int64_t traffic =
-      sharing > 1 ? (model.state.gradients + model.state.weights) / 2 : model.state.gradients;
-  const auto mean = [&](int64_t bytes) { return static_cast<double>(bytes) / shape.ranks; };
-  const double on_the_wire = trial.layout.shards_weights() ? trial.wiring.shard.seconds_for(mean(traffic)) *
-                                                                 (shape.micro_batches - 1 + trial.last_share)
-                                                           : trial.wiring.data.seconds_for(mean(traffic));
-  return std::max(passes, on_the_wire) + trial.speeds.seconds_to_update(mean(model.state.update) / sharing);
+  double on_the_wire = 0;
+  double updating = 0;
+  for (const bool is_spread : {false, true}) {
+    const auto mean = [&](int64_t StateBytes::* part) {
+      const int64_t spread = model.spread_state.*part;
+      return static_cast<double>(is_spread ? spread : model.state.*part - spread) / shape.ranks;
+    };
+    const int sharing = is_spread ? trial.layout.mesh.shards_of_experts(trial.replicas_sharing_state())
+                                  : trial.replicas_sharing_state();
+    const double traffic = sharing > 1 ? (mean(&StateBytes::gradients) + mean(&StateBytes::weights)) / 2
+                                       : mean(&StateBytes::gradients);
+    if (traffic == 0) continue;
+    const bool is_each_pass = trial.layout.shards_weights();
+    on_the_wire += trial.wiring.along(axis_for(is_spread, is_each_pass ? Axis::shard : Axis::data))
+                       .seconds_for(traffic) *
+                   (is_each_pass ? shape.micro_batches - 1 + trial.last_share : 1);
+    updating += trial.speeds.seconds_to_update(mean(&StateBytes::update) / sharing);
+  }
+  return std::max(passes, on_the_wire) + updating;
 }
 
 }  // namespace kerf

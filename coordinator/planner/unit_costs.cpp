@@ -69,9 +69,11 @@ UnitCosts::UnitCosts(const proto::Config& config, const Layout& layout, const Mo
     kinds_.push_back(cost_of_unit(program, network.speeds(), wires));
     for (const Parameter& parameter : program.graph.parameters()) {
       if (unit == 0) embedding_names.insert(parameter.name);
-      (unit > 0 && embedding_names.contains(parameter.name) ? tied_ : kinds_.back()).state +=
-          StateBytes::of(trains ? parameter.update() : UpdateRule::frozen, options.compute, parameter.size(),
-                         parameter.size());
+      const int64_t size = parameter.size();
+      const StateBytes state =
+          StateBytes::of(trains ? parameter.update() : UpdateRule::frozen, options.compute, size, size);
+      (unit > 0 && embedding_names.contains(parameter.name) ? tied_ : kinds_.back()).state += state;
+      if (parameter.is_spread) kinds_.back().spread_state += state;
     }
     if (unit == 0) stream_bytes_ = program.graph[program.ports.outputs.front()].bytes();
   }
@@ -86,6 +88,7 @@ UnitCost UnitCosts::sum(Range units) const {
     total.time += unit.time;
     total.matmuls += unit.matmuls;
     total.state += unit.state;
+    total.spread_state += unit.spread_state;
     total.saved_bytes += unit.saved_bytes;
     total.deferred_bytes += unit.deferred_bytes;
     total.scratch_bytes = std::max(total.scratch_bytes, unit.scratch_bytes);

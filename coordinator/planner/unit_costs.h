@@ -16,6 +16,7 @@ struct UnitCost {
   StageTime time{0, 0, 0};     // with the tensor and context groups' collectives
   StageTime matmuls{0, 0, 0};  // a part of `computing`, with attention's
   StateBytes state;            // with no sharding
+  StateBytes spread_state;     // a part of that
   // Lower bounds for a stage that has the unit.
   int64_t saved_bytes = 0;
   int64_t deferred_bytes = 0;

@@ -7,6 +7,18 @@
 
 namespace kerf {
 
+const Wire& Wiring::along(Axis axis) const {
+  switch (axis) {
+    case Axis::data: return data;
+    case Axis::shard: return shard;
+    case Axis::replicate: return replicate;
+    case Axis::expert_data: return expert_data;
+    case Axis::expert_shard: return expert_shard;
+    case Axis::expert_replicate: return expert_replicate;
+    default: return ends;
+  }
+}
+
 Network::Network(const proto::Cluster& cluster, Speeds speeds) : speeds_(std::move(speeds)), hosts_{0} {
   for (int rank = 1; rank < cluster.ranks_size(); ++rank)
     hosts_.push_back(hosts_.back() + (cluster.ranks(rank).host() == cluster.ranks(rank - 1).host() ? 0 : 1));
@@ -63,8 +75,10 @@ Wire Network::tensor_wire(int degree) const {
 }
 
 LayerWires Network::layer_wires(const Mesh& mesh) const {
-  const int ranks = std::max(mesh.tensor * mesh.context, static_cast<int>(hosts_.size()));
-  return {tensor_wire(mesh.tensor), group_wire(ranks, mesh.context, mesh.tensor)};
+  const int ranks =
+      std::max(mesh.tensor * std::max(mesh.context, mesh.expert), static_cast<int>(hosts_.size()));
+  return {tensor_wire(mesh.tensor), group_wire(ranks, mesh.context, mesh.tensor),
+          group_wire(ranks, mesh.expert, mesh.tensor)};
 }
 
 int Network::ranks_on_first_host() const {
@@ -78,6 +92,9 @@ Wiring Network::wiring_of(const Mesh& mesh) const {
   Wiring wiring{
       .data = along(Axis::data), .shard = along(Axis::shard), .everyone = group_wire(ranks, ranks, 1)};
   wiring.replicate = mesh.weight_shards == 1 ? wiring.data : along(Axis::replicate);
+  wiring.expert_data = mesh.expert == 1 ? wiring.data : along(Axis::expert_data);
+  wiring.expert_shard = mesh.expert == 1 ? wiring.shard : along(Axis::expert_shard);
+  wiring.expert_replicate = mesh.expert == 1 ? wiring.replicate : along(Axis::expert_replicate);
   const int sms = nccl_sms(Traffic::transfers, fewest_on_a_host(ranks, mesh.pipeline, block));
   for (int stage = 0; stage < mesh.pipeline; ++stage) {
     const int next = (stage + 1) % mesh.pipeline;

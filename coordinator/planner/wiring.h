@@ -24,6 +24,7 @@ struct Wire {
 struct LayerWires {
   Wire tensor;
   Wire context;
+  Wire expert;
 };
 
 // The slowest wire of each of a mesh's kinds of group.
@@ -31,10 +32,17 @@ struct Wiring {
   Wire data;
   Wire shard;
   Wire replicate;
+  // The same three among the ranks that have the same experts.
+  Wire expert_data;
+  Wire expert_shard;
+  Wire expert_replicate;
   Wire ends;  // an all-reduce between the first stage and the last
   Wire everyone;
   std::vector<Wire> onward;      // from each pipeline rank to the next, and from the last to the first
   std::vector<double> slowness;  // of each pipeline rank's slowest
+
+  // For an axis that weights and gradients travel on, other than the tensor's.
+  const Wire& along(Axis axis) const;
 };
 
 // A cluster's hosts. A mesh with more ranks than the cluster has finds further hosts like them.

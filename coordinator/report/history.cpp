@@ -15,6 +15,7 @@ namespace kerf {
 namespace {
 
 constexpr std::streamsize kLongestRow = 4 << 20;
+constexpr size_t kMostRouters = 4096;
 constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
 
 // A flag is 1 or 0; null, which is how a value that is not finite is written, is NaN.
@@ -22,7 +23,8 @@ struct MetricsRow {
   using Field = std::optional<double>;
 
   std::array<Field, History::kCurves.size()> curves;
-  Field step, tokens, step_seconds, peak_bytes, skipped, spike;
+  Field step, tokens, step_seconds, peak_bytes, skipped, spike, collapsed;
+  std::vector<History::Router> routers;
   Field compute, communication, bubble, data;
 
   Field* find(std::string_view key) {
@@ -33,7 +35,16 @@ struct MetricsRow {
     if (key == "step_seconds") return &step_seconds;
     if (key == "peak_bytes") return &peak_bytes;
     if (key == "skipped") return &skipped;
+    if (key == "collapsed") return &collapsed;
     return key == "spike" ? &spike : nullptr;
+  }
+
+  Field* find_in_router(std::string_view key) {
+    if (routers.empty()) return nullptr;
+    if (key == "layer") return &routers.back().layer;
+    if (key == "load") return &routers.back().load;
+    if (key == "unused") return &routers.back().unused;
+    return key == "collapsed" ? &routers.back().collapsed : nullptr;
   }
 
   Field* find_in_seconds(std::string_view key) {
@@ -54,7 +65,10 @@ class RowFiller final : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, R
     const std::string_view key(text, length);
     if (depth_ == 1) {
       is_in_seconds_ = key == "seconds";
+      is_in_routers_ = key == "routers";
       wanted_ = row_.find(key);
+    } else if (is_in_routers_) {
+      wanted_ = depth_ == 3 ? row_.find_in_router(key) : nullptr;
     } else {
       wanted_ = depth_ == 2 && is_in_seconds_ ? row_.find_in_seconds(key) : nullptr;
     }
@@ -67,7 +81,10 @@ class RowFiller final : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, R
   }
   bool Null() { return take(kNotANumber); }
   bool Bool(bool value) { return take(value ? 1 : 0); }
-  bool StartObject() { return nest(1); }
+  bool StartObject() {
+    if (is_in_routers_ && depth_ == 2 && row_.routers.size() < kMostRouters) row_.routers.emplace_back();
+    return nest(1);
+  }
   bool EndObject(rapidjson::SizeType /*members*/) { return nest(-1); }
   bool StartArray() { return nest(1); }
   bool EndArray(rapidjson::SizeType /*elements*/) { return nest(-1); }
@@ -87,6 +104,7 @@ class RowFiller final : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, R
   MetricsRow::Field* wanted_ = nullptr;
   int depth_ = 0;
   bool is_in_seconds_ = false;
+  bool is_in_routers_ = false;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -112,6 +130,8 @@ bool add_row(MetricsRow& row, History& history) {
   }
   if (!is_finite) history.not_finite.add(step, 1);
   if (row.skipped == 1) history.skipped.add(step, 1);
+  if (row.collapsed == 1) history.collapses.add(step, 1);
+  history.routers = std::move(row.routers);
   if (row.spike == 1) history.spikes.add(step, 1);
 
   history.seconds += amount_in(row.step_seconds);

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string_view>
+#include <vector>
 
 #include "coordinator/report/curve.h"
 #include "core/file.h"
@@ -11,9 +13,9 @@ namespace kerf {
 
 // What a report shows of metrics.jsonl. Its size does not grow with the steps.
 struct History {
-  static constexpr std::array<std::string_view, 8> kCurves{"loss",  "val_loss",           "grad_norm",
-                                                           "lr",    "tokens_per_second",  "peak_share",
-                                                           "log_z", "max_attention_logit"};
+  static constexpr std::array<std::string_view, 10> kCurves{
+      "loss",       "val_loss", "grad_norm",           "lr",          "tokens_per_second",
+      "peak_share", "log_z",    "max_attention_logit", "expert_load", "unused_experts"};
 
   std::array<Curve, kCurves.size()> curves;
   // By the end of each step: the tokens since the run began, and the time in steps since its first row.
@@ -23,6 +25,13 @@ struct History {
   Curve skipped;
   Curve spikes;
   Curve not_finite;
+  Curve collapses;
+
+  // Of the last step.
+  struct Router {
+    std::optional<double> layer, load, unused, collapsed;
+  };
+  std::vector<Router> routers;
 
   int64_t steps = 0;
   int64_t first_step = 0;

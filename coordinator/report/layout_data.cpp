@@ -35,6 +35,7 @@ PageJson layout_data(const StoredJob& stored) {
                   {"pipeline", plan.pipeline()},
                   {"data", plan.data()},
                   {"context", plan.context()},
+                  {"expert", plan.expert()},
                   {"weight_shards", plan.weight_shards()},
                   {"micro_batch", plan.micro_batch()},
                   {"schedule", plan.schedule()},
@@ -51,7 +52,7 @@ PageJson layout_data(const StoredJob& stored) {
     const Slices held = slices_of(job.model(), {tensor_rank, plan.tensor()});
     layout["slices"].push_back({{"heads", range_data(held.heads)},
                                 {"kv_heads", range_data(held.kv_heads)},
-                                {"ffn", range_data(held.ffn)},
+                                {"ffn", range_data(held.*shown_ffn(job.model()))},
                                 {"vocab", range_data(held.vocab)}});
   }
   if (stored.cluster) {

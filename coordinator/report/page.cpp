@@ -100,7 +100,11 @@ PageJson run_data(const ReportedRun& run) {
   }
   data["events"] = {{"spike", event_data(history.spikes)},
                     {"skipped", event_data(history.skipped)},
-                    {"not_finite", event_data(history.not_finite)}};
+                    {"not_finite", event_data(history.not_finite)},
+                    {"collapsed", event_data(history.collapses)}};
+  for (const auto& [layer, load, unused, collapsed] : history.routers)
+    data["routers"].push_back({page_number(layer.value_or(0)), page_number(load.value_or(0)),
+                               page_number(unused.value_or(0)), collapsed == 1});
   for (const std::string& note : run.stored.notes) data["notes"].push_back(page_text(note));
   if (job.has_config()) data["config"] = config_data(job.config());
   if (job.has_plan()) data["layout"] = layout_data(run.stored);

@@ -70,6 +70,7 @@ bool plan_fits(const proto::Plan& plan, const proto::ParallelConfig& parallel, c
          plan.data() == parallel.data() && plan.micro_batch() == parallel.micro_batch() &&
          plan.stages_size() == int64_t{parallel.pipeline()} * parallel.chunks() &&
          1.0 * plan.tensor() * plan.pipeline() * plan.data() * plan.context() <= kMostShownRanks &&
+         mesh.copies() % mesh.expert == 0 && mesh.expert <= std::max(1, model.experts()) &&
          mesh.weight_shards > 0 && mesh.copies() % mesh.weight_shards == 0 &&
          !slicing_obstacle(model, plan.tensor());
 }
@@ -81,6 +82,7 @@ std::optional<proto::Job> job_from(const Record& record, const std::optional<pro
     return std::nullopt;
   model.clear_from();
   model.clear_params();
+  model.clear_active_params();
   model.clear_aspect_ratio();
   proto::Job job;
   *job.mutable_config() = record.config;

@@ -36,7 +36,9 @@ std::string describe_change(const proto::Difference& difference) {
 // Paths are free, since the data is judged by what it holds.
 std::optional<proto::Change> permission_for(const std::string& key) {
   if (is_among(key, {"train.batch", "train.first_batch", "train.ramp_steps"})) return proto::CHANGE_BATCH;
-  if (key.starts_with("optimizer.") || key == "train.z_loss") return proto::CHANGE_RATE;
+  if (key.starts_with("optimizer.") ||
+      is_among(key, {"train.z_loss", "train.balance_loss", "train.balance_rate"}))
+    return proto::CHANGE_RATE;
   if (key == "data.seq_len" || key == "data.shuffle" || key == "data.mask_documents" || key == "train.seed")
     return proto::CHANGE_DATA;
   return std::nullopt;

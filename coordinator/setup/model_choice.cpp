@@ -48,6 +48,8 @@ std::vector<std::string> compare_with_loaded(const proto::ModelConfig& keys, con
         "the context stays at {} positions; for a longer one, raise model.max_positions and data.seq_len",
         model.max_positions()));
   }
+  if (keys.has_active_params())
+    notes.push_back(fmt::format("model.active_params has no effect, as {} gives the shape", keys.from()));
   return notes;
 }
 

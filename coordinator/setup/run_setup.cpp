@@ -5,6 +5,7 @@
 
 #include "checkpoint/run_folder.h"
 #include "checkpoint/stored_model.h"
+#include "coordinator/config/balance_keys.h"
 #include "coordinator/display/table.h"
 #include "coordinator/planner/planner.h"
 #include "coordinator/resume/branch_point.h"
@@ -75,7 +76,9 @@ proto::Config filled_in(proto::Config config, const ModelChoice& choice) {
   if (keys.has_from()) model.set_from(keys.from());
   if (keys.lora().has_from()) model.mutable_lora()->set_from(keys.lora().from());
   if (keys.has_params()) model.set_params(keys.params());
+  if (keys.has_active_params()) model.set_active_params(keys.active_params());
   if (keys.has_aspect_ratio()) model.set_aspect_ratio(keys.aspect_ratio());
+  fill_balance_keys(choice.model, *config.mutable_train());
   return config;
 }
 

@@ -66,6 +66,7 @@ proto::Origin new_origin(const RunStart& start, const proto::Config& config,
     ModelSpec base = without_adapter(config.model());
     base.clear_from();
     base.clear_params();
+    base.clear_active_params();
     base.clear_aspect_ratio();
     if (const auto change = architecture_change(without_adapter(start.source->model()), base);
         change && has_adapter(config.model()))

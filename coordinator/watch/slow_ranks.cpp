@@ -61,7 +61,7 @@ std::vector<double> planned_rank_seconds(const proto::Job& job, const proto::Clu
 
 SlowRanks::SlowRanks(const proto::Job& job, const proto::Cluster& cluster)
     : by_plan_(mesh_of(job.plan()).stride(Axis::pipeline) == 1),
-      group_size_(by_plan_ ? job.plan().pipeline() : mesh_of(job.plan()).stride(Axis::pipeline)),
+
       margin_(margin_for(by_plan_, is_on_gpus(job.config()))) {
   const Mesh mesh = Partition::of(job.plan()).mesh;
   if (mesh.size() == 1) return;
@@ -73,16 +73,18 @@ SlowRanks::SlowRanks(const proto::Job& job, const proto::Cluster& cluster)
     const Slices slices = slices_of(job.model(), {at.tensor_rank, mesh.tensor});
     const auto size = [](Range part) { return static_cast<double>(std::max<int64_t>(1, part.size())); };
     const int threads = is_on_gpus(job.config()) ? 1 : job.plan().threads(rank);
+    // What a rank computes depends on how many tokens choose its experts.
+    peers_[{by_plan_ ? 0 : at.stage, mesh.place_on(Axis::expert, at)}].push_back(rank);
     ranks_.push_back({cluster.ranks(rank).host(),
                       by_plan_ ? planned[rank] : 1,
                       size(share(job.config().train().batch(), mesh.data, at.replica)) / threads,
-                      {size(slices.heads), size(slices.kv_heads), size(slices.ffn), size(slices.vocab),
-                       by_plan_ ? 1 : planned[rank]}});
+                      {size(slices.heads), size(slices.kv_heads), size(slices.*shown_ffn(job.model())),
+                       size(slices.vocab), by_plan_ ? 1 : planned[rank]}});
   }
 }
 
 std::vector<std::string> SlowRanks::add(const proto::AccountsReport& report) {
-  for (int first = 0; first < std::ssize(ranks_); first += group_size_) compare(report, first);
+  for (const auto& [kind, group] : peers_) compare(report, group);
   ++reports_;
   steps_ += report.steps();
   seconds_ += report.steps() * whole_step(report.ranks(0));
@@ -90,13 +92,10 @@ std::vector<std::string> SlowRanks::add(const proto::AccountsReport& report) {
   return close_window();
 }
 
-// The ranks of a stage are adjacent.
-void SlowRanks::compare(const proto::AccountsReport& report, int first_rank) {
+void SlowRanks::compare(const proto::AccountsReport& report, std::vector<int> group) {
   const auto& step = report.ranks();
   const auto pace = [&](int rank) { return step[rank].compute() / ranks_[rank].planned; };
-  std::vector<int> group(group_size_);
-  std::iota(group.begin(), group.end(), first_rank);
-  const auto middle = group.begin() + (group_size_ - 1) / 2;
+  const auto middle = group.begin() + (std::ssize(group) - 1) / 2;
   std::ranges::nth_element(group, middle, {}, pace);
   const Rank& typical = ranks_[*middle];
   for (const int number : group) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -32,12 +33,12 @@ class SlowRanks {
     double slow_ratios = 0;
   };
 
-  void compare(const proto::AccountsReport& report, int first_rank);
+  void compare(const proto::AccountsReport& report, std::vector<int> group);
   std::vector<std::string> close_window();
 
   std::vector<Rank> ranks_;
   bool by_plan_;
-  int group_size_;
+  std::map<std::pair<int, int>, std::vector<int>> peers_;  // the ranks that are compared with each other
   double margin_;
   int reports_ = 0;
   int steps_ = 0;

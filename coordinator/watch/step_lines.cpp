@@ -67,6 +67,7 @@ Lines StepLines::add(const proto::StepReport& row, std::optional<double> usual_l
   if (row.step() % job_.config().log().every() == 0 || steps_taken() == 1 || row.step() == job_.last_step())
     lines.push_back(step_line());
   if (!row.layers().empty()) lines.push_back(describe_diagnostics(row));
+  append(lines, routers_.add(row));
   if (row.skipped()) {
     ++skipped_;
     lines.push_back(fmt::format("skipped step {} made no update, as its gradient is not finite", row.step()));

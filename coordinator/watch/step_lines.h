@@ -5,6 +5,7 @@
 
 #include "coordinator/display/table.h"
 #include "coordinator/watch/log.h"
+#include "coordinator/watch/router_lines.h"
 #include "core/stopwatch.h"
 #include "data/batch_ramp.h"
 #include "proto/plan.pb.h"
@@ -17,6 +18,7 @@ class StepLines {
  public:
   explicit StepLines(const proto::Job& job)
       : job_(job),
+        routers_(job),
         samples_left_(samples_in(job.config().train(), {job.start().step() + 1, job.last_step() + 1})) {}
 
   // The step's line if it is due, and those of its events. `usual_loss` comes with a spike.
@@ -32,6 +34,7 @@ class StepLines {
   std::string step_line() const;
 
   const proto::Job& job_;
+  RouterLines routers_;
   int64_t samples_ = 0;  // of this launch
   int64_t samples_left_;
   Stopwatch stopwatch_;

@@ -131,6 +131,8 @@ void TensorBoard::write(const proto::StepReport& row, double time) {
   add_scalars(row.seconds(), "seconds/", "", summary);
   for (const proto::LayerReport& part : row.layers())
     add_scalars(part, "by_layer_", "/" + part.name(), summary);
+  for (const proto::RouterReport& router : row.routers())
+    add_scalars(router, "by_layer_experts_", fmt::format("/layers.{}", router.layer()), summary);
   try {
     file_->write(records + record_of(event));
   } catch (const std::exception&) {

@@ -55,6 +55,10 @@ int64_t workspace_floats(const Graph& graph, int64_t threads) {
       [&](const CachedAttention& op) {
         return threads * (op.shape.value_dim + graph.values()[op.key_cache].rows.size());
       },
+      [&](const GroupedMatmul& op) {
+        const int64_t cols = graph.values()[op.x].cols + graph.values()[op.y].cols;
+        return graph.compute() == DType::bfloat16 ? kMostExpertRows * cols / 2 : 0;
+      },
       [&](const SumRows& op) {
         const Value& x = graph.values()[op.x];
         return ceil_div(x.rows.size(), kSummedTokens) * x.cols;

@@ -17,6 +17,9 @@ inline constexpr int64_t kSummedTokens = 32;
 // Each thread's packed factors and partial sums of a float32 matmul.
 inline constexpr int64_t kMatmulThreadFloats = 804'928;
 
+// The most slots that a grouped matmul in bfloat16 takes at a time.
+inline constexpr int64_t kMostExpertRows = 512;
+
 // Each thread's tiles.
 int64_t forward_block_floats(const AttentionShape& shape);
 int64_t backward_block_floats(const AttentionShape& shape, int64_t buckets);

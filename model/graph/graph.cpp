@@ -112,6 +112,14 @@ ValueId Graph::loss_total() {
                    .per_token = false});
 }
 
+ValueId Graph::expert_loads(int64_t layers, int64_t experts) {
+  return add_once({.name = "expert_loads",
+                   .storage = Storage::expert_loads,
+                   .rows = {0, layers},
+                   .cols = experts,
+                   .per_token = false});
+}
+
 ValueId Graph::parameter(const Parameter& parameter) {
   const auto next = static_cast<int32_t>(parameters_.size());
   const ValueId id = add_once({.name = parameter.name,

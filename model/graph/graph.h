@@ -22,6 +22,14 @@ struct TensorRank {
   Range of(int64_t total) const { return share(total, count, index); }
 };
 
+// And on the expert axis.
+struct ExpertRank {
+  int index = 0;
+  int count = 1;
+
+  Range of(int64_t experts) const { return share(experts, count, index); }
+};
+
 // A table that is worked out on the host, and only when a program is loaded.
 struct Constant {
   ValueId id = kNoValue;
@@ -81,6 +89,7 @@ class Graph {
   ValueId row_view(ValueId parent, Range rows);
   ValueId batch_input(std::string name, Range columns, DType dtype = DType::int32, bool per_slot = false);
   ValueId loss_total();
+  ValueId expert_loads(int64_t layers, int64_t experts);
   // Asking again by the same name gives the same value: that is how embeddings are tied.
   ValueId parameter(const Parameter& parameter);
   // kNoValue for a frozen parameter, or for none.

@@ -39,7 +39,7 @@ Cost cost_of(const Node& node, const Graph& graph) {
 }
 
 KernelKind kind_of(const Kernel& kernel) {
-  if (is_one_of<Linear, LinearInputGrad, LinearWeightGrad>(kernel)) return KernelKind::matmul;
+  if (is_one_of<Linear, LinearInputGrad, LinearWeightGrad, GroupedMatmul>(kernel)) return KernelKind::matmul;
   return is_one_of<Attention, AttentionGrad>(kernel) ? KernelKind::attention : KernelKind::elementwise;
 }
 

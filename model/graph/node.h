@@ -7,12 +7,15 @@
 #include "model/graph/ops/attention.h"
 #include "model/graph/ops/collectives.h"
 #include "model/graph/ops/embed.h"
+#include "model/graph/ops/experts.h"
 #include "model/graph/ops/join_heads.h"
 #include "model/graph/ops/linear.h"
 #include "model/graph/ops/loss.h"
 #include "model/graph/ops/norm.h"
 #include "model/graph/ops/residual.h"
 #include "model/graph/ops/rope.h"
+#include "model/graph/ops/router.h"
+#include "model/graph/ops/sinks.h"
 
 namespace kerf {
 
@@ -21,9 +24,11 @@ namespace kerf {
 using Kernel =
     std::variant<Embed, EmbedGrad, Linear, LinearInputGrad, LinearWeightGrad, Norm, NormGrad, RowDots, Add,
                  SumRows, Rope, JoinHeads, JoinHeadsGrad, Attention, AttentionGrad, CachedAttention,
-                 KvCacheWrite, Activate, ActivateGrad, LogitStats, CrossEntropy, AddUp>;
+                 KvCacheWrite, Activate, ActivateGrad, LogitStats, CrossEntropy, AddUp, JoinSinks, SinkGrad,
+                 RouteTokens, CountChoices, RouteTokensGrad, SortChoices, Dispatch, GroupedMatmul,
+                 ActivateSlots, ActivateSlotsGrad, Combine, SumSlots, BiasDots>;
 
-using Node = std::variant<Kernel, StartAllReduce, StartReduceScatter, StartAllGather, Wait>;
+using Node = std::variant<Kernel, StartAllReduce, StartReduceScatter, StartAllGather, StartAllToAll, Wait>;
 
 template <class Visitor>
 auto visit_op(const Node& node, const Visitor& visitor) {
@@ -43,6 +48,11 @@ Operands operands_of(const Node& node);
 std::optional<Peers> peers_of(const Node& node);
 // The tokens that it works on. None if it runs whatever the micro-batch, even on an empty one.
 std::optional<Range> tokens_of(const Node& node, const Graph& graph);
+
+// Whether it has work even on a micro-batch that lacks those tokens.
+inline bool runs_without_tokens(const Node& node) {
+  return is_one_of<RouteTokens, StartAllToAll, Wait>(node);
+}
 
 Cost cost_of(const Node& node, const Graph& graph);
 

@@ -1,11 +1,17 @@
 #include "model/graph/rewrites.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 
 namespace kerf {
 namespace {
+
+bool may_be_deferred(const Node& node) {
+  const auto* grouped = std::get_if<GroupedMatmul>(std::get_if<Kernel>(&node));
+  return grouped != nullptr ? grouped->may_be_deferred : is_one_of<LinearWeightGrad>(node);
+}
 
 class Replay {
  public:
@@ -73,7 +79,13 @@ class Replay {
     }
     const Node repeat = repeat_of(maker);
     const Norm* norm = std::get_if<Norm>(std::get_if<Kernel>(&repeat));
-    if (norm != nullptr ? norm->y != root : !is_one_of<Activate, Rope, JoinHeads, StartAllGather>(repeat))
+    if (norm != nullptr ? norm->y != root
+                        : !is_one_of<Activate, Rope, JoinHeads, StartAllGather, StartAllToAll>(repeat))
+      return false;
+    // Of the experts' exchanges, only a dispatch has a result that is large and cheap.
+    const auto* exchange = std::get_if<StartAllToAll>(&repeat);
+    if (peers_of(repeat).value_or(Peers{}).axis == Axis::expert &&
+        (exchange == nullptr || exchange->combines))
       return false;
     return std::ranges::all_of(reads_of(repeat), [&](ValueId input) {
       const Value& value = graph_.values()[input];
@@ -111,12 +123,11 @@ std::vector<Node> with_recomputation(const Graph& graph, size_t first_backward_n
 }
 
 int64_t defer_weight_gradients(std::vector<Node>& backward) {
-  return std::ssize(std::ranges::stable_partition(
-      backward, [](const Node& node) { return !is_one_of<LinearWeightGrad>(node); }));
+  return std::ssize(std::ranges::stable_partition(backward, std::not_fn(may_be_deferred)));
 }
 
 void hide_exchanges(std::vector<Node>& backward, bool uses_all) {
-  const auto stays = [](const Node& node) { return !is_one_of<LinearWeightGrad>(node); };
+  const auto stays = std::not_fn(may_be_deferred);
   auto unused = backward.begin();
   for (auto node = backward.begin(); node != backward.end(); ++node) {
     if (!is_one_of<StartAllReduce, StartReduceScatter>(*node) ||

@@ -29,6 +29,7 @@ enum class Storage : uint8_t {
   cache,            // likewise, as zeros; generation keeps its keys and values there
   batch,            // the step's tokens
   loss_total,       // a float64 that accumulates over a step
+  expert_loads,     // float32 [layers, experts]: the tokens that each has had in this step
 };
 
 // The int32 columns of the batch, which has a row for each token.
@@ -46,7 +47,10 @@ struct BatchColumns {
   // and kLossWeight are then in that order too. These are the token in each such slot, and each token's slot.
   static constexpr Range kTokenInSlot{7, 8};
   static constexpr Range kSlot{8, 9};
-  static constexpr int64_t kCount = 9;
+  // The bits of a float32: what its sequence counts for in the balance loss. A token with 0 is padding, and
+  // goes to no expert.
+  static constexpr Range kSequenceWeight{9, 10};
+  static constexpr int64_t kCount = 10;
 };
 
 struct Value {

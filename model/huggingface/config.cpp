@@ -120,8 +120,13 @@ const Family& family_named_in(const Settings& config) {
 
 // What transformers heeds in a config of any family.
 void refuse_other_functions(const Settings& config) {
-  if (config.has("quantization_config"))
-    config.refuse("quantization_config", "kerf cannot train quantized weights");
+  if (const Json settings = config["quantization_config"]; !settings.is_null()) {
+    const Json method = settings.is_object() ? settings.value("quant_method", Json()) : Json();
+    config.refuse(
+        "quantization_config",
+        fmt::format("kerf cannot train quantized weights{}; use a copy in bfloat16",
+                    method.is_string() ? ", and these are " + printable(method.get<std::string>(), 40) : ""));
+  }
   for (const char* key : {"add_cross_attention", "is_encoder_decoder"}) {
     if (config.flag(key)) config.refuse(key, "kerf has no cross-attention");
   }
@@ -229,7 +234,8 @@ Description describe_config(std::string_view json) {
   if (is_multimodal) given = text_config_of(Settings(given));
   const Settings config(given);
   const Family& family = family_named_in(config);
-  return {&family, read_model(family, given), read_special_ids(config), is_multimodal};
+  return {&family, read_model(family, given), read_special_ids(config), is_multimodal,
+          config.count_or("num_nextn_predict_layers", config.count_or("num_mtp_layers", 0))};
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct Description {
   ModelSpec model;
   proto::TokenizerInfo tokenizer;
   bool is_multimodal = false;  // then the rest is of its text model
+  int draft_layers = 0;  // after the last, for multi-token prediction; transformers leaves them unused too
 };
 
 // Reads old and new spellings. A setting that would change the function, and that kerf lacks, is an

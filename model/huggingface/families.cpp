@@ -13,7 +13,10 @@ Naming like_llama(std::vector<Name> names = {}, bool gain_minus_one = false) {
       {"attention_norm", "input_layernorm"}, {"ffn_norm", "post_attention_layernorm"},
       {"q", "self_attn.q_proj"}, {"k", "self_attn.k_proj"}, {"v", "self_attn.v_proj"},
       {"q_norm", "self_attn.q_norm"}, {"k_norm", "self_attn.k_norm"}, {"attention_out", "self_attn.o_proj"},
-      {"gate", "mlp.gate_proj"}, {"up", "mlp.up_proj"}, {"down", "mlp.down_proj"}});
+      {"gate", "mlp.gate_proj"}, {"up", "mlp.up_proj"}, {"down", "mlp.down_proj"},
+      {"router", "mlp.gate"}, {"experts.gate", "mlp.experts.{}.gate_proj"}, {"experts.up", "mlp.experts.{}.up_proj"},
+      {"experts.down", "mlp.experts.{}.down_proj"}, {"stacked.gate.weight", "mlp.experts.gate_up_proj"},
+      {"stacked.up.weight", "mlp.experts.gate_up_proj"}, {"stacked.down.weight", "mlp.experts.down_proj"}});
   return {"model.", "layers", std::move(names), gain_minus_one};
 }
 
@@ -38,7 +41,13 @@ std::vector<Family> make_families() {
       {"q_down", "self_attn.q_a_proj"}, {"q_down_norm", "self_attn.q_a_layernorm"},
       {"q", "self_attn.q_b_proj", has_q_rank},
       {"kv_down", "self_attn.kv_a_proj_with_mqa"}, {"kv_down_norm", "self_attn.kv_a_layernorm"},
-      {"k", "self_attn.kv_b_proj"}, {"v", "self_attn.kv_b_proj"}});
+      {"k", "self_attn.kv_b_proj"}, {"v", "self_attn.kv_b_proj"},
+      {"choice.bias", "mlp.gate.e_score_correction_bias"}, {"shared_gate", "mlp.shared_experts.gate_proj"},
+      {"shared_up", "mlp.shared_experts.up_proj"}, {"shared_down", "mlp.shared_experts.down_proj"}});
+  Naming gpt_oss = like_llama({
+      {"sinks.weight", "self_attn.sinks"}, {"router", "mlp.router"}, {"stacked.gate.bias", "mlp.experts.gate_up_proj_bias"},
+      {"stacked.up.bias", "mlp.experts.gate_up_proj_bias"}, {"stacked.down.bias", "mlp.experts.down_proj_bias"}});
+  gpt_oss.transposes_experts = true;
   const std::vector<std::pair<const char*, const char*>> gpt_aliases{
       {"hidden_size", "n_embd"}, {"num_hidden_layers", "n_layer"}, {"num_attention_heads", "n_head"},
       {"max_position_embeddings", "n_positions"}};
@@ -131,17 +140,21 @@ std::vector<Family> make_families() {
       "num_attention_heads": 128, "num_key_value_heads": 128, "hidden_act": "silu",
       "max_position_embeddings": 4096, "rms_norm_eps": 1e-6, "tie_word_embeddings": false,
       "attention_dropout": 0, "attention_bias": false, "kv_lora_rank": 512, "q_lora_rank": 1536,
-      "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "first_k_dense_replace": 3,
-      "rope_interleave": true})",
-     {kDenseLayers, kDeepseekRope, kInterleavedPairs}, deepseek},
+      "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "first_k_dense_replace": 3, "rope_interleave": true,
+          "n_routed_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 2048, "n_shared_experts": 1,
+          "routed_scaling_factor": 2.5, "n_group": 8, "topk_group": 4, "norm_topk_prob": true})",
+       {kDeepseek3Experts, kDeepseekRope, kInterleavedPairs}, deepseek, !kHeadsDivideWidth,
+       {{"num_local_experts", "n_routed_experts"}}},
     {proto::PRESET_DEEPSEEK, "deepseek_v2", "DeepseekV2ForCausalLM", R"({
       "vocab_size": 102400, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
       "num_attention_heads": 32, "num_key_value_heads": null, "hidden_act": "silu",
       "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "tie_word_embeddings": false,
       "attention_dropout": 0, "attention_bias": false, "mlp_bias": false, "kv_lora_rank": 512,
       "q_lora_rank": 1536, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128,
-      "first_k_dense_replace": 0})",
-     {kDenseLayers, kDeepseekRope}, deepseek, kHeadsDivideWidth},
+      "first_k_dense_replace": 0,
+          "n_routed_experts": 64, "moe_intermediate_size": 1407, "n_shared_experts": 2, "routed_scaling_factor": 1,
+          "topk_method": "greedy"})",
+       {kDeepseek2Experts, kDeepseekRope}, deepseek, kHeadsDivideWidth, {{"num_experts", "n_routed_experts"}}},
 
     {proto::PRESET_GPT2, "gpt2", "GPT2LMHeadModel", R"({
       "vocab_size": 50257, "n_embd": 768, "n_inner": null, "n_layer": 12, "n_head": 12,
@@ -281,6 +294,51 @@ std::vector<Family> make_families() {
       "tie_word_embeddings": true, "embd_pdrop": 0.1, "attn_pdrop": 0.1, "resid_pdrop": 0.1,
       "scale_attn_weights": true, "multi_query": true})",
      {kGpt2Scores, kMultiQuery}, {"transformer.", "h", gpt2_names}, kHeadsDivideWidth, gpt_aliases},
+
+      {proto::PRESET_MIXTRAL, "mixtral", "MixtralForCausalLM", R"({
+          "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
+          "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": null, "hidden_act": "silu",
+          "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "tie_word_embeddings": false, "attention_dropout": 0,
+          "rope_theta": 1e6, "num_local_experts": 8, "num_experts_per_tok": 2})",
+       {kOneWindow, kWholeRope, kMixtralExperts},
+       like_llama({{"router", "block_sparse_moe.gate"}, {"experts.gate", "block_sparse_moe.experts.{}.w1"},
+                   {"experts.up", "block_sparse_moe.experts.{}.w3"}, {"experts.down", "block_sparse_moe.experts.{}.w2"}}),
+       !kHeadsDivideWidth, {{"num_experts", "num_local_experts"}}},
+
+      {proto::PRESET_QWEN2_MOE, "qwen2_moe", "Qwen2MoeForCausalLM", R"({
+          "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 24,
+          "num_attention_heads": 16, "num_key_value_heads": 16, "head_dim": null, "hidden_act": "silu",
+          "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "attention_dropout": 0,
+          "qkv_bias": true, "sliding_window": 4096, "max_window_layers": 28, "num_experts": 60, "num_experts_per_tok": 4,
+          "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632, "decoder_sparse_step": 1})",
+       {kQwen2MoeWindows, kWholeRope, kQwenExperts, kGatedSharedExpert},
+       like_llama({{"shared_router", "mlp.shared_expert_gate"}, {"shared_gate", "mlp.shared_expert.gate_proj"},
+                   {"shared_up", "mlp.shared_expert.up_proj"}, {"shared_down", "mlp.shared_expert.down_proj"}})},
+
+      {proto::PRESET_QWEN3_MOE, "qwen3_moe", "Qwen3MoeForCausalLM", R"({
+          "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24,
+          "num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": null, "hidden_act": "silu",
+          "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "attention_dropout": 0,
+          "attention_bias": false, "sliding_window": 4096, "num_experts": 128, "num_experts_per_tok": 8,
+          "moe_intermediate_size": 768, "decoder_sparse_step": 1})",
+       {kSwitchedWindow, kWholeRope, kQwenExperts}, like_llama(), !kHeadsDivideWidth,
+       {{"num_local_experts", "num_experts"}}},
+
+      {proto::PRESET_OLMOE, "olmoe", "OlmoeForCausalLM", R"({
+          "vocab_size": 50304, "hidden_size": 2048, "intermediate_size": 2048, "num_hidden_layers": 16,
+          "num_attention_heads": 16, "num_key_value_heads": null, "hidden_act": "silu", "max_position_embeddings": 4096,
+          "rms_norm_eps": 1e-5, "tie_word_embeddings": false, "attention_dropout": 0, "attention_bias": false,
+          "num_experts": 64, "num_experts_per_tok": 8})",
+       {kWholeRope, kOlmoeExperts}, like_llama(), kHeadsDivideWidth, {{"num_local_experts", "num_experts"}}},
+
+      // It has the key hidden_act, but transformers does not apply it.
+      {proto::PRESET_GPT_OSS, "gpt_oss", "GptOssForCausalLM", R"({
+          "vocab_size": 201088, "hidden_size": 2880, "intermediate_size": 2880, "num_hidden_layers": 36,
+          "num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 64, "max_position_embeddings": 131072,
+          "rms_norm_eps": 1e-5, "tie_word_embeddings": false, "attention_dropout": 0, "attention_bias": true,
+          "sliding_window": 128, "rope_theta": 1.5e5, "num_local_experts": 128, "num_experts_per_tok": 4})",
+       {kAlternateWindows, kGptOssRope, kGptOssExperts}, gpt_oss, !kHeadsDivideWidth,
+       {{"num_experts", "num_local_experts"}}},
   };
 }
 // clang-format on
@@ -321,7 +379,7 @@ std::span<const PlainKey> plain_keys() {
       {"hidden_dropout", {"branch_dropout"}, unset}, {"resid_pdrop", {"branch_dropout"}},
       {"dropout", {"branch_dropout"}}, {"residual_dropout", {"branch_dropout"}},
       {"embedding_dropout", {"embedding_dropout"}}, {"norm_epsilon", {"norm_eps"}},
-      {"use_bias", {"qkv_bias", "attention_out_bias", "ffn_bias"}}, {"use_qkv_bias", {"qkv_bias"}},
+      {"use_bias", {"qkv_bias", "attention_out_bias", "ffn_bias"}}, {"use_qkv_bias", {"qkv_bias"}}, {"qkv_bias", {"qkv_bias"}},
       {"embedding_multiplier", {"embedding_scale"}}, {"residual_multiplier", {"residual_scale"}},
       {"attention_multiplier", {"score_scale"}}};
   // clang-format on

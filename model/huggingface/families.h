@@ -31,7 +31,9 @@ struct Translation {
   void (*write)(const ModelSpec& model, nlohmann::json& config);
 };
 
-// A module's name. Logical tensors that have the same one are fused, in the order of their list.
+// A module's name, with {} for an expert's number; or, where ours ends in .weight or .bias, a tensor's. An
+// expert's sites have `experts.` before them, and `stacked.` where one tensor has all of a layer's experts.
+// Logical tensors that have the same one are fused, in the order of their list.
 struct Name {
   std::string_view ours;
   std::string_view theirs;
@@ -48,6 +50,8 @@ struct Naming {
   bool gain_minus_one = false;
   bool conv1d = false;      // layers' matrices are [inputs, outputs]
   bool interleaves = true;  // fused tensors go by KV head, and do not lie end to end
+  // Experts are stored only stacked, as [experts, inputs, outputs], with gate and up taking turns.
+  bool transposes_experts = false;
 };
 
 struct Family {

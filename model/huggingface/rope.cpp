@@ -225,6 +225,15 @@ void write_deepseek(const ModelSpec& model, Json& config) {
   write_one_rope(rope.base(), scaling, config);
 }
 
+// With no RoPE of its own, a config has the published models'.
+void read_gpt_oss(const Settings& config, ModelConfig& model) {
+  Json filled = config.json();
+  if (!config.has(parameters_key(config)))
+    filled["rope_parameters"] = {
+        {"rope_type", "yarn"}, {"factor", 32}, {"truncate", false}, {kOriginal, 4096}};
+  read_whole(Settings(filled), model);
+}
+
 // One RoPE for the layers with the window, whose base may be at `local_base_key`, and one for the rest.
 void read_by_layer_type(const Settings& config, ModelConfig& model, const char* local_base_key) {
   require_whole_heads(config);
@@ -286,6 +295,10 @@ void read_cohere(const Settings& config, ModelConfig& model) {
 
 const Translation kWholeRope{read_whole, write_whole};
 const Translation kDeepseekRope{read_deepseek, write_deepseek};
+const Translation kGptOssRope{read_gpt_oss, [](const ModelSpec& model, Json& config) {
+                                write_whole(model, config);
+                                config["rope_scaling"] = scaling_of(rope_of(model));
+                              }};
 const Translation kPhi3Rope{read_phi3, write_phi3};
 const Translation kOlmo3Rope{read_olmo3, write_by_layer_type};
 

@@ -71,14 +71,6 @@ const Translation kGemmaScores{[](const Settings& config, ModelConfig& model) {
                                      std::llround(std::clamp(std::pow(model.score_scale(), -2), 1.0, 1e15));
                                }};
 
-const Translation kDenseLayers{
-    [](const Settings& config, ModelConfig& model) {
-      if (config.count("first_k_dense_replace") >= model.layers()) return;
-      config.refuse("first_k_dense_replace",
-                    fmt::format("kerf has no experts, so all {} layers must be dense", model.layers()));
-    },
-    [](const ModelSpec& model, Json& config) { config["first_k_dense_replace"] = model.layers(); }};
-
 const Translation kGpt2Scores{
     [](const Settings& config, ModelConfig& model) {
       if (!config.flag("scale_attn_weights")) model.set_score_scale(1);

@@ -76,15 +76,20 @@ Windowed write_windows(const ModelSpec& model, Json& config) {
   return windowed;
 }
 
+void write_layer_types(const ModelSpec& model, Json& config) {
+  write_windows(model, config);
+}
+
 void read_mistral(const Settings& config, ModelConfig& model) {
   const bool has_window = config.has("sliding_window");
   read_windows_without_idle_pattern(config, model, [&](int) { return has_window; });
 }
 
-void read_qwen(const Settings& config, ModelConfig& model) {
+// `usual` is the rule from a layer's number and max_window_layers.
+void read_qwen(const Settings& config, ModelConfig& model, bool (*usual)(int, int)) {
   const bool is_on = config.flag("use_sliding_window");
   read_windows_without_idle_pattern(config, model, [&](int layer) {
-    return is_on && config.has("sliding_window") && layer >= config.count("max_window_layers");
+    return is_on && config.has("sliding_window") && usual(layer, config.count("max_window_layers"));
   });
   if (model.window() > 0 && !is_on) config.refuse("use_sliding_window", "some layers have sliding_attention");
 }
@@ -155,21 +160,39 @@ const Translation kOneWindow{[](const Settings& config, ModelConfig& model) {
 
 // transformers takes a mistral that has layer_types for a ministral.
 const Translation kMistralWindow{read_mistral, write_one_window};
-const Translation kMinistralWindows{
-    read_mistral, [](const ModelSpec& model, Json& config) { write_windows(model, config); }};
-const Translation kQwenWindows{read_qwen, write_qwen};
+const Translation kMinistralWindows{read_mistral, write_layer_types};
+const Translation kQwenWindows{[](const Settings& config, ModelConfig& model) {
+                                 read_qwen(config, model, [](int layer, int edge) { return layer >= edge; });
+                               },
+                               write_qwen};
+const Translation kQwen2MoeWindows{
+    [](const Settings& config, ModelConfig& model) {
+      read_qwen(config, model, [](int layer, int edge) { return layer % 2 == 0 && layer < edge; });
+    },
+    [](const ModelSpec& model, Json& config) {
+      write_qwen(model, config);
+      config["max_window_layers"] = model.layers();
+      if (config["sliding_window"].is_null()) config["sliding_window"] = 0;  // as transformers saves it
+    }};
+const Translation kSwitchedWindow{
+    [](const Settings& config, ModelConfig& model) {
+      model.set_window(config.flag("use_sliding_window") ? config.count_or("sliding_window", 0) : 0);
+    },
+    [](const ModelSpec& model, Json& config) {
+      write_one_window(model, config);
+      config["use_sliding_window"] = !config["sliding_window"].is_null();
+    }};
 const Translation kPeriodicWindows{read_periodic, write_periodic};
 
-const Translation kAlternateWindows{
-    [](const Settings& config, ModelConfig& model) {
-      read_windows(config, model, [](int layer) { return layer % 2 == 0; });
-    },
-    [](const ModelSpec& model, Json& config) { write_windows(model, config); }};
+const Translation kAlternateWindows{[](const Settings& config, ModelConfig& model) {
+                                      read_windows(config, model, [](int layer) { return layer % 2 == 0; });
+                                    },
+                                    write_layer_types};
 
 const Translation kOlmoWindows{[](const Settings& config, ModelConfig& model) {
                                  read_windows(config, model, [](int layer) { return layer % 4 != 3; });
                                },
-                               [](const ModelSpec& model, Json& config) { write_windows(model, config); }};
+                               write_layer_types};
 
 const Translation kSmolLayers{read_smol, write_smol};
 

@@ -25,9 +25,11 @@ struct Holding {
 inline std::vector<Holding> holdings_of(const std::vector<Parameter>& parameters) {
   std::vector<Holding> holdings;
   for (size_t index = 0; index < parameters.size(); ++index) {
-    const Parameter& parameter = parameters[index];
-    for (size_t piece = 0; piece < parameter.pieces.size(); ++piece)
-      holdings.push_back({index, parameter.rows_of(piece), parameter.pieces[piece]});
+    Range rows;
+    for (const Piece& piece : parameters[index].pieces) {
+      rows = {rows.end, rows.end + piece.slice.rows.size()};
+      holdings.push_back({index, rows, piece});
+    }
   }
   return holdings;
 }

@@ -1,6 +1,7 @@
 #include "model/state/ownership.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <string>
@@ -88,11 +89,17 @@ StateLayout find_state_layout(const ModelSpec& model, const Partition& partition
   if (shards == 1) return StateLayout(std::move(parameters));
   // Stages that share a tensor hold the same slices of it, so this stage's ranks tell all.
   const Holders holders = find_holders(model, partition, {at.stage, at.stage + 1}, at);
-  Sharding sharding{.replica = partition.mesh.copy_of(at) % shards,
+  const Copies of_experts = partition.copies_of(at, true);
+  Sharding sharding{.replica = partition.copies_of(at, false).shard(),
                     .replicas = shards,
-                    .cuts_weights = partition.mesh.weight_shards > 1};
-  for (const Parameter& parameter : parameters)
-    sharding.parameters.push_back(cut_of(parameter, holders, sharding.cuts_weights));
+                    .cuts_weights = partition.mesh.weight_shards > 1,
+                    .expert_replica = of_experts.shard(),
+                    .expert_replicas = of_experts.shards};
+  for (const Parameter& parameter : parameters) {
+    const bool stays_whole = parameter.is_spread && of_experts.shards == 1;
+    sharding.parameters.push_back(stays_whole ? Sharding::Cut::none
+                                              : cut_of(parameter, holders, sharding.cuts_weights));
+  }
   return StateLayout(std::move(parameters), sharding);
 }
 
@@ -122,8 +129,7 @@ Ownership find_ownership(const ModelSpec& model, const Partition& partition, int
   const StateLayout& layout = ownership.layout;
 
   // Of which this rank is the first holder.
-  std::vector<Holding> in_own_shard;
-  std::vector<Holding> on_every_replica;
+  HoldingsByCopies first_held;
   std::map<std::vector<int>, std::vector<Holding>> groups;
   for (const Holding& piece : holdings_of(layout.parameters())) {
     const Holding updated = layout.updated_part(piece);
@@ -134,8 +140,7 @@ Ownership find_ownership(const ModelSpec& model, const Partition& partition, int
     const bool whole_on_each_slice = layout.parameters()[piece.parameter].placement == Placement::same;
     for (const Holding& part : cut_at_edges(updated, others)) {
       const auto holds = [&](const Holder& holder) { return holder.slice.contains(part.piece.slice); };
-      if (std::ranges::find_if(others, holds)->at == me)
-        append_joined(bucket.is_sharded ? in_own_shard : on_every_replica, part);
+      if (std::ranges::find_if(others, holds)->at == me) append_joined(first_held.like(bucket), part);
       std::vector<int> ranks;
       for (const Holder& holder : others) {
         if (holds(holder) && (!whole_on_each_slice || holder.at.tensor_rank == me.tensor_rank)) {
@@ -149,10 +154,9 @@ Ownership find_ownership(const ModelSpec& model, const Partition& partition, int
     }
   }
 
-  const int shards = partition.optimizer_shards;
-  ownership.owned = share_of_replica(in_own_shard, mesh.copies() / shards, mesh.copy_of(me) / shards);
-  for (const Holding& dealt : share_of_replica(on_every_replica, mesh.copies(), mesh.copy_of(me)))
-    ownership.owned.push_back(dealt);
+  first_held.for_each(partition, me, [&](const std::vector<Holding>& holdings, int replicas, int replica) {
+    std::ranges::copy(share_of_replica(holdings, replicas, replica), std::back_inserter(ownership.owned));
+  });
   for (auto& [ranks, holdings] : groups) {
     std::ranges::sort(holdings, {},
                       [](const Holding& h) { return std::tie(h.piece.tensor.name, h.piece.slice); });

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "model/partition.h"
@@ -31,6 +33,24 @@ struct Ownership {
 // overlap without being equal, as copied KV heads may: the copies' gradients could not then be added up
 // within each replica.
 StateLayout find_state_layout(const ModelSpec& model, const Partition& partition, Coordinate at);
+
+// A rank's holdings, apart by which replicas have the very same.
+class HoldingsByCopies {
+ public:
+  std::vector<Holding>& like(const Bucket& bucket) { return lists_[{bucket.is_spread, !bucket.is_sharded}]; }
+
+  // Calls body(holdings, how many replicas have them, the rank's place among those).
+  void for_each(const Partition& partition, Coordinate at, const auto& body) const {
+    for (const auto& [kind, holdings] : lists_) {
+      const auto [is_spread, is_whole] = kind;
+      const Copies copies = partition.copies_of(at, is_spread);
+      body(holdings, is_whole ? copies.count : copies.teams(), is_whole ? copies.index : copies.team());
+    }
+  }
+
+ private:
+  std::map<std::pair<bool, bool>, std::vector<Holding>> lists_;
+};
 
 // Of the holdings that all replicas have, those that one of them owns. Each goes to the replica with the
 // least so far.

@@ -25,9 +25,10 @@ bool is_split(const Parameter& parameter) {
 // whole never shares a bucket with what they have unequal slices of, or the copies' bits would drift apart.
 bool may_join(const Bucket& bucket, const Parameter& first, const Parameter& next, int64_t full) {
   if (first.update() != next.update() || first.is_matrix() != next.is_matrix() ||
-      first.has_compute_type() != next.has_compute_type())
+      first.has_compute_type() != next.has_compute_type() || first.is_spread != next.is_spread)
     return false;
   if (bucket.holds_vectors) return first.placement == next.placement;
+  if (first.is_spread) return false;  // or ranks with fewer experts might have fewer buckets
   const int64_t size = bucket.rows * bucket.cols;
   return is_split(first) && is_split(next) && first.unit == next.unit && first.cols() == next.cols() &&
          size < full && size % kAlignedElements == 0;
@@ -56,6 +57,7 @@ std::vector<Bucket> group_into_buckets(const std::vector<Parameter>& parameters,
                          .holds_vectors = !parameter.is_matrix(),
                          .has_compute_type = parameter.has_compute_type(),
                          .has_weight_decay = parameter.pieces.front().tensor.has_weight_decay(),
+                         .is_spread = parameter.is_spread,
                          .is_sharded = cuts[index] != Cut::none});
       joined = open.rbegin();
     }
@@ -82,9 +84,7 @@ int64_t padded_rows(int64_t rows, int replicas) {
 StateLayout::StateLayout(std::vector<Parameter> parameters, const Sharding& sharding)
     : parameters_(std::move(parameters)),
       shards_weights_(sharding.cuts_weights),
-      replica_(sharding.replica),
-      replicas_(sharding.replicas),
-      offsets_(parameters_.size()),
+      elements_(parameters_.size()),
       first_buckets_(parameters_.size()) {
   std::vector<Cut> cuts = sharding.parameters;
   cuts.resize(parameters_.size(), Cut::none);
@@ -95,15 +95,17 @@ StateLayout::StateLayout(std::vector<Parameter> parameters, const Sharding& shar
     place(bucket, cuts[bucket.parameters.front()] == Cut::by_piece, sharding);
 }
 
-void StateLayout::place(const Bucket& bucket, bool is_cut_by_piece, const Sharding& sharding) {
+void StateLayout::place(Bucket bucket, bool is_cut_by_piece, const Sharding& sharding) {
+  bucket.replica = bucket.is_spread ? sharding.expert_replica : sharding.replica;
+  bucket.replicas = bucket.is_spread ? sharding.expert_replicas : sharding.replicas;
   int64_t offset = full_size();
   int64_t next = offset;
   for (const size_t index : bucket.parameters) {
-    offsets_[index] = next;
+    elements_[index] = Range{0, parameters_[index].size()}.shifted(next);
     first_buckets_[index] = buckets_.size();
     next += round_up(parameters_[index].size(), kAlignedElements);
   }
-  std::vector<int64_t> parts{bucket.is_sharded ? padded_rows(bucket.rows, sharding.replicas) : bucket.rows};
+  std::vector<int64_t> parts{bucket.is_sharded ? padded_rows(bucket.rows, bucket.replicas) : bucket.rows};
   if (const auto& pieces = parameters_[bucket.parameters.front()].pieces;
       is_cut_by_piece && pieces.size() > 1) {
     parts.resize(pieces.size());
@@ -112,7 +114,7 @@ void StateLayout::place(const Bucket& bucket, bool is_cut_by_piece, const Shardi
   for (const int64_t rows : parts) {
     Bucket placed = bucket;
     placed.rows = rows;
-    placed.own_rows = bucket.is_sharded ? share(rows, sharding.replicas, sharding.replica) : Range{0, rows};
+    placed.own_rows = bucket.is_sharded ? share(rows, bucket.replicas, bucket.replica) : Range{0, rows};
     placed.offset = std::exchange(offset, offset + rows * bucket.cols);
     placed.compact_offset = compact_size(State::weight);
     buckets_.push_back(std::move(placed));
@@ -136,7 +138,7 @@ Holding StateLayout::updated_part(const Holding& holding, int replica) const {
   if (!bucket.is_sharded) return holding;
   const int64_t first_row = (elements_of(holding).begin - bucket.offset) / bucket.cols;
   const Holding part = holding.within(
-      share(bucket.rows, replicas_, replica).shifted(holding.piece.slice.rows.begin - first_row));
+      share(bucket.rows, bucket.replicas, replica).shifted(holding.piece.slice.rows.begin - first_row));
   return part.rows.empty() ? holding.within({}) : part;
 }
 

@@ -23,6 +23,9 @@ struct Sharding {
   int replica = 0;
   int replicas = 1;
   bool cuts_weights = false;
+  // The same two for spread experts.
+  int expert_replica = 0;
+  int expert_replicas = 1;
 };
 
 // Consecutive elements of the flat buffers, seen as a matrix, that one collective moves between the replicas:
@@ -36,7 +39,10 @@ struct Bucket {
   bool holds_vectors = false;
   bool has_compute_type = false;
   bool has_weight_decay = false;
+  bool is_spread = false;
   bool is_sharded = false;
+  int replica = 0;  // among those that it is cut over
+  int replicas = 1;
   Range own_rows;  // those that this replica updates
   int64_t offset = 0;
   int64_t compact_offset = 0;
@@ -69,17 +75,18 @@ class StateLayout {
   size_t index_of(const std::string& parameter) const;
 
   // In the full layout.
-  Range elements_of(size_t parameter) const {
-    return Range{0, parameters_[parameter].size()}.shifted(offsets_[parameter]);
-  }
+  Range elements_of(size_t parameter) const { return elements_[parameter]; }
   Range elements_of(const Holding& holding) const {
-    return holding.rows.scaled(parameters_[holding.parameter].cols()).shifted(offsets_[holding.parameter]);
+    return holding.rows.scaled(parameters_[holding.parameter].cols())
+        .shifted(elements_[holding.parameter].begin);
   }
   // Its only one, unless it is cut by piece.
   const Bucket& first_bucket_of(size_t parameter) const { return buckets_[first_buckets_[parameter]]; }
   // For a holding within one piece.
   size_t bucket_of(const Holding& holding) const;
-  Holding updated_part(const Holding& holding) const { return updated_part(holding, replica_); }
+  Holding updated_part(const Holding& holding) const {
+    return updated_part(holding, buckets_[bucket_of(holding)].replica);
+  }
   // The same for another of the replicas that it is cut over.
   Holding updated_part(const Holding& holding, int replica) const;
 
@@ -103,15 +110,14 @@ class StateLayout {
 
  private:
   int64_t full_size() const;
-  void place(const Bucket& bucket, bool is_cut_by_piece, const Sharding& sharding);
+  void place(Bucket bucket, bool is_cut_by_piece, const Sharding& sharding);
 
   std::vector<Parameter> parameters_;
   bool shards_weights_;
-  int replica_;
-  int replicas_;
+
   std::map<std::string, size_t> indices_;  // of the parameters
   std::vector<Bucket> buckets_;
-  std::vector<int64_t> offsets_;       // by parameter
+  std::vector<Range> elements_;        // by parameter
   std::vector<size_t> first_buckets_;  // likewise
 };
 

@@ -18,6 +18,7 @@ constexpr std::span<const State> states_of(UpdateRule rule) {
   switch (rule) {
     case UpdateRule::adamw: return kAllStates;
     case UpdateRule::muon: return std::span(kAllStates).first(2);
+    case UpdateRule::balance:
     case UpdateRule::frozen: break;
   }
   return std::span(kAllStates).first(1);

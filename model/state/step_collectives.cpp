@@ -36,7 +36,9 @@ std::map<size_t, Range> find_uses(const Graph& graph, const StateLayout& layout,
 
 // The ranks that each have a term of what this one holds of a bucket's gradient.
 Peers replicas_of(const Ownership& ownership, const Bucket& bucket) {
-  const Axis axis = bucket.is_sharded && ownership.layout.shards_weights() ? Axis::replicate : Axis::data;
+  const Axis axis =
+      axis_for(bucket.is_spread,
+               bucket.is_sharded && ownership.layout.shards_weights() ? Axis::replicate : Axis::data);
   return {axis, ownership.mesh.degree(axis)};
 }
 
@@ -52,8 +54,9 @@ Exchange reduce_over_replicas(Graph& graph, const Ownership& ownership, size_t i
 
 Exchange gather_from_replicas(Graph& graph, const Ownership& ownership, size_t index) {
   const ValueId all = value_of_bucket(graph, ownership.layout, index, Storage::weight_bucket);
-  const ValueId own = graph.row_view(all, ownership.layout.buckets()[index].own_rows);
-  return {StartAllGather{{Axis::data, ownership.mesh.copies()}, own, all}, {own, all}};
+  const Bucket& bucket = ownership.layout.buckets()[index];
+  const ValueId own = graph.row_view(all, bucket.own_rows);
+  return {StartAllGather{replicas_of(ownership, bucket), own, all}, {own, all}};
 }
 
 // A stage's tensor ranks lay out their shared vectors alike, so one all-reduce can take them all.

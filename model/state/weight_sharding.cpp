@@ -51,7 +51,7 @@ class ShardedPass {
   ShardedPass(const Ownership& ownership, bool overlaps, Graph& graph, Range pass,
               const std::map<ValueId, Unsharded>& buffers)
       : layout_(ownership.layout),
-        peers_{Axis::shard, ownership.mesh.weight_shards},
+
         overlaps_(overlaps),
         graph_(graph),
         pass_(pass) {
@@ -66,8 +66,12 @@ class ShardedPass {
     std::vector<Use> updates;
     for (const auto& [buffer, range] : nodes) {
       const Unsharded& whole = buffers.at(buffer);
-      (whole.storage == Storage::weight ? reads : updates)
-          .push_back({buffer, &whole, range, graph[buffer].size()});
+      // Expert ranks may have unequal numbers of experts, and must still start their collectives in one
+      // order.
+      constexpr int64_t kLargerThanAny = int64_t{1} << 48;
+      const int64_t size =
+          layout_.buckets()[whole.buckets.begin()->first].is_spread ? kLargerThanAny : graph[buffer].size();
+      (whole.storage == Storage::weight ? reads : updates).push_back({buffer, &whole, range, size});
     }
     reduce_scatter(std::move(updates));
     all_gather(std::move(reads));
@@ -88,6 +92,11 @@ class ShardedPass {
     Range nodes;
     int64_t size;
   };
+
+  Peers peers_for(size_t index) const {
+    const Bucket& bucket = layout_.buckets()[index];
+    return {axis_for(bucket.is_spread, Axis::shard), bucket.replicas};
+  }
 
   // A matmul's time and a collective's both go with the matrix's size. So this is how many of the uses that
   // follow the first hide its collective; or all of them, if they are too few.
@@ -111,7 +120,7 @@ class ShardedPass {
     for (size_t index = 0; index < reads.size(); ++index) {
       for (const auto& [bucket, whole] : reads[index].whole->buckets) {
         const ValueId own = value_of_bucket(graph_, layout_, bucket, Storage::weight_bucket);
-        before_.emplace(starts[index], StartAllGather{peers_, own, whole});
+        before_.emplace(starts[index], StartAllGather{peers_for(bucket), own, whole});
         waits.emplace(reads[index].nodes.begin, Wait{own, whole});
       }
     }
@@ -127,7 +136,7 @@ class ShardedPass {
       for (const auto& [bucket, whole] : use->whole->buckets) {
         const Range rows = layout_.buckets()[bucket].own_rows;
         const ValueId own = graph_.row_view(whole, rows.shifted(graph_[whole].rows.begin));
-        before_.emplace(use->nodes.end, StartReduceScatter{peers_, whole, own});
+        before_.emplace(use->nodes.end, StartReduceScatter{peers_for(bucket), whole, own});
         waits.emplace(due, Wait{whole, own});
         if (rows.empty()) continue;
         const ValueId total = value_of_bucket(graph_, layout_, bucket, Storage::gradient_bucket);
@@ -140,7 +149,7 @@ class ShardedPass {
   }
 
   const StateLayout& layout_;
-  Peers peers_;
+
   bool overlaps_;
   Graph& graph_;
   Range pass_;

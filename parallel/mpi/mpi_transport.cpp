@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "core/error.h"
+#include "parallel/mpi/all_to_all.h"
 #include "parallel/mpi/patience.h"
 #include "parallel/mpi/ring.h"
 #include "parallel/mpi/window.h"
@@ -132,6 +133,16 @@ class MpiTransport final : public Transport {
     return start_collective(channel, {whole.dtype, nullptr, place, whole.data, cuts_in_bytes(whole, cuts)});
   }
 
+  Ticket start_all_to_all(Group group, const AllToAll& exchange) override {
+    const Channel& channel = channel_of(group);
+    std::function<void()> ending;
+    const Ticket ticket = start([&](Unfinished& unfinished) {
+      ending = post_all_to_all(exchange, channel.communicator, channel.place, messages_, unfinished);
+    });
+    endings_[ticket] = std::move(ending);
+    return ticket;
+  }
+
   Ticket start_send(Group group, int peer, const Tensor& tensor) override {
     return start_transfer(&Messages::send, group, peer, tensor);
   }
@@ -154,6 +165,7 @@ class MpiTransport final : public Transport {
       }
     }
     exchanges_.erase(found);
+    if (const auto ending = endings_.extract(ticket)) ending.mapped()();
   }
 
   void poll() override {
@@ -222,6 +234,7 @@ class MpiTransport final : public Transport {
   }
 
   const World* world_;
+  std::unordered_map<Ticket, std::function<void()>> endings_;  // of the all-to-alls
   std::mutex mutex_;  // guards all that follows, but only the caller's thread changes the list of channels
   Messages messages_;
   std::vector<Channel> channels_;

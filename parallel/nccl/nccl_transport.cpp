@@ -108,6 +108,21 @@ class NcclTransport final : public Transport {
     });
   }
 
+  // NCCL must be told each size on the host. With every row moving, these are an all-gather and a
+  // reduce-scatter, which cross each host's link once.
+  Ticket start_all_to_all(Group group, const AllToAll& exchange) override {
+    const Channel& channel = channel_of(group);
+    const Tensor own = exchange.table.row_slice(exchange.rows_of(channel.member, channel.members));
+    const Tensor present = own.row_slice({0, exchange.tokens.rows});
+    if (!exchange.combines) {
+      copy(exchange.tokens, present);
+      return start_all_gather(group, own, exchange.table, exchange.cuts(channel.members));
+    }
+    const Ticket ticket = start_reduce_scatter(group, exchange.table, own, exchange.cuts(channel.members));
+    exchanges_.at(ticket).then_copies = {present, exchange.tokens};
+    return ticket;
+  }
+
   Ticket start_send(Group group, int peer, const Tensor& tensor) override {
     return start(channel_of(group), "a send", tensor, [&](ncclComm_t communicator, cudaStream_t stream) {
       return ncclSend(tensor.data, tensor.size(), nccl_type(tensor), peer, communicator, stream);
@@ -123,8 +138,9 @@ class NcclTransport final : public Transport {
   void wait(Ticket ticket) override {
     auto entry = exchanges_.extract(ticket);
     if (entry.empty()) return;
-    auto& [end, channel] = entry.mapped();
+    auto& [end, channel, then_copies] = entry.mapped();
     end.hold(compute_);
+    copy(then_copies.first, then_copies.second);
     // Its stream runs in order, so after the latest exchange the earlier ones are over too.
     if (channel->latest == ticket) {
       channel->latest = Ticket::none;
@@ -149,6 +165,7 @@ class NcclTransport final : public Transport {
   struct Exchange {
     cuda::Event end;
     Channel* channel;
+    std::pair<Tensor, Tensor> then_copies;
   };
 
   Channel& channel_of(Group group) { return channels_.at(static_cast<size_t>(group)); }

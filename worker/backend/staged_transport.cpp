@@ -51,6 +51,22 @@ class StagedTransport final : public Transport {
                  whole);
   }
 
+  // Every row moves, as over NCCL.
+  Ticket start_all_to_all(Group group, const AllToAll& all) override {
+    const auto [member, members] = places_.at(group);
+    Exchange& exchange = stage(all.table, all.combines ? reduction_dtype(all.table) : all.table.dtype);
+    const Tensor part = exchange.staged.row_slice(all.rows_of(member, members));
+    const Tensor present = exchange.staged.row_slice(all.own_rows(member, members));
+    if (all.combines) {
+      download(all.table, exchange.staged);
+      return track(exchange, host_.start_reduce_scatter(group, exchange.staged, part, all.cuts(members)),
+                   present, all.tokens);
+    }
+    download(all.tokens, present);
+    return track(exchange, host_.start_all_gather(group, part, exchange.staged, all.cuts(members)),
+                 exchange.staged, all.table);
+  }
+
   Ticket start_send(Group group, int peer, const Tensor& tensor) override {
     Exchange& exchange = stage(tensor, tensor.dtype);
     download(tensor, exchange.staged);

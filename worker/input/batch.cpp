@@ -11,6 +11,7 @@ void describe_token(std::span<int32_t> row, int64_t id, int32_t place, int32_t p
   row[BatchColumns::kPosition.begin] = position;
   row[BatchColumns::kVisibleKeys.begin] = place - position;
   row[BatchColumns::kVisibleKeys.begin + 1] = place + 1;
+  row[BatchColumns::kSequenceWeight.begin] = std::bit_cast<int32_t>(1.0F);
 }
 
 void describe_target(std::span<int32_t> row, int64_t id, float loss_weight) {

@@ -1,5 +1,6 @@
 #include "worker/input/read_ahead.h"
 
+#include <bit>
 #include <utility>
 
 #include "model/graph/value.h"
@@ -41,6 +42,8 @@ void ReadAhead::fill() {
         const std::span<int32_t> row = std::span(rows_).last(BatchColumns::kCount);
         describe_token(row, sample_.ids[place], place, sample_.positions[place]);
         describe_target(row, sample_.ids[place + 1], sample_.is_target[place + 1] ? order_.loss_weight : 0);
+        row[BatchColumns::kSequenceWeight.begin] =
+            std::bit_cast<int32_t>(sample_.is_padding[place] ? 0 : order_.sequence_weight);
         row[BatchColumns::kNoise.begin] = static_cast<int32_t>(noise_.bits(number * seq_len + place));
       }
     }

@@ -17,6 +17,7 @@ struct BatchOrder {
   const Samples* samples = nullptr;
   Range numbers;
   float loss_weight = 1;  // of each target
+  float sequence_weight = 1;
 
   bool operator==(const BatchOrder&) const = default;
 };

@@ -28,11 +28,14 @@ Trainer::Trainer(const proto::Job& job, const World& world, const Backend& backe
       diagnostics_(config_.log().diagnostics_every() > 0
                        ? std::make_unique<Diagnostics>(job, world, backend.device(), role)
                        : nullptr),
-      model_(job, world, backend, role, ParameterStore::Contents::training_state, diagnostics_.get()),
+      balancer_(job, backend.device()),
+      model_(job, world, backend, role, ParameterStore::Contents::training_state, diagnostics_.get(),
+             balancer_.loads()),
       optimizer_(config_.optimizer(), backend.device(), store(), role.ownership.owned),
-      orthogonalizer_(find_muon_rounds(job.model(), role.partition, role.at), backend.device(),
-                      backend.transport(), role.groups, store(), compute_type(config_), is_on_gpus(config_)) {
-}
+      orthogonalizer_({find_muon_rounds(job.model(), role.partition, role.at),
+                       find_muon_rounds(job.model(), role.partition, role.at, true)},
+                      backend.device(), backend.transport(), role.groups, store(), compute_type(config_),
+                      is_on_gpus(config_)) {}
 
 void Trainer::issue_step(Range samples, const UpdateStep& update, bool is_diagnosed) {
   Tracer* tracer = model_.runtime().tracer;
@@ -43,6 +46,7 @@ void Trainer::issue_step(Range samples, const UpdateStep& update, bool is_diagno
     const Tracer::Span span(tracer, Tracer::Category::phase, "find the norm");
     optimizer_.add_squares(update.gradient_squares);
     model_.all_reduce_totals();
+    balancer_.add_up(model_.runtime());
   }
   if (is_diagnosed) diagnostics_->measure_gradients(store());
   if (uses_muon(config_)) {
@@ -85,6 +89,7 @@ proto::StepReport Trainer::step() {
     progress_.set_skipped_steps(progress_.skipped_steps() + 1);
     progress_.set_skipped_in_a_row(progress_.skipped_in_a_row() + 1);
   }
+  balancer_.finish(store(), report);
   report.set_step(step);
   report.set_loss(model_.mean_over_targets(totals.loss));
   report.set_grad_norm(std::sqrt(totals.gradient_squares));

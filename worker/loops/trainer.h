@@ -2,6 +2,7 @@
 
 #include "worker/input/job_data.h"
 #include "worker/observe/diagnostics.h"
+#include "worker/optim/balancer.h"
 #include "worker/optim/optimizer.h"
 #include "worker/optim/orthogonalizer.h"
 #include "worker/runtime/rank_model.h"
@@ -45,6 +46,7 @@ class Trainer {
   Range sound_samples_;  // of the latest update
   JobData data_;
   std::unique_ptr<Diagnostics> diagnostics_;  // only on request
+  Balancer balancer_;
   RankModel model_;
   Optimizer optimizer_;
   Orthogonalizer orthogonalizer_;

@@ -73,6 +73,10 @@ Ticket Accountant::start_all_gather(Group group, const Tensor& own, const Tensor
   return book("an all-gather", group, [&] { return transport_.start_all_gather(group, own, whole, cuts); });
 }
 
+Ticket Accountant::start_all_to_all(Group group, const AllToAll& exchange) {
+  return book("an all-to-all", group, [&] { return transport_.start_all_to_all(group, exchange); });
+}
+
 template <class Start>
 Ticket Accountant::book_transfer(const char* exchange, Group group, const Tensor& tensor, int64_t word,
                                  const Start& start) {

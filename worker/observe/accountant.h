@@ -36,6 +36,7 @@ class Accountant final : public Transport {
                               std::span<const int64_t> cuts) override;
   Ticket start_all_gather(Group group, const Tensor& own, const Tensor& whole,
                           std::span<const int64_t> cuts) override;
+  Ticket start_all_to_all(Group group, const AllToAll& exchange) override;
   Ticket start_send(Group group, int peer, const Tensor& tensor) override;
   Ticket start_receive(Group group, int peer, const Tensor& tensor) override;
   void wait(Ticket ticket) override;

@@ -45,6 +45,7 @@ void Optimizer::apply(const UpdateStep& step, const Bucket& bucket, const Update
     case UpdateRule::muon:
       return device_.descend({weight, tensors.gradient, step.gradient_squares, step.learning_rate,
                               config_.weight_decay(), tensors.compute_copy});
+    case UpdateRule::balance:
     case UpdateRule::frozen: return;
   }
 }

@@ -2,14 +2,15 @@
 
 #include <cmath>
 #include <map>
+#include <ranges>
 
 #include "worker/backend/floats.h"
 
 namespace kerf {
 
-Orthogonalizer::Orthogonalizer(MuonRounds plan, Device& device, Transport& transport, const Groups& groups,
-                               const ParameterStore& store, DType compute, bool on_gpu)
-    : plan_(std::move(plan)),
+Orthogonalizer::Orthogonalizer(std::vector<MuonRounds> plans, Device& device, Transport& transport,
+                               const Groups& groups, const ParameterStore& store, DType compute, bool on_gpu)
+    : plans_(std::move(plans)),
       device_(device),
       transport_(transport),
       groups_(groups),
@@ -17,8 +18,8 @@ Orthogonalizer::Orthogonalizer(MuonRounds plan, Device& device, Transport& trans
       compute_(compute) {
   int64_t whole_bytes = 0;
   int64_t scratch_bytes = 0;
-  for (const Round& round : plan_.rounds) {
-    for (const MuonMatrix& matrix : round) {
+  for (const MuonRounds& plan : plans_) {
+    for (const MuonMatrix& matrix : std::views::join(plan.rounds)) {
       if (matrix.parts.empty()) continue;
       const auto [rows, cols] = matrix.own.piece.tensor.whole();
       int64_t staged = 0;
@@ -51,16 +52,16 @@ void Orthogonalizer::wait_for(const std::vector<Ticket>& tickets) const {
 }
 
 // All members go by matrix and then by member, so this finishes even if each transfer blocks.
-void Orthogonalizer::exchange(const Round& round, bool gathers) const {
-  const Group team = groups_.muon_team();
+void Orthogonalizer::exchange(const MuonRounds& plan, const Round& round, bool gathers) const {
+  const Group team = groups_.muon_team(plan.is_spread);
   std::vector<Ticket> tickets;
   const auto transfer = [&](bool sends, int peer, const Tensor& part) {
     tickets.push_back(sends ? transport_.start_send(team, peer, part)
                             : transport_.start_receive(team, peer, part));
   };
   for (const MuonMatrix& matrix : round) {
-    if (matrix.team != plan_.team) continue;
-    if (matrix.member != plan_.member) {
+    if (matrix.team != plan.team) continue;
+    if (matrix.member != plan.member) {
       if (!matrix.own.piece.slice.empty() && (matrix.is_first || !gathers))
         transfer(gathers, matrix.member, own_part(matrix));
       continue;
@@ -68,7 +69,7 @@ void Orthogonalizer::exchange(const Round& round, bool gathers) const {
     const std::vector<Tensor> places = places_of(matrix);
     for (size_t index = 0; index < places.size(); ++index) {
       const MuonMatrix::Part& part = matrix.parts[index];
-      if (part.member != plan_.member && (part.is_first || !gathers))
+      if (part.member != plan.member && (part.is_first || !gathers))
         transfer(!gathers, part.member, places[index]);
     }
   }
@@ -94,28 +95,31 @@ void Orthogonalizer::orthogonalize(const MuonMatrix& matrix) const {
 }
 
 // Each is an all-gather in which one team has all the rows.
-std::vector<Ticket> Orthogonalizer::start_broadcasts(const Round& round) const {
+std::vector<Ticket> Orthogonalizer::start_broadcasts(const MuonRounds& plan, const Round& round) const {
   std::vector<Ticket> tickets;
   for (const MuonMatrix& matrix : round) {
-    if (plan_.teams == 1 || matrix.own.piece.slice.empty()) continue;
+    if (plan.teams == 1 || matrix.own.piece.slice.empty()) continue;
     const Tensor part = own_part(matrix);
-    std::vector<int64_t> cuts(plan_.teams + 1, part.rows);
+    std::vector<int64_t> cuts(plan.teams + 1, part.rows);
     std::fill_n(cuts.begin(), matrix.team + 1, 0);
-    const Tensor given = part.row_slice({cuts[plan_.team], cuts[plan_.team + 1]});
-    tickets.push_back(transport_.start_all_gather(groups_.along(Axis::replicate), given, part, cuts));
+    const Tensor given = part.row_slice({cuts[plan.team], cuts[plan.team + 1]});
+    tickets.push_back(transport_.start_all_gather(groups_.along(axis_for(plan.is_spread, Axis::replicate)),
+                                                  given, part, cuts));
   }
   return tickets;
 }
 
 void Orthogonalizer::run() const {
   std::vector<Ticket> broadcasts;  // they run behind the next round's work
-  for (const Round& round : plan_.rounds) {
-    exchange(round, /*gathers=*/true);
-    for (const MuonMatrix& matrix : round) {
-      if (!matrix.parts.empty()) orthogonalize(matrix);
+  for (const MuonRounds& plan : plans_) {
+    for (const Round& round : plan.rounds) {
+      exchange(plan, round, /*gathers=*/true);
+      for (const MuonMatrix& matrix : round) {
+        if (!matrix.parts.empty()) orthogonalize(matrix);
+      }
+      exchange(plan, round, /*gathers=*/false);
+      wait_for(std::exchange(broadcasts, start_broadcasts(plan, round)));
     }
-    exchange(round, /*gathers=*/false);
-    wait_for(std::exchange(broadcasts, start_broadcasts(round)));
   }
   wait_for(broadcasts);
 }

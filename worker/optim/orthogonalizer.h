@@ -13,7 +13,7 @@ namespace kerf {
 // members pass on to the other teams. All ranks of a stage call `run` together.
 class Orthogonalizer {
  public:
-  Orthogonalizer(MuonRounds plan, Device& device, Transport& transport, const Groups& groups,
+  Orthogonalizer(std::vector<MuonRounds> plans, Device& device, Transport& transport, const Groups& groups,
                  const ParameterStore& store, DType compute, bool on_gpu);
 
   void run() const;
@@ -25,12 +25,12 @@ class Orthogonalizer {
   // Where each part lies on the rank that has the matrix: in its gradients if it is its own, else in the
   // scratch.
   std::vector<Tensor> places_of(const MuonMatrix& matrix) const;
-  void exchange(const Round& round, bool gathers) const;
+  void exchange(const MuonRounds& plan, const Round& round, bool gathers) const;
   void orthogonalize(const MuonMatrix& matrix) const;
-  std::vector<Ticket> start_broadcasts(const Round& round) const;
+  std::vector<Ticket> start_broadcasts(const MuonRounds& plan, const Round& round) const;
   void wait_for(const std::vector<Ticket>& tickets) const;
 
-  MuonRounds plan_;
+  std::vector<MuonRounds> plans_;
   Device& device_;
   Transport& transport_;
   const Groups& groups_;

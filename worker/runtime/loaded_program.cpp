@@ -37,7 +37,7 @@ LoadedProgram::LoadedProgram(Program program, const Runtime& runtime)
   }
   for (const Node& node : graph.nodes()) {
     Needs& needs = needs_.emplace_back();
-    needs.tokens = tokens_of(node, graph);
+    if (!runs_without_tokens(node)) needs.tokens = tokens_of(node, graph);
     needs.counts_slots = graph.values()[operands_of(node).front().id].per_slot;
     for (const Operand& operand : operands_of(node)) {
       needs.operands.push_back(operand.id);
@@ -80,6 +80,7 @@ Tensor LoadedProgram::locate(ValueId id, const MicroBatch& micro, int64_t node) 
     case Storage::constant:
     case Storage::cache: return Tensor::dense(own_memory_.at(id).get(), value.dtype, rows.size(), value.cols);
     case Storage::batch: return micro.batch;
+    case Storage::expert_loads: return runtime_.expert_loads;
     case Storage::loss_total: return runtime_.loss_total;
   }
   throw Error("internal error: {} has no storage", value.name);
@@ -125,6 +126,12 @@ void LoadedProgram::run(const Task& task) {
       [&](const StartAllGather& op) {
         tickets[op.out] = transport.start_all_gather(groups.of(op.peers), frame_[op.in], frame_[op.out],
                                                      cuts_of(op.out, op.peers, task));
+      },
+      [&](const StartAllToAll& op) {
+        tickets[op.out] = transport.start_all_to_all(
+            groups.of(op.peers),
+            {op.combines, frame_[op.combines ? op.out : op.in], frame_[op.combines ? op.in : op.out],
+             frame_[op.choices], op.experts, frame_[op.staging]});
       },
       [&](const Wait& op) { transport.wait(std::exchange(tickets[op.out], Ticket::none)); }};
   std::visit(run_node, program_.graph.nodes()[task.node]);

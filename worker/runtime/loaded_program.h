@@ -25,6 +25,7 @@ struct Runtime {
   // Null unless the job asks for them.
   Tracer* tracer = nullptr;
   Diagnostics* diagnostics = nullptr;
+  Tensor expert_loads;  // only for training a model with experts
 };
 
 // One micro-batch: its tokens, and where each Region starts for it.

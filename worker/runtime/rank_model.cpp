@@ -19,7 +19,7 @@ std::string memory_advice(const proto::Plan& plan, int index) {
 }  // namespace
 
 RankModel::RankModel(const proto::Job& job, const World& world, const Backend& backend, const Role& role,
-                     ParameterStore::Contents contents, Diagnostics* diagnostics)
+                     ParameterStore::Contents contents, Diagnostics* diagnostics, const Tensor& expert_loads)
     : job_(job),
       world_(world),
       role_(role),
@@ -29,7 +29,7 @@ RankModel::RankModel(const proto::Job& job, const World& world, const Backend& b
       totals_memory_(device_.allocate(sizeof(Totals))),
       totals_(Tensor::dense(totals_memory_.get(), DType::float64, 1, 2)),
       runtime_{device_,          backend.transport(), role.groups, store_, totals_.col_slice({0, 1}),
-               backend.tracer(), diagnostics},
+               backend.tracer(), diagnostics,         expert_loads},
       batch_(device_, role.share_of({0, job.config().train().batch()}).size() *
                           role.context_rank().tokens_of(job.config().data().seq_len())),
       reader_(batch_.most_tokens(), job.config().train().seed(), world.pulse(), role.context_rank()),
@@ -56,6 +56,7 @@ Executor RankModel::make_executor(bool training) const {
     StageOptions options = training_options(config, role_.layout, units, role_.tensor_rank());
     options.training = training;
     options.context_rank = role_.context_rank();
+    options.expert_rank = role_.expert_rank();
     options.ownership = &role_.ownership;
     options.overlaps_all_gather = job_.plan().overlaps_all_gather();
     programs.push_back(compile_stage(job_.model(), options));
@@ -95,10 +96,11 @@ void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next) {
   }
   accountant_.switch_to(Activity::compute);
   device_.zero(totals_);
-  // Under FSDP a replica with fewer samples still has shards that the others need.
+  // A replica with fewer samples may still have shards or experts that the others need.
   const Layout& layout = role_.layout;
-  const int64_t samples =
-      layout.shards_weights() ? ceil_div(now.numbers.size(), layout.mesh.data) : share_of(now).numbers.size();
+  const int64_t samples = layout.shards_weights() || layout.mesh.expert > 1
+                              ? ceil_div(now.numbers.size(), layout.mesh.data)
+                              : share_of(now).numbers.size();
   executor.run(batch, rows, ceil_div(samples, layout.micro_batch), arena_.get());
 }
 
@@ -133,7 +135,7 @@ std::optional<double> RankModel::mean_loss_unless(const GivesUp& gives_up, const
 void RankModel::find_gradients(const Samples& samples, Range numbers, Range next) {
   const auto order_of = [&](Range some) {
     const auto targets = static_cast<double>(some.size() * job_.config().data().seq_len());
-    return BatchOrder{&samples, some, static_cast<float>(1 / targets)};
+    return BatchOrder{&samples, some, static_cast<float>(1 / targets), 1 / static_cast<float>(some.size())};
   };
   run(training(), order_of(numbers), order_of(next));
   next_step_ = order_of(next);

@@ -23,7 +23,8 @@ class RankModel {
   };
 
   RankModel(const proto::Job& job, const World& world, const Backend& backend, const Role& role,
-            ParameterStore::Contents contents, Diagnostics* diagnostics = nullptr);
+            ParameterStore::Contents contents, Diagnostics* diagnostics = nullptr,
+            const Tensor& expert_loads = {});
 
   const Runtime& runtime() const { return runtime_; }
 

@@ -21,12 +21,15 @@ struct Role {
         partition(Partition::of(job.plan(), uses_muon(job.config()))),
         at(layout.mesh.coordinate_of(rank)),
         ownership(find_ownership(job.model(), partition, rank)),
-        groups(transport, layout.mesh, at, ownership.shared, muon_team(partition, at)) {
+        groups(transport, layout.mesh, at, ownership.shared,
+               {muon_team(partition, at), muon_team(partition, at, true)}) {
     transport.count_as_bubble(groups.everyone());
   }
 
   TensorRank tensor_rank() const { return {at.tensor_rank, layout.mesh.tensor}; }
   ContextRank context_rank() const { return {at.context_rank, layout.mesh.context}; }
+
+  ExpertRank expert_rank() const { return {layout.mesh.place_on(Axis::expert, at), layout.mesh.expert}; }
 
   // This replica's share of some samples.
   Range share_of(Range samples) const {

@@ -9,10 +9,13 @@ const kCharts = [
   {key: 'peak_share', title: 'MFU', hasZero: true, isNoisy: true},
   {key: 'log_z', title: 'log Z'},
   {key: 'max_attention_logit', title: 'Largest attention logit'},
+  {key: 'expert_load', title: 'Busiest expert, over the mean', hasZero: true, isNoisy: true},
+  {key: 'unused_experts', title: 'Unused experts', hasZero: true},
 ];
 const kAxes = [['step', 'steps'], ['tokens', 'tokens'], ['time', 'time in steps']];
 const kEvents = [
-  ['spike', 'spike', '#d99a00'], ['skipped', 'no update', '#d1342c'], ['not_finite', 'not finite', '#d1342c']
+  ['spike', 'spike', '#d99a00'], ['skipped', 'no update', '#d1342c'], ['not_finite', 'not finite', '#d1342c'],
+  ['collapsed', 'collapsed router', '#7a54d1']
 ];
 const kPlot = {
   width: 560,

@@ -15,6 +15,7 @@ function describeLayout(layout) {
     `tensor ${layout.tensor}${context} × pipeline ${layout.pipeline} × data ${layout.data}`,
     `micro-batch ${layout.micro_batch}`,
     layout.pipeline > 1 && layout.schedule + (layout.chunks > 1 ? ` in ${layout.chunks} chunks` : ''),
+    layout.expert > 1 && `experts spread over ${layout.expert}`,
     layout.sequence && 'sequence-parallel',
     layout.recompute !== 'none' && `${layout.recompute} recomputation`,
     layout.weight_shards > 1 ? `weights sharded over ${layout.weight_shards}` :

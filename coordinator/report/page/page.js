@@ -37,12 +37,22 @@ function differences(runs, valuesByKey) {
   ];
 }
 
+function routerTable({routers, last_step}) {
+  const rows = routers.map(
+      ([layer, load, unused,
+        collapsed]) => [`${layer}`, formatNumber(load, 3), `${unused}`, collapsed && 'collapsed']);
+  return [
+    html('h3', {}, `Routers in step ${formatStep(last_step)}`),
+    table('routers', ['Layer', 'Busiest expert, over the mean', 'Unused experts', ''], rows)
+  ];
+}
+
 function runSection(run) {
   return html(
       'section', {}, html('h2', {}, keyed(run.colour, run.name)),
       run.path !== run.name && html('p', {}, run.path),
-      run.notes.map(note => html('p', {class: 'warning'}, note)), run.layout && rankMap(run.layout),
-      stepSplit(run.split), run.timeline && pipelineTimeline(run.timeline),
+      run.notes.map(note => html('p', {class: 'warning'}, note)), run.routers && routerTable(run),
+      run.layout && rankMap(run.layout), stepSplit(run.split), run.timeline && pipelineTimeline(run.timeline),
       run.config &&
           html('details', {}, html('summary', {}, 'Config'), html('pre', {}, run.config.lines.join('\n'))));
 }

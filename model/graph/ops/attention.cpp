@@ -48,7 +48,7 @@ Cost AttentionGrad::cost(const Graph& graph) const {
           .bytes = graph.bytes_moved(operands())};
 }
 
-ValueId attention(Graph& graph, Attention op) {
+ValueId attention(Graph& graph, Attention op, ValueId sinks) {
   const AttentionShape& shape = op.shape;
   const Value q = graph[op.q];
   const int64_t kv_heads = shape.kv_heads().size();
@@ -59,6 +59,7 @@ ValueId attention(Graph& graph, Attention op) {
   op.y = graph.activation_beside(op.q, "attended", shape.heads.size() * shape.value_dim, q.placement);
   op.lse = graph.activation_beside(op.q, "lse", shape.heads.size(), q.placement, DType::float32);
   graph.emit(op);
+  emit_sinks(graph, op, sinks);
   graph.on_backward(op.y, [=](Gradients& gradients, ValueId dy) {
     const ValueId by_bucket = op.bias.by_bucket;
     const AttentionGrad grad{op,
@@ -67,7 +68,9 @@ ValueId attention(Graph& graph, Attention op) {
                              gradients.buffer_for(op.k),
                              gradients.buffer_for(op.v),
                              by_bucket == kNoValue ? kNoValue : gradients.buffer_for(by_bucket)};
-    gradients.graph().emit(grad);
+    Graph& backward = gradients.graph();
+    emit_sink_grad(backward, grad, sinks, backward.gradient_of_parameter(sinks));
+    backward.emit(grad);
     gradients.add(op.q, grad.dq);
     gradients.add(op.k, grad.dk);
     gradients.add(op.v, grad.dv);

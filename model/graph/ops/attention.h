@@ -118,8 +118,8 @@ struct AttentionGrad {
   Cost cost(const Graph& graph) const;
 };
 
-// Gives the op its results, and returns y.
-ValueId attention(Graph& graph, Attention op);
+// Gives the op its results, and returns y. For the sinks, see sinks.h.
+ValueId attention(Graph& graph, Attention op, ValueId sinks = kNoValue);
 
 // Attention for generating: the tokens are consecutive ones of a single sequence, whose earlier keys and
 // values lie in caches. Those have a row for each position, or for each of the window if there is no stride.
@@ -131,6 +131,7 @@ struct CachedAttention {
   AttentionShape shape;            // its seq_len is the most tokens at a time
   DistanceBias bias;
   ValueId y;
+  ValueId sinks = kNoValue;  // as in JoinSinks
 
   Operands operands() const {
     return {{q},
@@ -142,6 +143,7 @@ struct CachedAttention {
             {bias.slopes},
             {bias.buckets},
             {bias.by_bucket},
+            {sinks},
             {y, Access::write}};
   }
 };

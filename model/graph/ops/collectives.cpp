@@ -42,6 +42,15 @@ Cost StartAllGather::cost(const Graph& graph) const {
   return {.traffic = graph.bytes_moved({{out}}) / 2};
 }
 
+Cost StartAllToAll::cost(const Graph& graph) const {
+  // The chance that a token has none of its experts on some member.
+  const auto elsewhere = static_cast<double>(experts) * (peers.size - 1) / peers.size;
+  double stays = staging == kNoValue ? 0 : 1;
+  for (int choice = 0; choice < graph[choices].cols; ++choice)
+    stays *= std::max(0.0, elsewhere - choice) / static_cast<double>(experts - choice);
+  return {.traffic = (1 - stays) * graph.bytes_moved({{combines ? in : out}}) / 2};
+}
+
 ValueId redistribute(Graph& graph, ValueId x, Placement to) {
   const ValueId y = convert(graph, x, to);
   const Placement back = gradient_placement(graph[x].placement);

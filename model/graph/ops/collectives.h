@@ -44,11 +44,28 @@ struct StartAllGather {
   Cost cost(const Graph& graph) const;
 };
 
+// Between a rank's tokens and a table with as many rows for each member. A dispatch brings each member the
+// tokens that chose one of its experts. A combine gives each token the sum of those members' rows for it, and
+// uses up `in`. Transport::start_all_to_all has the details.
+struct StartAllToAll {
+  static constexpr std::string_view kName = "start_all_to_all";
+  Peers peers;
+  ValueId in, out;
+  ValueId choices;  // [the table's rows, experts a token]
+  ValueId staging;  // like the table, if only the rows that are needed travel
+  int64_t experts = 0;
+  bool combines = false;
+
+  Operands operands() const { return {{in}, {choices}, {staging, Access::write}, {out, Access::write}}; }
+  Cost cost(const Graph& graph) const;
+};
+
 struct Wait {
   static constexpr std::string_view kName = "wait";
   ValueId in, out;
+  ValueId staging = kNoValue;
 
-  Operands operands() const { return {{in, Access::hold}, {out, Access::update}}; }
+  Operands operands() const { return {{in, Access::hold}, {staging, Access::update}, {out, Access::update}}; }
   static Cost cost(const Graph& /*graph*/) { return {}; }
 };
 

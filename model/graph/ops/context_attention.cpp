@@ -26,8 +26,8 @@ void for_each_gathered_row(int ranks, int64_t seq_len, const auto& body) {
 // Keys and values travel side by side in one matrix. Looking its rows up in a table reorders them.
 class ContextAttention {
  public:
-  ContextAttention(Graph& graph, const Attention& op, ContextRank rank, bool overlaps)
-      : op_(op), peers_{Axis::context, rank.count}, overlaps_(overlaps) {
+  ContextAttention(Graph& graph, const Attention& op, ValueId sinks, ContextRank rank, bool overlaps)
+      : op_(op), sinks_(sinks), peers_{Axis::context, rank.count}, overlaps_(overlaps) {
     const AttentionShape& shape = op.shape;
     const int64_t length = shape.seq_len;
     const auto table = [&](const char* name, bool by_place) {
@@ -65,6 +65,7 @@ class ContextAttention {
       for (const Range chunk : chunks_) {
         const Range tokens = Range{0, chunk.size()}.shifted(std::exchange(first, first + chunk.size()));
         graph.emit(turn.ops.emplace_back(op_for(graph, turn, chunk, tokens, in_order)));
+        emit_sinks(graph, turn.ops.back(), rows_of(graph, sinks_, turn.heads));
       }
     });
     return op_.y;
@@ -114,6 +115,10 @@ class ContextAttention {
     Range heads;
     std::vector<Attention> ops;  // by chunk
   };
+
+  static ValueId rows_of(Graph& graph, ValueId x, Range rows) {
+    return x == kNoValue ? x : graph.row_view(x, rows);
+  }
 
   int64_t width_of(const Turn& turn) const {
     return turn.kv_heads.size() * (op_.shape.head_dim + op_.shape.value_dim);
@@ -170,7 +175,6 @@ class ContextAttention {
   }
 
   Attention op_for(Graph& graph, const Turn& turn, Range chunk, Range tokens, ValueId in_order) const {
-    const auto rows = [&](ValueId x, Range some) { return x == kNoValue ? x : graph.row_view(x, some); };
     Attention op = op_;
     op.shape.seq_len = chunk.end;
     op.shape.first_query = chunk.begin;
@@ -178,9 +182,9 @@ class ContextAttention {
     op.shape.heads = turn.heads.shifted(op_.shape.heads.begin);
     op.q = query_part(graph, turn, tokens, op_.q);
     std::tie(op.k, op.v) = halves_of(graph, turn, in_order, {0, chunk.end});
-    op.visible_keys = rows(op_.visible_keys, tokens);
-    op.noise = rows(op_.noise, tokens);
-    op.bias.slopes = rows(op_.bias.slopes, turn.heads);
+    op.visible_keys = rows_of(graph, op_.visible_keys, tokens);
+    op.noise = rows_of(graph, op_.noise, tokens);
+    op.bias.slopes = rows_of(graph, op_.bias.slopes, turn.heads);
     op.bias.by_bucket = query_part(graph, turn, tokens, op_.bias.by_bucket);
     op.y = query_part(graph, turn, tokens, op_.y);
     op.lse = graph.activation_of(tokens, "lse", turn.heads.size(), graph[op_.q].placement, DType::float32);
@@ -198,7 +202,10 @@ class ContextAttention {
       std::tie(op.k, op.v) = halves_of(graph, turn, in_order, places);
       const ValueId terms = whole_buffer(graph, turn, "d_kv", places.end);
       const auto [dk, dv] = halves_of(graph, turn, terms, places);
-      graph.emit(AttentionGrad{op, part(all.dy), part(all.dq), dk, dv, part(all.d_by_bucket)});
+      const AttentionGrad grad{op, part(all.dy), part(all.dq), dk, dv, part(all.d_by_bucket)};
+      emit_sink_grad(graph, grad, rows_of(graph, sinks_, turn.heads),
+                     rows_of(graph, graph.gradient_of_parameter(sinks_), turn.heads));
+      graph.emit(grad);
       if (total == kNoValue) {
         total = terms;
         continue;
@@ -210,6 +217,7 @@ class ContextAttention {
   }
 
   Attention op_;
+  ValueId sinks_;
   Peers peers_;
   bool overlaps_;
   ValueId rows_by_place_ = kNoValue;
@@ -220,8 +228,8 @@ class ContextAttention {
 
 }  // namespace
 
-ValueId context_attention(Graph& graph, const Attention& op, ContextRank rank, bool overlaps) {
-  const auto builder = std::make_shared<ContextAttention>(graph, op, rank, overlaps);
+ValueId context_attention(Graph& graph, const Attention& op, ValueId sinks, ContextRank rank, bool overlaps) {
+  const auto builder = std::make_shared<ContextAttention>(graph, op, sinks, rank, overlaps);
   const ValueId y = builder->forward(graph);
   graph.on_backward(y, [builder](Gradients& gradients, ValueId dy) { builder->backward(gradients, dy); });
   return y;

@@ -62,27 +62,68 @@ HWY_INLINE Point evaluate(Nonlinearity function, Vec x) {
     }
     case Nonlinearity::elu: return exponential_linear(x, 1, 1);
     case Nonlinearity::selu: return exponential_linear(x, kSeluAlpha, kSeluScale);
+    case Nonlinearity::clamped_swish: {
+      const auto is_above = x > splat(kSwishLimit);
+      const Vec below = hn::IfThenElse(is_above, splat(kSwishLimit), x);
+      const Vec slope = splat(static_cast<float>(kClampedSwishSlope));
+      const Point point = self_gated(below, below * slope, slope);
+      return {point.value, hn::IfThenZeroElse(is_above, point.slope)};
+    }
     case Nonlinearity::identity: break;
   }
   return {x, one};
 }
 
+// One row of x + bias.
+struct Inputs {
+  ActivationKind kind;
+  Row x;
+  const float* bias;
+  int64_t width;  // of a part
+
+  template <class Part>
+  HWY_INLINE Point first(Part part) const {
+    return evaluate(kind.function, part.load(x) + load_or(part, bias, 0));
+  }
+
+  // What that is multiplied by.
+  template <class Part>
+  HWY_INLINE Point second(Part part) const {
+    if (!kind.gated) return {splat(1), splat(0)};
+    const Vec z = moved(part, width).load(x) + load_or(moved(part, width), bias, 0);
+    if (kind.function != Nonlinearity::clamped_swish) return {z, splat(1)};
+    const auto is_beyond = hn::Abs(z) > splat(kSwishLimit);
+    return {hn::IfThenElse(is_beyond, hn::CopySign(splat(kSwishLimit), z), z) + splat(1),
+            hn::IfThenZeroElse(is_beyond, splat(1))};
+  }
+
+  HWY_INLINE void activate(float weight, Row y) const {
+    for_each_part(width, [&](auto part) HWY_ATTR {
+      part.store(first(part).value * second(part).value * splat(weight), y);
+    });
+  }
+
+  // Calls body(part, the activation before its weight, dy), and may overwrite x.
+  template <class Body>
+  HWY_INLINE void differentiate(float weight, Row dy, Row dx, const Body& body) const {
+    for_each_part(width, [&](auto part) HWY_ATTR {
+      const Point point = first(part);
+      const Point gated = second(part);
+      const Vec given = part.load(dy);
+      const Vec passed = given * splat(weight);
+      part.store(passed * point.slope * gated.value, dx);
+      if (kind.gated) moved(part, width).store(passed * point.value * gated.slope, dx);
+      body(part, point.value * gated.value, given);
+    });
+  }
+};
+
 void activate_forward(const Activate& op, const Call& call) {
   const Tensor x = call[op.x];
   const Tensor y = call[op.y];
 #pragma omp parallel for if (y.rows > 1)
-  for (int64_t token = 0; token < y.rows; ++token) {
-    const ActivationKind kind = op.kind;
-    const int64_t width = y.cols;
-    const Row in = Row::of(x, token);
-    const float* bias = call[op.bias].row(0);
-    const Row out = Row::of(y, token);
-    const auto z = [&](auto part) HWY_ATTR { return part.load(in) + load_or(part, bias, 0); };
-    for_each_part(width, [&](auto part) HWY_ATTR {
-      const Vec value = evaluate(kind.function, z(part)).value;
-      part.store(kind.gated ? value * z(moved(part, width)) : value, out);
-    });
-  }
+  for (int64_t token = 0; token < y.rows; ++token)
+    Inputs{op.kind, Row::of(x, token), call[op.bias].row(0), y.cols}.activate(1, Row::of(y, token));
 }
 
 void activate_backward(const ActivateGrad& op, const Call& call) {
@@ -91,20 +132,42 @@ void activate_backward(const ActivateGrad& op, const Call& call) {
   const Tensor dx = call[op.dx];
 #pragma omp parallel for
   for (int64_t token = 0; token < dy.rows; ++token) {
-    const ActivationKind kind = op.kind;
-    const int64_t width = dy.cols;
-    const Row in = Row::of(x, token);
-    const float* bias = call[op.bias].row(0);
-    const Row d_out = Row::of(dy, token);
-    const Row d_in = Row::of(dx, token);
-    const auto z = [&](auto part) HWY_ATTR { return part.load(in) + load_or(part, bias, 0); };
-    for_each_part(width, [&](auto part) HWY_ATTR {
-      const Point point = evaluate(kind.function, z(part));
-      const Vec passed = part.load(d_out);
-      if (!kind.gated) return part.store(passed * point.slope, d_in);
-      part.store(passed * point.slope * z(moved(part, width)), d_in);
-      moved(part, width).store(passed * point.value, d_in);
-    });
+    Inputs{op.kind, Row::of(x, token), call[op.bias].row(0), dy.cols}.differentiate(
+        1, Row::of(dy, token), Row::of(dx, token), [](auto /*part*/, Vec /*y*/, Vec /*dy*/) HWY_ATTR {});
+  }
+}
+
+HWY_INLINE Inputs inputs_in_slot(const ActivateSlots& op, const Call& call, int64_t row, int64_t expert) {
+  const Tensor x = call[op.x];
+  return {op.kind, Row::of(x, row), op.bias == kNoValue ? nullptr : call[op.bias].row(expert * x.cols),
+          call[op.y].cols};
+}
+
+void activate_slots_forward(const ActivateSlots& op, const Call& call) {
+  const SlotTable table = SlotTable::of(op.slots, call);
+  const int64_t rows = table.rows_in_use();
+#pragma omp parallel for if (rows > 1)
+  for (int64_t row = 0; row < rows; ++row) {
+    const SlotTable::Choice choice = table.choice_in(row);
+    inputs_in_slot(op, call, row, choice.expert).activate(choice.weight, Row::of(call[op.y], row));
+  }
+}
+
+void activate_slots_backward(const ActivateSlotsGrad& op, const Call& call) {
+  const SlotTable table = SlotTable::of(op.forward.slots, call);
+  const int64_t rows = table.rows_in_use();
+#pragma omp parallel for
+  for (int64_t row = 0; row < rows; ++row) {
+    const SlotTable::Choice choice = table.choice_in(row);
+    const Row out = Row::of(call[op.forward.y], row);
+    Vec dot = splat(0);
+    inputs_in_slot(op.forward, call, row, choice.expert)
+        .differentiate(choice.weight, Row::of(call[op.dy], row), Row::of(call[op.dx], row),
+                       [&](auto part, Vec y, Vec dy) HWY_ATTR {
+                         dot = hn::MulAdd(y, dy, dot);
+                         part.store(y * splat(choice.weight), out);
+                       });
+    call[op.d_weights].row(choice.token)[choice.index] = sum_of(dot);
   }
 }
 
@@ -116,6 +179,8 @@ namespace kerf::cpu {
 
 HWY_EXPORT(activate_forward);
 HWY_EXPORT(activate_backward);
+HWY_EXPORT(activate_slots_forward);
+HWY_EXPORT(activate_slots_backward);
 
 void run(const Activate& op, const Call& call) {
   HWY_DYNAMIC_DISPATCH(activate_forward)(op, call);
@@ -123,6 +188,14 @@ void run(const Activate& op, const Call& call) {
 
 void run(const ActivateGrad& op, const Call& call) {
   HWY_DYNAMIC_DISPATCH(activate_backward)(op, call);
+}
+
+void run(const ActivateSlots& op, const Call& call) {
+  HWY_DYNAMIC_DISPATCH(activate_slots_forward)(op, call);
+}
+
+void run(const ActivateSlotsGrad& op, const Call& call) {
+  HWY_DYNAMIC_DISPATCH(activate_slots_backward)(op, call);
 }
 
 }  // namespace kerf::cpu

@@ -5,6 +5,7 @@
 #include "model/graph/cpu_workspace.h"
 #include "worker/backend/device.h"
 #include "worker/kernels/cpu/matmul/blocking.h"
+#include "worker/kernels/slot_table.h"
 
 // The CPU's kernels; the ops in model/graph/ops say what they compute. Every sum has a fixed order. Outside
 // attention and oneDNN's matmuls it does not depend on the number of threads either: tensor ranks each
@@ -47,6 +48,19 @@ void run(const ActivateGrad& op, const Call& call);
 void run(const LogitStats& op, const Call& call);
 void run(const CrossEntropy& op, const Call& call);
 void run(const AddUp& op, const Call& call);
+void run(const JoinSinks& op, const Call& call);
+void run(const SinkGrad& op, const Call& call);
+void run(const RouteTokens& op, const Call& call);
+void run(const CountChoices& op, const Call& call);
+void run(const RouteTokensGrad& op, const Call& call);
+void run(const SortChoices& op, const Call& call);
+void run(const Dispatch& op, const Call& call);
+void run(const GroupedMatmul& op, const Call& call);
+void run(const ActivateSlots& op, const Call& call);
+void run(const ActivateSlotsGrad& op, const Call& call);
+void run(const Combine& op, const Call& call);
+void run(const SumSlots& op, const Call& call);
+void run(const BiasDots& op, const Call& call);
 
 void run(const Matmul& matmul, const Call& call);
 void round_to_bfloat16(const Tensor& from, const Tensor& to);

@@ -7,6 +7,7 @@
 #include "model/graph/forms.h"
 #include "parallel/nccl/nccl_transport.h"
 #include "worker/kernels/cuda/attention/choice.h"
+#include "worker/kernels/cuda/experts/issue.h"
 #include "worker/kernels/cuda/matmuls.h"
 #include "worker/kernels/cuda/newton_schulz.h"
 #include "worker/kernels/cuda/staging.h"
@@ -46,6 +47,10 @@ void find_document_edges(std::span<const int32_t> batch, std::vector<int32_t>& e
 
 TermTensors tensors_of(const Terms& terms, const Frame& f) {
   return {f[terms.x], f[terms.branch], f[terms.bias], f[terms.noise], terms.scale, terms.dropout};
+}
+
+SinkTensors tensors_of(const JoinSinks& op, const Frame& f) {
+  return {f[op.sinks], f[op.y], f[op.lse], op.query_len};
 }
 
 // These take a Frame or Forms.
@@ -289,8 +294,19 @@ class CudaDevice final : public GpuDevice {
   void issue(const CachedAttention& op, const Frame& f) const {
     cached_attention(queue_, op.shape,
                      {f[op.q], f[op.k], f[op.v], f[op.positions], f[op.key_cache], f[op.value_cache],
-                      tensors_of(op.bias, f), f[op.y]});
+                      tensors_of(op.bias, f), f[op.y], f[op.sinks]});
   }
+  void issue(const JoinSinks& op, const Frame& f) const { join_sinks(queue_, tensors_of(op, f)); }
+
+  void issue(const SinkGrad& op, const Frame& f) const {
+    sink_grad(queue_, tensors_of(op.forward, f), f[op.dy], f[op.terms]);
+  }
+
+  template <ExpertOp Op>
+  void issue(const Op& op, const Frame& f) const {
+    issue_on(queue_, op, f);
+  }
+
   void issue(const KvCacheWrite& op, const Frame& f) const {
     kv_cache_write(queue_, f[op.x], f[op.positions], f[op.cache]);
   }

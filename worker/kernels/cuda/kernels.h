@@ -97,11 +97,19 @@ void attention_grad(const Queue& queue, const AttentionShape& shape, const Atten
 struct CachedTensors {
   Tensor q, k, v, positions, key_cache, value_cache;
   BiasTensors bias;
-  Tensor y;
+  Tensor y, sinks;
 };
 void cached_attention(const Queue& queue, const AttentionShape& shape, const CachedTensors& tensors);
 int64_t cached_attention_workspace_bytes(const AttentionShape& shape);
 void kv_cache_write(const Queue& queue, const Tensor& x, const Tensor& positions, const Tensor& cache);
+
+struct SinkTensors {
+  Tensor sinks, y, lse;
+  int64_t query_len;
+};
+
+void join_sinks(const Queue& queue, const SinkTensors& tensors);
+void sink_grad(const Queue& queue, const SinkTensors& tensors, const Tensor& dy, const Tensor& terms);
 
 struct LossTensors {
   Tensor logits, targets, stats, weights, losses, d_logits;

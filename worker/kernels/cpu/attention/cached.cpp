@@ -78,7 +78,8 @@ class CachedQuery {
     const Tensor by_bucket = call_[op_.bias.by_bucket];
     const Row biases = Row::of(by_bucket, token_) + head_ * (by_bucket.cols / shape_.heads.size());
     const float slope = op_.bias.slopes == kNoValue ? 0 : *call_[op_.bias.slopes].row(head_);
-    float peak = kNothing;
+    const float sink = op_.sinks == kNoValue ? kNothing : *call_[op_.sinks].row(head_);
+    float peak = sink;
     for (int64_t index = 0; index < keys_.size(); ++index) {
       const int64_t distance = keys_.size() - 1 - index;
       float& score = scores[index];
@@ -94,7 +95,7 @@ class CachedQuery {
       part.store(weight, scores);
       total = total + weight;
     });
-    return sum_of(total);
+    return sum_of(total) + std::exp(sink - peak);
   }
 
   const CachedAttention& op_;

@@ -85,7 +85,7 @@ struct Shares {
 template <class T>
 __global__ void cached_attention_kernel(AttentionShape shape, ScoreRule<T> rule, Matrix<T> q,
                                         Matrix<int32_t> positions, History<T> keys, History<T> values,
-                                        int team, Shares shares, Matrix<T> y) {
+                                        int team, Shares shares, Matrix<float> sinks, Matrix<T> y) {
   const int64_t heads = shape.heads.size();
   const int64_t warp = int64_t{blockIdx.x} * kWarpsABlock + warp_id();
   const int64_t head = warp % heads;
@@ -104,6 +104,10 @@ __global__ void cached_attention_kernel(AttentionShape shape, ScoreRule<T> rule,
   Pack out[kPacksALane] = {};
   float peak = -FLT_MAX;
   float total = 0;  // of this lane's keys
+  if (sinks && own_share == 0) {
+    peak = sinks(head);
+    total = lane_id() == 0 ? 1 : 0;
+  }
   for (int64_t first = numbers.begin; first < numbers.end; first += kWarp) {
     // Lanes past the end stand in for the last key, with no weight.
     const int distance = distances[static_cast<int>(std::min(first + lane_id(), numbers.end - 1))];
@@ -188,7 +192,7 @@ void cached_attention(const Queue& queue, const AttentionShape& shape, const Cac
            blocks(ceil_div(queries * count, kWarpsABlock), ceil_div(shape.value_dim, kPartCols)),
            kWarpsABlock * kWarp, 0, queue, shape, ScoreRule<T>(shape, t.bias), t.q, t.positions,
            History<T>{t.k, t.key_cache, shape.head_dim}, History<T>{t.v, t.value_cache, shape.value_dim},
-           team_for(shape.value_dim), shares, t.y);
+           team_for(shape.value_dim), shares, t.sinks, t.y);
     if (count == 1) return;
     launch(kDoing, merge_shares_kernel<T>, blocks(queries), threads_for(shape.value_dim), 0, queue, shares,
            shape.heads.size(), t.y);

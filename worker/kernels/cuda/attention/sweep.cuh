@@ -1,7 +1,7 @@
 #pragma once
 
 #include "worker/kernels/cuda/attention/scores.cuh"
-#include "worker/kernels/cuda/attention/tiles.cuh"
+#include "worker/kernels/cuda/tiles.cuh"
 
 // How our own attention kernels share out one Sweep. Rows and tiles count a strand's elements, so strided
 // keys make dense tiles. Each kernel has a variant, kPlain, for one sweep with no cap, bias or dropout.

@@ -32,6 +32,10 @@ inline int __ffs(int bits) {
   return __builtin_ffs(bits);
 }
 
+inline int __popc(unsigned bits) {
+  return std::popcount(bits);
+}
+
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
   return shim::WarpValues<T>(mask, value)[shim::lane() / width * width + source % width];

@@ -4,7 +4,7 @@
 
 #include "worker/kernels/cuda/packs.cuh"
 
-// The matmuls in our own attention kernels. Each warp owns 16 rows (queries, or keys) and meets the other
+// The parts of our own matmuls. In attention, each warp owns 16 rows (queries, or keys) and meets the other
 // side a tile of 32 at a time, so memory is linear in the sequence. Sums lie in registers in the tensor
 // cores' layout for both types: bf16 uses those cores, and float32 plain multiply-adds, since TF32 would
 // round its inputs.
