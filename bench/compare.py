@@ -93,8 +93,9 @@ def write_config(setup: Setup, model: Model, folder: Path, switches: Mapping[str
     count = model.steps * model.step_tokens + 1
     write_tokens(folder / "tokens.bin", draw_ids(model, count), model.vocab, draw_lengths(model, count))
     sizes = ("layers", "width", "heads", "kv_heads", "ffn_width", "vocab", "tie_embeddings", "preset")
+    sparse = ("experts", "experts_per_token", "expert_width") if model.experts else ()
     config = {
-        "model": {**{key: getattr(model, key) for key in sizes}, **switches},
+        "model": {**{key: getattr(model, key) for key in sizes + sparse}, **switches},
         "data": {
             "train": str(folder / "tokens.bin"),
             "seq_len": model.seq_len,

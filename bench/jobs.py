@@ -48,6 +48,7 @@ class Layout:
     pipeline: int = 1
     data: int = 1
     context: int = 1
+    expert: int = 1
     tensor_chunks: int = 1
     chunks: int = 1
     schedule: str = "1f1b"

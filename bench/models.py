@@ -24,6 +24,13 @@ class Model:
     muon: bool = False  # for the GPU check's parity alone
     zipf: bool = False  # token ids are as uneven as a language's, not uniform
     mean_document: int | None = None  # with it, samples are packed documents, which do not attend to each other
+    experts: int = 0  # as in Mixtral; those that a token chooses have ffn_width between them
+    experts_per_token: int = 2
+    collapsed: bool = False  # for the GPU check's parity alone: the routers start with one favourite
+
+    @property
+    def expert_width(self) -> int:
+        return self.ffn_width // self.experts_per_token
 
     @property
     def step_tokens(self) -> int:
@@ -31,7 +38,7 @@ class Model:
 
     @property
     def parameters(self) -> int:
-        """With the llama preset."""
+        """With the llama preset, and no experts."""
         kv_width = self.width // self.heads * self.kv_heads
         layer = 2 * self.width + 2 * kv_width + 3 * self.ffn_width + 2
         return self.width * (self.layers * layer + self.vocab * (1 if self.tie_embeddings else 2) + 1)

@@ -88,10 +88,10 @@ def tensor_parallel(network: Transformer, model: Model, rank: int) -> Trainer:
     mesh = init_device_mesh("cpu", (RANKS,))
     for block in network.blocks:
         group_by_rank(block.qkv, [heads * block.head_dim for heads in (block.heads, block.kv_heads, block.kv_heads)])
-        group_by_rank(block.gate_up, [model.ffn_width] * 2)
+        group_by_rank(block.mlp.gate_up, [model.ffn_width] * 2)
         block.heads, block.kv_heads = block.heads // RANKS, block.kv_heads // RANKS
-        columns = {name: ColwiseParallel() for name in ("qkv", "gate_up")}
-        parallelize_module(block, mesh, columns | {name: RowwiseParallel() for name in ("attention_out", "down")})
+        columns = {name: ColwiseParallel() for name in ("qkv", "mlp.gate_up")}
+        parallelize_module(block, mesh, columns | {name: RowwiseParallel() for name in ("attention_out", "mlp.down")})
     return Trainer(
         lambda samples: accumulate(network, samples, model),
         [weight for weight in network.parameters() if not isinstance(weight, DTensor)],

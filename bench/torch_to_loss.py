@@ -27,7 +27,7 @@ def learning_rate(recipe: Recipe, step: int) -> float:
 def train(texts: Path, recipe: Recipe) -> dict[str, float]:
     network = Transformer(MODEL)
     for block in network.blocks:  # as kerf starts them
-        for weight in (block.attention_out.weight, block.down.weight):
+        for weight in (block.attention_out.weight, block.mlp.down.weight):
             nn.init.normal_(weight, std=0.02 / math.sqrt(2 * MODEL.layers))
     adamw = fused_adamw([[weight for weight in network.parameters() if weight.ndim == ndim] for ndim in (1, 2)])
     adamw.param_groups[0]["weight_decay"] = 0

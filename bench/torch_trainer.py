@@ -46,6 +46,33 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: BlockMask | Tensor | None) -> 
     return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, enable_gqa=grouped)
 
 
+class Mlp(nn.Module):
+    def __init__(self, width: int, inner: int) -> None:
+        super().__init__()
+        self.gate_up = nn.Linear(width, 2 * inner, bias=False)
+        self.down = nn.Linear(inner, width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, up = self.gate_up(x).chunk(2, dim=-1)
+        return self.down(functional.silu(gate) * up)
+
+
+class Mixture(nn.Module):
+    """For checking results, not for speed: every expert takes every token, most with a weight of 0."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.per_token = model.experts_per_token
+        self.router = nn.Linear(model.width, model.experts, bias=False)
+        self.experts = nn.ModuleList(Mlp(model.width, model.expert_width) for _ in range(model.experts))
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits = self.router(x).to(x.dtype)
+        best, chosen = logits.topk(self.per_token)
+        weights = torch.zeros_like(logits).scatter(-1, chosen, best.softmax(-1))
+        return (torch.stack([expert(x) for expert in self.experts], -1) * weights.unsqueeze(-2)).sum(-1)
+
+
 class Block(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -55,8 +82,7 @@ class Block(nn.Module):
         self.qkv = nn.Linear(model.width, (model.heads + 2 * model.kv_heads) * self.head_dim, bias=False)
         self.attention_out = nn.Linear(model.width, model.width, bias=False)
         self.ffn_norm = nn.RMSNorm(model.width, eps=1e-5)
-        self.gate_up = nn.Linear(model.width, 2 * model.ffn_width, bias=False)
-        self.down = nn.Linear(model.ffn_width, model.width, bias=False)
+        self.mlp = Mixture(model) if model.experts else Mlp(model.width, model.ffn_width)
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor, mask: BlockMask | Tensor | None = None) -> Tensor:
         def apply_rope(heads: Tensor) -> Tensor:
@@ -67,8 +93,7 @@ class Block(nn.Module):
         q, k, v = qkv.split((self.heads, self.kv_heads, self.kv_heads), dim=1)
         attended = attend(apply_rope(q), apply_rope(k), v, mask)
         x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
-        gate, up = self.gate_up(self.ffn_norm(x)).chunk(2, dim=-1)
-        return x + self.down(functional.silu(gate) * up)
+        return x + self.mlp(self.ffn_norm(x))
 
 
 class Gpt2Block(nn.Module):

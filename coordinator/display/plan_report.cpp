@@ -122,7 +122,7 @@ std::string describe_launch(const proto::Job& job, const proto::Cluster& cluster
   for (const char* key : {"sequence", "tensor_chunks"}) adds(key, mesh.tensor > 1);
   adds("shard_optimizer", mesh.copies() > 1 && !layout.shard_weights());
   adds("shard_weights", mesh.copies() > 1);
-  adds("weight_shards", layout.shard_weights());
+  adds("weight_shards", Layout::of(job.plan()).is_hybrid_sharded());
   std::ranges::transform(words, words.begin(), shell_word);
   const bool has_hosts = cluster.ranks(0).host() != cluster.ranks(mesh.size() - 1).host();
   return fmt::format("launch  {}kerf train {}",

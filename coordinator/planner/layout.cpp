@@ -17,8 +17,9 @@ namespace {
 
 constexpr int kMostChunks = 8;
 constexpr int kTensorChunks = 4;
-// Each holds a row for every one's tokens, so more would take more memory than they save.
-constexpr int kMostExpertRanks = 64;
+// Of tensor x expert. Each expert rank holds a row for every one's tokens, so more would take more memory
+// than they save.
+constexpr int kMostRanksForExperts = 64;
 
 std::vector<int> divisors(int number) {
   std::vector<int> found;
@@ -256,8 +257,8 @@ std::optional<std::string> mesh_obstacle(const proto::Config& config, const Mode
 std::vector<int> expert_degrees(const proto::ParallelConfig& pins, const ModelSpec& model, const Mesh& mesh) {
   if (pins.has_expert()) return {pins.expert()};
   std::vector<int> degrees = divisors(mesh.copies());
-  std::erase_if(degrees,
-                [&](int degree) { return degree > std::clamp(model.experts(), 1, kMostExpertRanks); });
+  const int most = std::max(1, std::min(model.experts(), kMostRanksForExperts / mesh.tensor));
+  std::erase_if(degrees, [&](int degree) { return degree > most; });
   return degrees;
 }
 

@@ -1,4 +1,4 @@
-"""Writes and reads float32 Hugging Face Llama folders, with nothing but torch."""
+"""Writes and reads float32 Hugging Face folders of Llama or Mixtral, with nothing but torch."""
 
 import json
 import struct
@@ -9,9 +9,22 @@ import torch
 from torch import Tensor
 
 from models import Model
-from torch_trainer import Transformer
+from torch_trainer import Mixture, Mlp, Transformer
 
 Weights = dict[str, Tensor]
+
+
+def mlp_weights(mlp: Mlp | Mixture) -> Weights:
+    def projections(of: Mlp) -> tuple[Tensor, ...]:
+        return *of.gate_up.weight.chunk(2), of.down.weight
+
+    if isinstance(mlp, Mlp):
+        return dict(zip(("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"), projections(mlp), strict=True))
+    return {"block_sparse_moe.gate": mlp.router.weight} | {
+        f"block_sparse_moe.experts.{index}.{name}": weight
+        for index, expert in enumerate(mlp.experts)
+        for name, weight in zip(("w1", "w3", "w2"), projections(expert), strict=True)
+    }
 
 
 def named_weights(network: Transformer, model: Model) -> Weights:
@@ -22,7 +35,6 @@ def named_weights(network: Transformer, model: Model) -> Weights:
     kv_width = model.kv_heads * model.width // model.heads
     for index, block in enumerate(network.blocks):
         q, k, v = block.qkv.weight.split((model.width, kv_width, kv_width))
-        gate, up = block.gate_up.weight.chunk(2)
         layer = {
             "input_layernorm": block.attention_norm.weight,
             "self_attn.q_proj": q,
@@ -30,9 +42,7 @@ def named_weights(network: Transformer, model: Model) -> Weights:
             "self_attn.v_proj": v,
             "self_attn.o_proj": block.attention_out.weight,
             "post_attention_layernorm": block.ffn_norm.weight,
-            "mlp.gate_proj": gate,
-            "mlp.up_proj": up,
-            "mlp.down_proj": block.down.weight,
+            **mlp_weights(block.mlp),
         }
         weights |= {f"model.layers.{index}.{name}": weight for name, weight in layer.items()}
     return {f"{name}.weight": weight.detach() for name, weight in weights.items()}
@@ -53,6 +63,14 @@ def write_folder(folder: Path, model: Model, weights: Weights) -> None:
         "rms_norm_eps": 1e-5,
         "rope_theta": 10000,
     }
+    if model.experts:
+        config |= {
+            "architectures": ["MixtralForCausalLM"],
+            "model_type": "mixtral",
+            "intermediate_size": model.expert_width,
+            "num_local_experts": model.experts,
+            "num_experts_per_tok": model.experts_per_token,
+        }
     header, data = {}, bytearray()
     for name, weight in weights.items():
         begin = len(data)

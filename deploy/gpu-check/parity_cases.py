@@ -18,11 +18,15 @@ MODELS = {
     "muon": replace(UNEVEN, muon=True),
     "odd vocab": replace(EVEN, vocab=509, tie_embeddings=True),
     "odd widths": replace(UNEVEN, width=126, heads=3, kv_heads=1, ffn_width=171),
+    "experts": replace(UNEVEN, experts=5),
+    "collapsed": replace(UNEVEN, experts=5, experts_per_token=1, collapsed=True),
+    # In bf16, rounding would change some of a router's choices.
+    "all chosen": replace(EVEN, experts=3, experts_per_token=3),
 }
 
 CUDNN, RAGGED, OWN = "cuDNN attention", "cuDNN ragged attention", "kerf's own attention"
 SEQUENCE, SHARDED = "parallel.sequence=true", "parallel.shard_optimizer=true"
-FSDP = "parallel.shard_weights=true"
+FSDP, SPREAD = "parallel.shard_weights=true", "parallel.expert=2"
 # It moves the gradients by less than 1%.
 WRONG_Z_LOSS = "train.z_loss=0.009"
 
@@ -48,6 +52,7 @@ def kernel_cases(device: str) -> list[Case]:
     cases += [Case("tied", layout=(2, 2, 1)), Case("packed"), Case("zipf"), Case("odd widths")]
     cases.append(Case("muon", layout=(2, 1, 1)))
     cases.append(Case("packed", layout=(1, 1, 1, 2), keys=(FSDP,)))
+    cases += [Case("experts"), Case("collapsed", layout=(1, 1, 2), keys=(SPREAD,))]
     cases.append(Case("untied", keys=(WRONG_Z_LOSS,), planted=True))
     if device == "cpu":
         return cases
@@ -60,6 +65,7 @@ def kernel_cases(device: str) -> list[Case]:
         Case("odd vocab", "bfloat16", attention=CUDNN),
         Case("odd widths", "bfloat16"),
         Case("muon", "bfloat16"),
+        Case("all chosen", "bfloat16"),
         Case("head 64", "bfloat16", (2, 2, 1)),
         Case("head 128", "bfloat16", (1, 1, 1, 2), attention=CUDNN),
         Case("head 64", "bfloat16", keys=("optimizer.eps=0.024",), planted=True),
@@ -79,6 +85,8 @@ def nccl_cases(device: str) -> list[Case]:
         Case("muon", layout=(2, 1, 2)),
         Case("tied", layout=(2, 2, 2), keys=(SEQUENCE, SHARDED)),
         Case("tied", layout=(2, 1, 2, 2), keys=(FSDP, "parallel.tensor_chunks=2")),
+        Case("experts", layout=(2, 1, 2), keys=(SPREAD, SEQUENCE)),
+        Case("collapsed", layout=(1, 1, 2), keys=(SPREAD,)),
         Case("tied", layout=(1, 1, 2), keys=(WRONG_Z_LOSS,), planted=True),
     ]
     if device == "cpu":
@@ -86,6 +94,7 @@ def nccl_cases(device: str) -> list[Case]:
     cases.append(Case("head 64", "bfloat16", (2, 2, 1), (SEQUENCE,)))
     cases.append(Case("head 64", "bfloat16", (1, 1, 2), (SHARDED,)))
     cases.append(Case("head 64", "bfloat16", (1, 1, 1, 2), (FSDP,)))
+    cases.append(Case("all chosen", "bfloat16", (1, 1, 2), (SPREAD,)))
     return [replace(case, transport="NCCL") for case in cases]
 
 

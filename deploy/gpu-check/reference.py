@@ -47,6 +47,10 @@ def random_weights(model: Model) -> Weights:
             weight.uniform_(0.5, 1.5)
         else:
             weight.normal_(std=weight.shape[1] ** -0.5)
+    if model.collapsed:  # every token shares a large first coordinate, which one expert's logit follows
+        weights["model.embed_tokens.weight"][:, 0] = 8
+        for index in range(model.layers):
+            weights[f"model.layers.{index}.block_sparse_moe.gate.weight"][1, 0] = 4
     return weights
 
 
@@ -73,7 +77,7 @@ class Problem:
                 "shuffle": False,
                 "mask_documents": self.model.mean_document is not None,
             },
-            "train": {"steps": STEPS, "batch": self.model.batch, "z_loss": Z_LOSS, "threads": 1},
+            "train": {"steps": STEPS, "batch": self.model.batch, "z_loss": Z_LOSS, "balance_loss": 0, "threads": 1},
             "optimizer": {
                 "kind": "muon" if self.model.muon else "adamw",
                 "lr": PEAK_RATE,
@@ -85,7 +89,7 @@ class Problem:
                 "weight_decay": DECAY,
                 "clip": CLIP,
             },
-            "parallel": {"micro_batch": 2, "sequence": False, "recompute": "none", "shard_optimizer": False},
+            "parallel": {"micro_batch": 2, "expert": 1, "sequence": False, "recompute": "none", "shard_optimizer": False},
         }
         (folder / "config.json").write_text(json.dumps(config))
         return folder / "config.json"
@@ -127,6 +131,8 @@ class Problem:
 
         def error(name: str, exact: Tensor) -> float:
             untrained = self.start[name].double() * (decayed if exact.ndim == 2 else 1)
-            return ((outcome.weights[name].double() - exact).norm() / (exact - untrained).norm()).item()
+            moved = (exact - untrained).norm()
+            scale = moved if moved > 1e-12 else exact.norm()  # an unused expert only decays
+            return ((outcome.weights[name].double() - exact).norm() / scale).item()
 
         return {name: error(name, exact) for name, exact in self.exact.weights.items()}

@@ -83,7 +83,13 @@ TEST(HuggingFaceConfig, ReadsOldAndNewSpellings) {
 
 TEST(HuggingFaceConfig, RefusesByNameWhatWouldChangeTheFunction) {
   for (const Case& bad : std::vector<Case>{
-           {"mixtral", R"("num_local_experts": 8)", R"(model_type is "mixtral")"},
+           {"jamba", R"("num_experts": 8)", R"(model_type is "jamba")"},
+           {"mixtral", R"("router_jitter_noise": 0.1)", "router_jitter_noise"},
+           {"mixtral", R"("num_experts_per_tok": 9)", "more than model.experts=8"},
+           {"gpt_oss", R"("quantization_config": {"quant_method": "mxfp4"})", "mxfp4"},
+           {"gpt_oss", R"("swiglu_limit": 10)", "swiglu_limit"},
+           {"olmoe", R"("clip_qkv": 8)", "clip_qkv"},
+           {"qwen3_moe", R"("decoder_sparse_step": 0)", "decoder_sparse_step"},
            {"llava", R"("vision_config": {})", "vision_config"},
            {"gemma3", R"("quantization_config": {})", "quantized"},
            {"phi3", R"("rope_scaling": {"type": "linear", "factor": 2})", "only default and longrope"},
@@ -109,7 +115,8 @@ TEST(HuggingFaceConfig, RefusesByNameWhatWouldChangeTheFunction) {
            {"qwen2", R"("num_hidden_layers": 1, "layer_types": ["chunked_attention"])", "chunked_attention"},
            {"qwen2", R"("num_hidden_layers": 1, "layer_types": ["sliding_attention"])", "use_sliding_window"},
            {"cohere2", R"("sliding_window_pattern": 0)", "sliding_window_pattern"},
-           {"deepseek_v3", R"("first_k_dense_replace": 60)", "no experts"},
+           {"deepseek_v3", R"("scoring_func": "softmax")", "scoring_func"},
+           {"deepseek_v3", R"("moe_layer_freq": 2)", "moe_layer_freq"},
            {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
            {"gpt2", R"("pruned_heads": {"0": [1]})", "pruned_heads"},
            {"opt", R"("layerdrop": 0.1)", "layerdrop"},
@@ -147,6 +154,8 @@ TEST(HuggingFaceExport, TakesAnyFamilyThatFits) {
            {"latent: true", "deepseek_v3"},
            {"rope {fraction: 0.5}", "phi3"},
            {"logit_scale: 2", "granite"},
+           {"experts: 4", "mixtral"},
+           {"experts: 4 qk_norm: QK_NORM_HEAD dense_layers: 2", "qwen3_moe"},
            {"preset: PRESET_DEEPSEEK ffn_bias: true", "deepseek_v2"},
            {"preset: PRESET_GPT_NEOX kv_heads: 1 rope {fraction: 1}", "falcon"},
            {"preset: PRESET_GPT_NEOX heads: 1 head_dim: 96 rope {dims: 58}", "gpt_neox"},
@@ -282,6 +291,28 @@ TEST(HuggingFaceFolder, MayLackPrefixesAndHaveStrayTensors) {
     });
     EXPECT_EQ(read_tensors(scratch.path()), read_tensors(fixture(name))) << name;
   }
+}
+
+TEST(HuggingFaceFolder, MayHaveItsExpertsStacked) {
+  EXPECT_EQ(read_tensors(KERF_SOURCE_DIR "/tests/fixtures/stacked_experts"),
+            read_tensors(fixture("mixtral")));
+}
+
+TEST(HuggingFaceFolder, MayHaveLayersThatPredictFurtherTokens) {
+  const Scratch scratch;
+  republish(scratch, "deepseek_v3-experts", [](const std::string& old) {
+    return old.starts_with("model.layers.1.") ? Words{old, replaced(old, "layers.1.", "layers.2.")}
+                                              : Words{old};
+  });
+  EXPECT_EQ(read_tensors(scratch.path()), read_tensors(fixture("deepseek_v3-experts")));
+}
+
+TEST(HuggingFaceFolder, IsRefusedForAQuantizedTensor) {
+  const Scratch scratch;
+  republish(scratch, "mixtral", [](const std::string& old) {
+    return old.ends_with("w1.weight") ? Words{old, old + "_scale_inv"} : Words{old};
+  });
+  EXPECT_THAT([&] { open_model(scratch.path()); }, RefusedWith("quantized"));
 }
 
 TEST(HuggingFaceFolder, GivesTheTextModelOfAMultimodalGemma) {

@@ -80,6 +80,7 @@ TEST(Examples, AllPlanAtTheSizesThatTheyClaim) {
       {"fine-tuning.yaml", {{llama, "--ranks", "1", "--cluster", "dgx-a100"}, 0}},
       {"lora.yaml", {{llama, "--ranks", "1", "--cluster", "dgx-a100"}, 0}},
       {"gpt2-124m.yaml", {{"--ranks", "8", "--cluster", "dgx-a100"}, 124e6}},
+      {"experts.yaml", {{"--ranks", "8", "--cluster", "dgx-h100"}, 7e9}},
       {"8b-one-node.yaml", {{"--ranks", "8", "--cluster", "dgx-h100"}, 8e9}},
       {"70b-64-gpus.yaml", {{"--ranks", "64", "--cluster", "dgx-h100"}, 70.5e9}}};
   for (const auto& file : fs::directory_iterator(KERF_SOURCE_DIR "/deploy/examples")) {

@@ -57,6 +57,15 @@ class ReportPage : public testing::Test {
   }
 };
 
+TEST_F(ReportPage, ShowsEachRoutersLoadAndFlagsACollapse) {
+  bench.train("dense");
+  bench.train("sparse", {.data = 2, .expert = 2}, from_family("deepseek_v3-collapsed"));
+  EXPECT_THAT(drawn({"dense"}), Not(HasSubstr("expert_load")));
+  EXPECT_THAT(drawn({"sparse", "dense"}),
+              testing::AllOf(HasSubstr("<figure id=\"expert_load"), HasSubstr("<figure id=\"unused_experts"),
+                             HasSubstr("collapsed")));
+}
+
 TEST_F(ReportPage, OverlaysRunsAndShowsTheirRanksAndHowTheirConfigsDiffer) {
   bench.train("base");
   bench.train("cut", {2, 2, 1},

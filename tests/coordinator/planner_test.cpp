@@ -67,6 +67,17 @@ std::vector<int> degrees(const proto::Plan& plan) {
 constexpr const char* kSmall = "layers: 4 width: 128 heads: 4 vocab: 256";
 constexpr const char* kDeep = "layers: 16 width: 1024 vocab: 256";
 
+TEST(Planner, SpreadsExpertsWhereTheirGradientsWouldCostMoreThanTheTokens) {
+  const auto plan = [](int batch) {
+    return plan_on("layers: 2 width: 512 vocab: 256 experts: 32",
+                   fmt::format("train {{ batch: {} }} parallel {{ data: 4 }}", batch),
+                   with_network(hosts_of(4), 1e8));
+  };
+  EXPECT_EQ(plan(8).expert(), 4);
+  EXPECT_EQ(plan(65536).expert(), 1);
+  EXPECT_LT(plan(8).active_parameters(), plan(8).parameters() / 8);
+}
+
 TEST(Planner, CountsWeightsAloneForEvaluation) {
   const std::string keys = "parallel { micro_batch: 1 }";
   const proto::Plan training = plan_for(kSmall, keys, 1);

@@ -66,6 +66,11 @@ TEST(PublishedRuns, OfMegatronOnA100sArePredicted) {
   EXPECT_LE(misses.worst, 0.30);
 }
 
+// kerf's all-to-all moves more rows than Megatron's, so this is a check of scale alone.
+TEST(PublishedRuns, WithExpertsArePredicted) {
+  EXPECT_LE(misses_of("experts").worst, 0.30);
+}
+
 // Each run is the fastest of its (tensor, pipeline) pair. The regret is how much longer than the best of them
 // the one took that kerf predicts to be the fastest. This prints the rows of docs/planning.md's table.
 TEST(PublishedSweeps, AreRankedWithLittleRegret) {

@@ -125,6 +125,42 @@ TEST_P(CudaCuts, TrainInFloat32AsTheCpuDoes) {
 
 INSTANTIATE_TEST_SUITE_P(Mpirun, CudaCuts, testing::ValuesIn(cuts()), testing::PrintToStringParamName());
 
+TEST_F(OnDoubles, ExpertsTrainAsOnTheCpuOverEachTransport) {
+  const Words sinks{"model.preset=gpt_oss", "model.experts=5", "model.experts_per_token=2",
+                    "model.window=7",       "model.layers=2",  "model.shared_expert_width=9"};
+  const std::vector<std::tuple<Words, Mesh, std::string, std::string>> cases{
+      {sinks, {2, 2, 2, 1, 1, 2}, "parallel.sequence=true", "KERF_DOUBLE_SERIAL_NCCL=1"},
+      {sinks, {.context = 3, .expert = 3}, "parallel.recompute=full", "KERF_DOUBLE_GPUS=1"},
+      {from_family("deepseek_v3-experts"),
+       {.data = 4, .expert = 2},
+       "parallel.shard_optimizer=true",
+       "KERF_DOUBLE_EAGER_NCCL=1"},
+      {from_family("deepseek_v3-collapsed"),
+       {.data = 3, .expert = 3},
+       "parallel.recompute=selective",
+       "KERF_DOUBLE_EAGER_NCCL=0"}};
+  for (const auto& [model, mesh, key, variable] : cases) {
+    set_up({"KERF_DOUBLE_GPUS=8", variable});
+    const Words keys = model + Words{"train.steps=2"};
+    bench.train(key + " on the cpu", {}, keys);
+    bench.train(key, mesh, keys + float32 + Words{key});
+    EXPECT_TRUE(bench.agree(key, key + " on the cpu")) << key;
+  }
+}
+
+TEST_F(OnDoubles, InBf16SpreadExpertsStayCloseToOneRanksAndResumeToTheBit) {
+  const Words keys =
+      bfloat16 + from_family("deepseek_v3-collapsed") + Words{"train.steps=2", "data.validation=~"};
+  const Mesh mesh{.data = 2, .expert = 2};
+  bench.train("alone", {}, keys);
+  bench.train("straight", mesh, keys);
+  EXPECT_TRUE(are_close(bench.state("straight", State::first_moment),
+                        bench.state("alone", State::first_moment), 0.05));
+  bench.train("stopped", mesh, keys + Words{"run.stop_after=1"});
+  bench.train("stopped", mesh, keys);
+  bench.expect_same_bits("stopped", "straight");
+}
+
 TEST_F(OnDoubles, MuonFollowsItsFormulaOverEachTransport) {
   const std::vector<std::tuple<Mesh, std::string, std::string>> cases{
       {{2, 1, 2}, "parallel.shard_optimizer=true", "KERF_DOUBLE_SERIAL_NCCL=1"},
@@ -253,7 +289,8 @@ TEST_F(OnDoubles, TheFullestRankAllocatesWhatThePlanSays) {
                           "parallel.recompute=selective"};
   for (const auto& [mesh, keys] :
        {std::pair{Mesh{1, 2, 2}, interleaved}, std::pair{Mesh{2, 2, 1}, zero_bubble},
-        std::pair{Mesh{1, 1, 2, 2}, Words{"parallel.weight_shards=2"}}}) {
+        std::pair{Mesh{1, 1, 2, 2}, Words{"parallel.weight_shards=2"}},
+        std::pair{Mesh{.data = 4, .expert = 2}, Words{"model.experts=5", "parallel.shard_optimizer=true"}}}) {
     const std::string& name = keys.front();
     const double excess = unplanned(name, mesh, keys) - workspace;
     EXPECT_NEAR(excess / planned(name), 0, 0.02) << name;  // padding and position tables

@@ -51,6 +51,30 @@ bool some_shape_meets(proto::ModelConfig keys) {
   return false;
 }
 
+TEST(Sizing, MeetsBothCountsOfAModelWithExperts) {
+  for (const auto& [total, active] : {std::pair{4e8, 1e8}, {7e9, 1.3e9}, {3e10, 3e9}, {6.7e11, 3.7e10}}) {
+    for (const char* keys :
+         {"", "experts: 128 experts_per_token: 4",
+          "preset: PRESET_DEEPSEEK dense_layers: 1 experts_per_token: 8 expert_groups: 2"}) {
+      const ParameterCounts counts = parameter_counts(
+          model_of(fmt::format("vocab: 32000 params: {:.0f} active_params: {:.0f} {}", total, active, keys)));
+      EXPECT_NEAR(static_cast<double>(counts.total) / total, 1, 0.05) << total << keys;
+      EXPECT_NEAR(static_cast<double>(counts.active) / active, 1, 0.05) << total << keys;
+    }
+  }
+  EXPECT_THAT([] { model_of("vocab: 99 params: 1000000 active_params: 2000000"); },
+              RefusedWith("must be less than"));
+  EXPECT_THAT([] { model_of("vocab: 99 active_params: 2000000"); }, RefusedWith("set model.experts"));
+}
+
+// Mistral AI gives 46.7B and 12.9B.
+TEST(Sizing, CountsMixtralAsItsMakersDo) {
+  const ParameterCounts counts = parameter_counts(
+      model_of("preset: PRESET_MIXTRAL layers: 32 width: 4096 kv_heads: 8 expert_width: 14336 vocab: 32000"));
+  EXPECT_NEAR(static_cast<double>(counts.total), 46.7e9, 0.05e9);
+  EXPECT_NEAR(static_cast<double>(counts.active), 12.9e9, 0.05e9);
+}
+
 TEST(Sizing, IsWithinFivePercentWhereverAShapeIs) {
   EXPECT_TRUE(holds(
       [] {

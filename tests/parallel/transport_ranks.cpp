@@ -193,6 +193,55 @@ TEST_F(Exchanges, TransferDownAChain) {
   }
 }
 
+// Two experts a member, and two choices a row. The last member has a token less, and its last row chooses
+// nothing.
+TEST_F(Exchanges, DispatchAndCombineRowsUnderAnyRouting) {
+  constexpr int64_t kRows = 700, kCols = 5;
+  const auto rows_of = [&](int member) { return member + 1 == size ? kRows - 1 : kRows; };
+  for (const int64_t experts_in_use : {int64_t{2} * size, int64_t{1}}) {
+    Floats choices(2 * kRows * size, -1);
+    for (int64_t i = 0; i + 2 < std::ssize(choices); ++i)
+      choices[i] = static_cast<float>(Random(0, "choices").bits(i) % experts_in_use);
+    const auto needs = [&](int member, int64_t row) {
+      const Range own = share(2 * size, size, member);
+      return own.contains(static_cast<int64_t>(choices[2 * row])) ||
+             own.contains(static_cast<int64_t>(choices[2 * row + 1]));
+    };
+    for (const DType dtype : {DType::float32, DType::bfloat16}) {
+      const Floats nothing(size * kRows * kCols);
+      AllToAll exchange{false,
+                        place(sum_of({rank}, rows_of(rank) * kCols), dtype, kCols),
+                        place(nothing, dtype, kCols),
+                        place(choices, DType::float32, 2),
+                        int64_t{2} * size,
+                        place(nothing, dtype, kCols)};
+      transport.wait(transport.start_all_to_all(everyone, exchange));
+      Floats got = read(exchange.table);
+      Floats wanted;
+      for (const int member : ranks) {
+        const Floats tokens = sum_of({member}, kRows * kCols);
+        wanted.insert(wanted.end(), tokens.begin(), tokens.end());
+      }
+      Floats terms = sum_of({rank}, std::ssize(got));
+      for (int64_t i = 0; i < std::ssize(got); ++i) {
+        if (!needs(rank, i / kCols)) got[i] = wanted[i] = terms[i] = 0;
+      }
+      EXPECT_TRUE(got == wanted) << experts_in_use;
+
+      exchange.combines = true;
+      exchange.table = place(terms, dtype, kCols);
+      transport.wait(transport.start_all_to_all(everyone, exchange));
+      Floats sums(rows_of(rank) * kCols);
+      for (const int member : ranks) {
+        const Floats theirs = sum_of({member}, std::ssize(got));
+        for (int64_t i = 0; i < std::ssize(sums); ++i)
+          sums[i] += needs(member, rank * kRows + i / kCols) ? theirs[rank * kRows * kCols + i] : 0;
+      }
+      EXPECT_TRUE(read(exchange.tokens) == sums) << experts_in_use;
+    }
+  }
+}
+
 TEST_F(Exchanges, RefuseCutsThatDoNotFit) {
   const Tensor whole = place(Floats(size));
   std::vector<int64_t> cuts(size + 1);

@@ -17,7 +17,7 @@ using testing::HasSubstr;
 void expect_transport_tests_pass(const Words& launch, const std::string& mode) {
   const Outcome outcome = Process(launch + Words{KERF_TRANSPORT_RANKS, mode, "--gtest_color=no"}).wait();
   EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
-  EXPECT_THAT(outcome.out, HasSubstr(mode == "staged" ? "[  PASSED  ] 7 tests" : "[  PASSED  ] 13 tests"));
+  EXPECT_THAT(outcome.out, HasSubstr(mode == "staged" ? "[  PASSED  ] 8 tests" : "[  PASSED  ] 14 tests"));
 }
 
 class MpiRanks : public testing::TestWithParam<int> {};

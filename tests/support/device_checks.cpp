@@ -194,10 +194,12 @@ Tensors check_newton_schulz(Device& device, DType compute, bool on_gpu) {
 }
 
 void check_rewritten_backward_passes(Device& device, DType compute) {
-  for (const char* switches : {"kv_heads: 2", "preset: PRESET_VANILLA dropout: 0.1",
-                               "preset: PRESET_GEMMA3 kv_heads: 2 qk_norm: QK_NORM_ALL",
-                               "preset: PRESET_PALM bias: true position: POSITION_SHAW",
-                               "preset: PRESET_DEEPSEEK q_rank: 9 bias: true"}) {
+  for (const char* switches :
+       {"kv_heads: 2", "preset: PRESET_VANILLA dropout: 0.1",
+        "preset: PRESET_GEMMA3 kv_heads: 2 qk_norm: QK_NORM_ALL",
+        "preset: PRESET_PALM bias: true position: POSITION_SHAW",
+        "preset: PRESET_DEEPSEEK q_rank: 9 bias: true",
+        "preset: PRESET_GPT_OSS experts: 5 experts_per_token: 2", "preset: PRESET_QWEN2_MOE experts: 5"}) {
     const auto run = [&](const BackwardOptions& backward) {
       return run_on(device, Problem(model_case({.name = "model"}, switches, {1, 3}, backward), compute));
     };
@@ -221,7 +223,8 @@ void check_frozen_parameters(Device& device, DType compute) {
       [](const Parameter& each) { return each.name.find("norm") != std::string::npos; }};
   for (const char* switches : {"preset: PRESET_VANILLA dropout: 0.1",
                                "preset: PRESET_PALM bias: true head_bias: true position: POSITION_SHAW",
-                               "preset: PRESET_DEEPSEEK q_rank: 9 bias: true"}) {
+                               "preset: PRESET_DEEPSEEK q_rank: 9 bias: true",
+                               "preset: PRESET_GPT_OSS experts: 5 shared_expert_width: 9"}) {
     // By name, as the values' numbers differ.
     const auto gradients = [&](const Rule& is_frozen) {
       Problem problem(model_case({.name = "model"}, switches, {0, 4}, {}, is_frozen), compute);
@@ -247,8 +250,8 @@ void check_frozen_parameters(Device& device, DType compute) {
 }
 
 void check_not_a_number_reaches_results(Device& device) {
-  for (const char* name :
-       {"attention_short", "attention_capped", "swiglu", "loss", "loss_capped_with_bias"}) {
+  for (const char* name : {"attention_short", "attention_capped", "swiglu", "loss", "loss_capped_with_bias",
+                           "experts", "experts_in_groups", "clamped_swiglu"}) {
     Problem problem(op_case_named(name));
     problem.given.at(problem.program.ports.inputs.front()).front() = std::numeric_limits<double>::quiet_NaN();
     for (const auto& [label, values] : run_on(device, problem)) {

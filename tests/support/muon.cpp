@@ -64,7 +64,8 @@ void expect_muon_steps(const Workbench& bench, const Mesh& mesh, const Words& mo
   const Tensors old_weights = read_tensors(before), old_moments = read_tensors(before, State::first_moment);
   const Tensors weights = bench.state("cut", State::weight),
                 seconds = bench.state("cut", State::second_moment);
-  const std::regex projections(R"(layers\.\d+\.(q|k|v|q_down|kv_down|attention_out|gate|up|down)\.weight)");
+  const std::regex projections(
+      R"(layers\.\d+\.(q|k|v|q_down|kv_down|attention_out|(experts\.\d+\.|shared_)?(gate|up|down))\.weight)");
   Tensors moved, wanted;
   for (const LogicalTensor& tensor : logical_tensors(open_model(before)->model())) {
     const std::string& name = tensor.name;

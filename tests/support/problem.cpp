@@ -33,6 +33,10 @@ std::vector<int32_t> make_batch(const OpCase& op_case, int64_t tokens) {
                   op_case.first_position + place - document_start, document_start, place + 1,
                   static_cast<int32_t>(random.bits(~token)), std::bit_cast<int32_t>(loss_weight)});
     batch.resize((token + 1) * BatchColumns::kCount);
+    const int64_t sequence = token / op_case.seq_len;
+    const bool is_padding = sequence % 3 == 1 && place >= op_case.seq_len - 2;
+    batch[token * BatchColumns::kCount + BatchColumns::kSequenceWeight.begin] =
+        std::bit_cast<int32_t>(is_padding ? 0 : 0.5F + 0.25F * static_cast<float>(sequence % 4));
   }
   return batch;
 }
@@ -107,7 +111,8 @@ std::vector<ValueId> Problem::results() const {
   ids.insert(ids.end(), program.ports.input_gradients.begin(), program.ports.input_gradients.end());
   for (ValueId id = 0; id < std::ssize(program.graph.values()); ++id) {
     const Storage storage = program.graph[id].storage;
-    if (storage == Storage::gradient || storage == Storage::loss_total || storage == Storage::cache)
+    if (storage == Storage::gradient || storage == Storage::loss_total || storage == Storage::cache ||
+        storage == Storage::expert_loads)
       ids.push_back(id);
   }
   return ids;
@@ -128,8 +133,15 @@ Tensors run_on(Device& device, const Problem& problem) {
   const auto transport = make_mpi_transport();
   const ParameterStore store(device, StateLayout(program.graph.parameters()), program.graph.compute());
   const DeviceMemory total = device.allocate(sizeof(double));
-  LoadedProgram loaded(program, {device, *transport, Groups(*transport), store,
-                                 Tensor::dense(total.get(), DType::float64, 1, 1)});
+  Runtime runtime{device, *transport, Groups(*transport), store,
+                  Tensor::dense(total.get(), DType::float64, 1, 1)};
+  DeviceMemory loads;
+  for (const Value& value : program.graph.values()) {
+    if (value.storage != Storage::expert_loads || runtime.expert_loads) continue;
+    loads = device.allocate(value.bytes());
+    runtime.expert_loads = Tensor::dense(loads.get(), DType::float32, value.rows.size(), value.cols);
+  }
+  LoadedProgram loaded(program, runtime);
 
   const DeviceMemory batch = device.allocate(std::ssize(problem.batch) * 4);
   MicroBatch micro{problem.tokens,

@@ -35,7 +35,7 @@ struct Problem {
   // gradient starts from these too, since kernels must add to it.
   std::map<ValueId, std::vector<double>> given;
 
-  // Outputs, gradients, caches and the loss total.
+  // Outputs, gradients, caches, the loss total and the experts' loads.
   std::vector<ValueId> results() const;
   std::string label(ValueId id) const;
   int64_t size_of(ValueId id) const;

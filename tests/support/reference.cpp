@@ -1,7 +1,6 @@
 #include "tests/support/reference.h"
 
 #include <bit>
-#include <numbers>
 #include <numeric>
 
 #include "core/error.h"
@@ -37,39 +36,6 @@ Matrix ReferenceMemory::operator()(ValueId id) {
 }
 
 namespace {
-
-struct Point {
-  double value, slope;
-};
-
-Point evaluate(Nonlinearity function, double x) {
-  using std::numbers::pi;
-  const double open = 1 / (1 + std::exp(-x));
-  const double step = x > 0 ? 1 : 0;
-  switch (function) {
-    case Nonlinearity::identity: return {x, 1};
-    case Nonlinearity::sigmoid: return {open, open * (1 - open)};
-    case Nonlinearity::relu: return {step * x, step};
-    case Nonlinearity::relu2: return {step * x * x, 2 * step * x};
-    case Nonlinearity::swish: return {x * open, open + x * open * (1 - open)};
-    case Nonlinearity::gelu: {
-      const double below = std::erfc(-x / std::numbers::sqrt2) / 2;
-      return {x * below, below + x * std::exp(-x * x / 2) / std::sqrt(2 * pi)};
-    }
-    case Nonlinearity::gelu_tanh: {
-      const double t = std::tanh(std::sqrt(2 / pi) * (x + 0.044715 * x * x * x));
-      return {x * (1 + t) / 2,
-              (1 + t) / 2 + x * (1 - t * t) * std::sqrt(2 / pi) * (1 + 3 * 0.044715 * x * x) / 2};
-    }
-    case Nonlinearity::elu: return x > 0 ? Point{x, 1} : Point{std::expm1(x), std::exp(x)};
-    case Nonlinearity::selu: {
-      const double factor = kSeluScale * (x > 0 ? 1 : kSeluAlpha);
-      const Point elu = evaluate(Nonlinearity::elu, x);
-      return {factor * elu.value, factor * elu.slope};
-    }
-  }
-  throw Error("no such nonlinearity");
-}
 
 class Reference {
  public:
@@ -252,6 +218,8 @@ class Reference {
   void apply(const Attention& op) { apply_attention(memory_, op); }
   void apply(const AttentionGrad& op) { apply_attention(memory_, op); }
   void apply(const CachedAttention& op) { apply_attention(memory_, op); }
+  void apply(const JoinSinks& op) { apply_attention(memory_, op); }
+  void apply(const SinkGrad& op) { apply_attention(memory_, op); }
 
   void apply(const KvCacheWrite& op) {
     const Matrix x = at(op.x), positions = at(op.positions), cache = at(op.cache);
@@ -259,21 +227,27 @@ class Reference {
   }
 
   void apply(const Activate& op) {
-    const Matrix x = at(op.x), bias = at(op.bias), y = at(op.y);
-    y.each([&](int64_t t, int64_t i) {
-      const auto z = [&](int64_t col) { return x(t, col) + bias.element(col, 0); };
-      y(t, i) = evaluate(op.kind.function, z(i)).value * (op.kind.gated ? z(y.cols + i) : 1);
-    });
+    const Matrix x = at(op.x), y = at(op.y);
+    y.each([&](int64_t t, int64_t i) { y(t, i) = activated(op.kind, x, t, at(op.bias).data, i).value; });
   }
 
   void apply(const ActivateGrad& op) {
-    const Matrix x = at(op.x), bias = at(op.bias), dy = at(op.dy), dx = at(op.dx);
+    const Matrix x = at(op.x), dy = at(op.dy), dx = at(op.dx);
     dy.each([&](int64_t t, int64_t i) {
-      const auto z = [&](int64_t col) { return x(t, col) + bias.element(col, 0); };
-      const Point point = evaluate(op.kind.function, z(i));
-      dx(t, i) = dy(t, i) * point.slope * (op.kind.gated ? z(dy.cols + i) : 1);
-      if (op.kind.gated) dx(t, dy.cols + i) = dy(t, i) * point.value;
+      const Activated point = activated(op.kind, x, t, at(op.bias).data, i);
+      dx(t, i) = dy(t, i) * point.by_input;
+      if (op.kind.gated) dx(t, dy.cols + i) = dy(t, i) * point.by_gated;
     });
+  }
+
+  void apply(const RouteTokens& op) { weighted_loss_ += apply_router(memory_, op); }
+  void apply(const CountChoices& op) { apply_router(memory_, op); }
+  void apply(const RouteTokensGrad& op) { apply_router(memory_, op); }
+
+  template <class Op>
+    requires requires(ReferenceMemory& memory, const Op& op) { apply_experts(memory, op); }
+  void apply(const Op& op) {
+    apply_experts(memory_, op);
   }
 
   void apply(const LogitStats& op) {
@@ -292,7 +266,7 @@ class Reference {
                  losses = at(op.losses);
     for (int64_t t = 0; t < logits.rows; ++t) {
       const double log_z = log_sum_exp(stats.cols - 1, [&](int64_t i) { return stats(t, i); });
-      const double weight = std::bit_cast<float>(static_cast<int32_t>(at(op.weights)(t)));
+      const double weight = at(op.weights).from_bits(t);
       losses(t) = weight == 0 ? 0 : log_z - stats(t, stats.cols - 1);
       weighted_loss_ += weight * (losses(t) + op.z_loss * log_z * log_z);
       for (int64_t i = 0; op.d_logits != kNoValue && i < logits.cols; ++i) {

@@ -12,7 +12,7 @@ enum class Rounding : uint8_t { as_stored, none };
 Tensors run_reference(const Problem& problem, Rounding rounding = Rounding::as_stored);
 
 // What the backward pass is the gradient of, from the forward pass alone: each output times its given
-// gradient, plus the weighted loss and z-loss.
+// gradient, plus the weighted loss, z-loss and balance loss.
 double objective(const Problem& problem);
 
 }  // namespace kerf::test

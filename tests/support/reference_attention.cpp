@@ -21,6 +21,7 @@ struct Query {
   int64_t head;
   int64_t place;
   std::vector<Pair> pairs;
+  double lse = 0;
 };
 
 int64_t kv_head_of(const AttentionShape& shape, int64_t head) {
@@ -48,8 +49,13 @@ void weigh(ReferenceMemory& at, const AttentionShape& shape, const DistanceBias&
                        buckets.whole(std::min(distance, buckets.rows - 1));
     pair.weight += shape.bias_scale * by_bucket(query.token, pair.bias_column);
   }
-  const double lse = log_sum_exp(std::ssize(query.pairs), [&](int64_t j) { return query.pairs[j].weight; });
-  for (Pair& pair : query.pairs) pair.weight = std::exp(pair.weight - lse);
+  query.lse = log_sum_exp(std::ssize(query.pairs), [&](int64_t j) { return query.pairs[j].weight; });
+  for (Pair& pair : query.pairs) pair.weight = std::exp(pair.weight - query.lse);
+}
+
+// What a sink leaves of a softmax to the keys.
+double share_beside(double sink, double lse) {
+  return 1 / (1 + std::exp(sink - lse));
 }
 
 void mix(const AttentionShape& shape, const Query& query, const Matrix& y) {
@@ -81,7 +87,26 @@ void each_query(ReferenceMemory& at, const Attention& op, const std::function<vo
 }  // namespace
 
 void apply_attention(ReferenceMemory& at, const Attention& op) {
-  each_query(at, op, [&](const Query& query) { mix(op.shape, query, at(op.y)); });
+  each_query(at, op, [&](const Query& query) {
+    mix(op.shape, query, at(op.y));
+    at(op.lse)(query.token, query.head) = query.lse;
+  });
+}
+
+void apply_attention(ReferenceMemory& at, const JoinSinks& op) {
+  const Matrix sinks = at(op.sinks), y = at(op.y), lse = at(op.lse);
+  const int64_t size = y.cols / lse.cols;
+  y.each([&](int64_t t, int64_t i) { y(t, i) *= share_beside(sinks(i / size), lse(t, i / size)); });
+  lse.each(
+      [&](int64_t t, int64_t head) { lse(t, head) -= std::log(share_beside(sinks(head), lse(t, head))); });
+}
+
+void apply_attention(ReferenceMemory& at, const SinkGrad& op) {
+  const Matrix sinks = at(op.forward.sinks), y = at(op.forward.y), lse = at(op.forward.lse), dy = at(op.dy);
+  const int64_t size = y.cols / lse.cols;
+  y.each([&](int64_t t, int64_t i) {
+    at(op.terms)(t, i / size) -= std::exp(sinks(i / size) - lse(t, i / size)) * y(t, i) * dy(t, i);
+  });
 }
 
 void apply_attention(ReferenceMemory& at, const AttentionGrad& op) {
@@ -99,7 +124,9 @@ void apply_attention(ReferenceMemory& at, const AttentionGrad& op) {
     const double mean = sum(shape.value_dim, [&](int64_t i) { return d_out[i] * out[i]; });
     for (const Pair& pair : query.pairs) {
       const int64_t row = t / shape.query_len() * shape.seq_len + pair.place;
-      const double d_score = pair.weight * (d_weight(pair) - mean);
+      // A sink has taken its share.
+      const double weight = pair.weight * std::exp(query.lse - at(op.forward.lse)(t, query.head));
+      const double d_score = weight * (d_weight(pair) - mean);
       if (d_by_bucket) d_by_bucket(t, pair.bias_column) += shape.bias_scale * d_score;
       const double d_product = d_score * cap_slope(pair.product, shape.cap) * shape.scale;
       for (int64_t i = 0; i < shape.head_dim; ++i) {
@@ -107,7 +134,7 @@ void apply_attention(ReferenceMemory& at, const AttentionGrad& op) {
         dk(row, kv * shape.head_dim + i) += d_product * q(t, query.head * shape.head_dim + i);
       }
       for (int64_t i = 0; i < shape.value_dim; ++i)
-        dv(row, kv * shape.value_dim + i) += pair.weight * pair.kept * d_out[i];
+        dv(row, kv * shape.value_dim + i) += weight * pair.kept * d_out[i];
     }
   });
 }
@@ -128,6 +155,9 @@ void apply_attention(ReferenceMemory& at, const CachedAttention& op) {
                                vector_at(place, op.v, op.value_cache, kv * shape.value_dim)});
       }
       weigh(at, shape, op.bias, at(op.q), query);
+      if (const Matrix sinks = at(op.sinks)) {
+        for (Pair& pair : query.pairs) pair.weight *= share_beside(sinks(head), query.lse);
+      }
       mix(shape, query, at(op.y));
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct Matrix {
   explicit operator bool() const { return data != nullptr; }
   double& operator()(int64_t row, int64_t col = 0) const { return data[row * stride + col]; }
   int64_t whole(int64_t row, int64_t col = 0) const { return static_cast<int64_t>((*this)(row, col)); }
+  // From a column of the batch that has the bits of a float32.
+  double from_bits(int64_t row) const { return std::bit_cast<float>(static_cast<int32_t>((*this)(row))); }
   // An element of a parameter, whatever its shape; or `absent` if there is none.
   double element(int64_t index, double absent) const {
     return data != nullptr ? data[index % (rows * cols)] : absent;
@@ -68,5 +71,28 @@ class ReferenceMemory {
 void apply_attention(ReferenceMemory& at, const Attention& op);
 void apply_attention(ReferenceMemory& at, const AttentionGrad& op);
 void apply_attention(ReferenceMemory& at, const CachedAttention& op);
+void apply_attention(ReferenceMemory& at, const JoinSinks& op);
+void apply_attention(ReferenceMemory& at, const SinkGrad& op);
+
+// One output of an activation, and its slopes by the two columns that it comes from.
+struct Activated {
+  double value, by_input, by_gated;
+};
+// `bias` may be null.
+Activated activated(ActivationKind kind, const Matrix& x, int64_t row, const double* bias, int64_t col);
+
+// Returns the balance loss.
+double apply_router(ReferenceMemory& at, const RouteTokens& op);
+void apply_router(ReferenceMemory& at, const CountChoices& op);
+void apply_router(ReferenceMemory& at, const RouteTokensGrad& op);
+
+void apply_experts(ReferenceMemory& at, const SortChoices& op);
+void apply_experts(ReferenceMemory& at, const Dispatch& op);
+void apply_experts(ReferenceMemory& at, const GroupedMatmul& op);
+void apply_experts(ReferenceMemory& at, const ActivateSlots& op);
+void apply_experts(ReferenceMemory& at, const ActivateSlotsGrad& op);
+void apply_experts(ReferenceMemory& at, const Combine& op);
+void apply_experts(ReferenceMemory& at, const SumSlots& op);
+void apply_experts(ReferenceMemory& at, const BiasDots& op);
 
 }  // namespace kerf::test

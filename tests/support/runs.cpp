@@ -62,10 +62,7 @@ testing::AssertionResult Workbench::agree(const std::string& name, const std::st
   const auto numbers = [&](const std::string& run) {
     Tensors each;
     for (const nlohmann::json& row : results(run)) {
-      const nlohmann::json flat = row.flatten();
-      for (const auto& [key, value] : flat.items()) {
-        if (!value.is_string()) each[key + " of step " + row.at("step").dump()] = {value.get<double>()};
-      }
+      each.merge(numbers_in(row));
     }
     return each;
   };
@@ -90,9 +87,28 @@ Tensors read_tensors(const fs::path& model, State state) {
   return tensors;
 }
 
+Tensors numbers_in(const nlohmann::json& row) {
+  Tensors numbers;
+  const nlohmann::json flat = row.flatten();
+  for (const auto& [key, value] : flat.items()) {
+    if (!value.is_string())
+      numbers[key + " of step " + row.at("step").dump()] = {value.is_boolean() ? (value.get<bool>() ? 1 : 0)
+                                                                               : value.get<double>()};
+  }
+  return numbers;
+}
+
+Words from_family(const std::string& name) {
+  Words keys{"model.from=" KERF_SOURCE_DIR "/tests/fixtures/families/" + name};
+  for (const char* size : {"layers", "width", "heads", "kv_heads", "head_dim", "ffn_width"})
+    keys.push_back(fmt::format("model.{}=~", size));
+  return keys;
+}
+
 Words layout_keys(const Mesh& mesh) {
   return {fmt::format("parallel.tensor={}", mesh.tensor), fmt::format("parallel.pipeline={}", mesh.pipeline),
-          fmt::format("parallel.data={}", mesh.data), fmt::format("parallel.context={}", mesh.context)};
+          fmt::format("parallel.data={}", mesh.data), fmt::format("parallel.context={}", mesh.context),
+          fmt::format("parallel.expert={}", mesh.expert)};
 }
 
 }  // namespace kerf::test

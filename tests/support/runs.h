@@ -40,6 +40,12 @@ class Workbench {
 
 Tensors read_tensors(const fs::path& model, State state = State::weight);
 
+// All that a row of metrics has, by path and step.
+Tensors numbers_in(const nlohmann::json& row);
+
+// Keys that replace a workbench's model with one of tests/fixtures/families.
+Words from_family(const std::string& name);
+
 // A pinned layout.
 Words layout_keys(const Mesh& mesh);
 

@@ -112,8 +112,8 @@ TEST(OpCases, RunEveryKernel) {
 // Tensor ranks each keep a copy of a gain, a bias or a table of positions, and may have different numbers of
 // threads.
 TEST(CpuKernels, CopiedParametersGetTheSameBitsOnAnyNumberOfThreads) {
-  for (const char* name :
-       {"residual_norm", "residual_layer_norm", "norm_one_gain", "add_everything", "embed"}) {
+  for (const char* name : {"residual_norm", "residual_layer_norm", "norm_one_gain", "add_everything", "embed",
+                           "experts_of_many_tokens"}) {
     const Problem problem(op_case_named(name));
     const Tensors alone = run_on(*make_cpu_device(1), problem);
     for (const int threads : {2, 3, 5}) EXPECT_EQ(run_on(*make_cpu_device(threads), problem), alone) << name;

@@ -13,8 +13,6 @@
 namespace kerf {
 namespace {
 
-using Writes = GroupedMatmul::Writes;
-
 // An empty round still launches its kernels, so past this many they grow larger instead.
 constexpr int64_t kMostLaterRounds = 7;
 
@@ -97,13 +95,13 @@ class Rounds {
 
   static ValueId multiply(Graph& graph, const Slots& slots, ValueId x, ValueId weight) {
     const ValueId y = rows_for(graph, slots, "by_expert", graph[weight].rows.size() / slots.experts.size());
-    graph.emit(GroupedMatmul{slots, Writes::y, x, weight, y});
+    graph.emit(GroupedMatmul{slots, GroupedMatmul::Writes::y, x, weight, y});
     return y;
   }
 
   static ValueId multiply_back(Graph& graph, const Slots& slots, ValueId dy, ValueId weight) {
     const ValueId dx = rows_for(graph, slots, "d_by_expert", graph[weight].cols);
-    graph.emit(GroupedMatmul{slots, Writes::x, dx, weight, dy});
+    graph.emit(GroupedMatmul{slots, GroupedMatmul::Writes::x, dx, weight, dy});
     return dx;
   }
 
@@ -136,10 +134,11 @@ class Rounds {
     if (const ValueId total = graph.gradient_of_parameter(experts_.in_bias); total != kNoValue)
       graph.emit(SumSlots{slots, round.d_inner, total});
     if (const ValueId total = graph.gradient_of_parameter(experts_.down); total != kNoValue)
-      graph.emit(
-          GroupedMatmul{slots, Writes::weight, round.activated, total, round.d_outputs, may_be_deferred});
+      graph.emit(GroupedMatmul{slots, GroupedMatmul::Writes::weight, round.activated, total, round.d_outputs,
+                               may_be_deferred});
     if (const ValueId total = graph.gradient_of_parameter(experts_.in); total != kNoValue)
-      graph.emit(GroupedMatmul{slots, Writes::weight, inputs(), total, round.d_inner, may_be_deferred});
+      graph.emit(GroupedMatmul{slots, GroupedMatmul::Writes::weight, inputs(), total, round.d_inner,
+                               may_be_deferred});
   }
 
   Experts experts_;

@@ -33,14 +33,15 @@ Words both(const std::string& key) {
 // Keys under `parallel` apply to the run on several ranks alone.
 std::vector<Factor> factors() {
   const Words rope{"model.position=rope"};
+  const Words sparse{"model.experts=6"};
   const Words latent{"model.latent=true"};
   const std::string blend = " model.rope.factor=3 model.rope.original_positions=40";
   return {
       // Six heads in two groups: three ranks split a group, and four have uneven heads too.
       {each("parallel.tensor", {"1", "2", "3", "4"})},
       {each("parallel.pipeline", {"1", "2", "3"})},
-      {each("parallel.data", {"1", "2"})},
-      {each("parallel.context", {"1", "2"})},
+      {each("parallel.data", {"1", "2", "2 parallel.expert=2"})},
+      {each("parallel.context", {"1", "2", "2 parallel.expert=2"})},
       {each("parallel.micro_batch", {"1", "2", "3"})},
       {each("parallel.schedule",
             {"1f1b", "gpipe", "interleaved", "zero_bubble", "zero_bubble parallel.max_deferred=1"})},
@@ -59,7 +60,16 @@ std::vector<Factor> factors() {
       {each("model.block", {"serial", "serial model.residual_from_norm=true", "parallel",
                             "parallel model.shared_norm=false"})},
       {each("model.activation", {"relu", "relu2", "gelu", "gelu_tanh", "swish", "elu", "selu", "swiglu",
-                                 "geglu", "geglu_tanh", "reglu", "glu", "bilinear"})},
+                                 "geglu", "geglu_tanh", "reglu", "glu", "bilinear", "clamped_swiglu"})},
+      {each("model.experts", {"0", "6"})},
+      {each("model.experts_per_token", {"2", "3 model.expert_width=11"}), sparse},
+      {each("model.shared_expert_width", {"0", "13", "13 model.shared_expert_gate=true"}), sparse},
+      {each("model.dense_layers", {"0", "1"}), sparse},
+      {each("model.router_scores", {"softmax", "sigmoid model.routed_scale=2"}), sparse},
+      {both("model.router_bias"), sparse},
+      {each("model.choice_bias", {"false", "true train.balance_rate=0.02 train.balance_loss=0.01"}), sparse},
+      {both("model.renormalize_scores"), sparse},
+      {each("model.expert_groups", {"1", "3", "2 model.group_score=two_best"}), sparse},
       {both("model.qkv_bias")},
       {both("model.attention_out_bias")},
       {both("model.ffn_bias")},
@@ -84,6 +94,7 @@ std::vector<Factor> factors() {
       {each("model.residual_scale", {"1", "0.5 model.embedding_scale=3"})},
       {each("model.scale_scores_by_layer", {"false", "true model.score_scale=0.5"})},
       {each("model.attention_cap", {"0", "1.5"})},
+      {both("model.attention_sinks")},
 
       {both("model.tie_embeddings")},
       {each("model.embedding_width", {"24", "10"})},
@@ -102,6 +113,8 @@ std::vector<Refusal> refusals() {
   for (const char* level :
        {"kv_heads=2", "kv_heads=1", "qk_norm=head", "qk_norm=all", "qk_norm=layer", "qk_norm=layer_by_head"})
     all.emplace_back("model.latent=true", std::string("model.") + level);
+  for (const char* axis : {"data", "context"})
+    all.emplace_back(fmt::format("parallel.{}=2 parallel.expert=2", axis), "model.experts=0");
   for (const char* fewer_pairs : {"model.rope.fraction=0.7", "model.latent=true"})
     all.emplace_back(std::string("model.rope.scaling=") + kLongRope, fewer_pairs);
   for (const std::string& placement : each("model.norm_placement", {"post", "output"})) {
@@ -126,12 +139,7 @@ testing::AssertionResult have_same_step(const Workbench& bench, const char* name
     return read_tensors(RunFolder(bench.scratch() / run).checkpoint(step), State::first_moment);
   };
   if (auto same = are_same_gradients(gradients(name), gradients(other), 1e-5); !same) return same;
-  const auto numbers = [&](const char* run) {
-    const nlohmann::json row = bench.results(run).at(step - 1);
-    Tensors all;
-    for (const auto& [key, value] : row.items()) all[key] = {value.get<double>()};
-    return all;
-  };
+  const auto numbers = [&](const char* run) { return numbers_in(bench.results(run).at(step - 1)); };
   return are_close(numbers(name), numbers(other), 2e-6);
 }
 
@@ -163,7 +171,8 @@ testing::AssertionResult matches_one_rank(const Words& levels, uint64_t seed) {
 }
 
 bool has_kink(const Words& levels) {
-  const Words kinked = each("model.activation", {"relu", "reglu", "selu"});
+  const Words kinked =
+      each("model.activation", {"relu", "reglu", "selu", "clamped_swiglu"}) + Words{"model.experts=6"};
   return std::ranges::find_first_of(levels, kinked) != levels.end();
 }
 
@@ -175,8 +184,8 @@ TEST_P(Pairwise, RunsHaveEveryGradientOfOneRank) {
     for (size_t i = GetParam(); i < runs.size(); i += kParts) {
       SCOPED_TRACE(fmt::format("seed {}, run {}: {}", seed, i, fmt::join(runs[i], " ")));
       testing::AssertionResult result = matches_one_rank(runs[i], seed);
-      // Now and then rounding carries an input across a kink, where the slope jumps. That is an accident of
-      // the numbers, which other numbers do not repeat; a fault they do.
+      // Now and then rounding carries an input across a kink, where the slope or a router's choice jumps.
+      // That is an accident of the numbers, which other numbers do not repeat; a fault they do.
       if (!result && has_kink(runs[i])) {
         fmt::print("run {} is repeated with other numbers, since {}\n", i, result.message());
         result = matches_one_rank(runs[i], seed + 1000);

@@ -94,17 +94,22 @@ TEST_P(Families, HaveTransformersLossAndGradients) {
   const Json expected = read_json(families() / "expected.json");
   const Workbench bench;
   write_run_config(bench, expected, folder);
-  bench.train("run", {}, one_plain_step() + Words{"train.threads=1"});
+  const double balance_loss = GetParam().ends_with("-balanced") ? 0.5 : 0;
+  bench.train(
+      "run", {},
+      one_plain_step() + Words{"train.threads=1", fmt::format("train.balance_loss={}", balance_loss)});
   const double loss = bench.metrics("run").at(0).at("loss");
   EXPECT_NEAR(loss / expected.at("losses").at(GetParam()).get<double>(), 1, 2e-6);
 
   const auto run = open_model(bench.scratch() / "run");
   Tensors got;
   for (const auto& tensor : huggingface::file_tensors(huggingface::family_for(run->model()), run->model())) {
+    if (tensor.name.ends_with("e_score_correction_bias")) continue;
     const std::vector<float> values = gather(*run, State::first_moment, tensor);
-    got[tensor.name].assign(values.begin(), values.end());
+    got[tensor.name].insert(got[tensor.name].end(), values.begin(), values.end());
   }
   Tensors wanted = raw_tensors(folder / "gradients.safetensors");
+  std::erase_if(wanted, [](const auto& entry) { return entry.first.ends_with("e_score_correction_bias"); });
   // Without RoPE a key bias has no gradient, so what is there is rounding. It is held to the queries' scale.
   for (auto& [name, values] : wanted) {
     if (!name.ends_with("k_proj.bias")) continue;
@@ -135,10 +140,12 @@ TEST_P(Families, ExportToTransformersOwnFiles) {
   for (const auto& [key, value] : ours.items()) {
     if (theirs.contains(key)) {
       EXPECT_EQ(value, theirs.at(key)) << key;
-    } else {  // transformers 4's spellings, and two keys that transformers 5 saves only if they were given
+    } else {  // transformers 4's spellings, two keys that transformers 5 saves only if they were given, and
+              // vLLM's
       EXPECT_THAT(
           key, testing::MatchesRegex("torch_dtype|rope_(theta|scaling|local_base_freq)|rotary_(pct|emb_base)|"
-                                     "partial_rotary_factor|sliding_window_pattern|head_dim|seq_length"));
+                                     "partial_rotary_factor|sliding_window_pattern|head_dim|seq_length|"
+                                     "scoring_func|topk_method|moe_layer_freq"));
     }
   }
 
