@@ -165,11 +165,9 @@ proto::Plan make_plan(const proto::Config& config, const ModelSpec& model, const
   if (is_tight || ranking.best.front().layout.shards_weights()) {
     // FSDP nearly always leaves room, but over a slow link that is not worth its price.
     constexpr double kMostTimeForRoom = 1.25;
-    const auto seconds = [&](const Ranking& some) {
-      return step_seconds(chooser.trial_of(some.best.front().layout), some.best.front().cuts);
-    };
-    Ranking tight = rank_layouts(chooser, Room::all);
-    is_tight = is_tight || (!tight.best.empty() && seconds(ranking) > kMostTimeForRoom * seconds(tight));
+    Ranking tight = rank_layouts(
+        chooser, Room::all, is_tight ? HUGE_VAL : score_of(chooser, ranking.best.front()) / kMostTimeForRoom);
+    is_tight = is_tight || !tight.best.empty();
     if (is_tight) ranking = std::move(tight);
   }
   if (ranking.best.empty()) throw InputError("{}", describe_shortfall(chooser, cluster));

@@ -56,9 +56,10 @@ class Search {
     ranks_meshes_ = meshes.size() > 1;
   }
 
-  Ranking run() && {
+  Ranking run(double score_to_beat) && {
     while (!queue_.empty() && ranking_.best.size() < kMostRanked && spare_passes_ > 0) {
       const Entry entry = queue_.top();
+      if (ranking_.best.empty() && entry.score > score_to_beat) return {};
       queue_.pop();
       if (kinds_.contains(kind_of(entry.layout))) continue;
       const Trial trial = estimator_.trial_of(entry.layout);
@@ -188,12 +189,16 @@ double score_of(const Estimator& estimator, const Layout& layout, double seconds
   return seconds * (1 + kHandicap * (count + std::log2(layout.micro_batch)) + kCacheHandicap * spilling);
 }
 
-Ranking rank_layouts(Estimator& estimator, Room room) {
-  Ranking ranking = Search(estimator, room).run();
+double score_of(Estimator& estimator, const Arrangement& arrangement) {
+  return score_of(estimator, arrangement.layout,
+                  step_seconds(estimator.trial_of(arrangement.layout), arrangement.cuts));
+}
+
+Ranking rank_layouts(Estimator& estimator, Room room, double score_to_beat) {
+  Ranking ranking = Search(estimator, room).run(score_to_beat);
   // Polishing may have changed the order.
-  std::ranges::stable_sort(ranking.best, {}, [&](const Arrangement& some) {
-    return score_of(estimator, some.layout, step_seconds(estimator.trial_of(some.layout), some.cuts));
-  });
+  std::ranges::stable_sort(ranking.best, {},
+                           [&](const Arrangement& some) { return score_of(estimator, some); });
   return ranking;
 }
 

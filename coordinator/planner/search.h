@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 
 #include "coordinator/planner/estimator.h"
@@ -16,7 +17,10 @@ struct Ranking {
 // Predictions that close cannot be told apart, and the search takes the least of this.
 double score_of(const Estimator& estimator, const Layout& layout, double seconds);
 
-// Of the layouts that the config's pins allow, and that fit the room.
-Ranking rank_layouts(Estimator& estimator, Room room);
+double score_of(Estimator& estimator, const Arrangement& arrangement);
+
+// Of the layouts that the config's pins allow, and that fit the room. It is empty if none scores below
+// `score_to_beat`.
+Ranking rank_layouts(Estimator& estimator, Room room, double score_to_beat = HUGE_VAL);
 
 }  // namespace kerf

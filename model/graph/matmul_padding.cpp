@@ -34,7 +34,7 @@ PaddedPass pad_linear(const LinearPass& pass, std::byte* scratch) {
   const LinearPass body = with_outputs(pass, {0, outputs - outputs % kAlignedColumns});
   const int64_t in_place =
       is_in_line(body.x) && is_in_line(body.weight) && is_in_line(body.y) ? body.y.cols : 0;
-  if (in_place == outputs || pass.y.dtype != DType::bfloat16 || pass.y.rows < kLeastPaddedTokens)
+  if (in_place == outputs || pass.x.dtype != DType::bfloat16 || pass.y.rows < kLeastPaddedTokens)
     return {{matmul_of(pass)}};
 
   PaddedPass padded;

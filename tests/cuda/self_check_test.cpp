@@ -23,10 +23,10 @@ TEST_P(WrongKernel, StopsTheFirstLaunch) {
 
 // Every launch in the sources that training can make, so that a new kernel must be covered too.
 std::vector<std::string> training_kernels() {
-  // For generating, for timing, and for cuDNN, whose trial has tests of its own. Without sort_tokens, the
+  // For generating, for timing, and for cuDNN, whose trial has tests of its own. Without the last three, the
   // next kernel would read out of bounds.
-  const std::set<std::string> others{"cached_attention", "kv_cache_write", "fill_noise",
-                                     "document_table",   "move_lse",       "sort_tokens"};
+  const std::set<std::string> others{"cached_attention", "kv_cache_write", "fill_noise",  "document_table",
+                                     "move_lse",         "sort_tokens",    "count_slots", "place_slots"};
   std::set<std::string> names;
   const std::regex launch("\"to launch (\\w+)\"");
   for (const fs::path& file : fs::recursive_directory_iterator(KERF_SOURCE_DIR "/worker/kernels/cuda")) {

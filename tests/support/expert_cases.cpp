@@ -89,7 +89,7 @@ std::vector<OpCase> expert_cases() {
                    {.experts = 1, .router = {.is_sigmoid = true}}),
       // These choose every expert, since in bf16 rounding would change some choices.
       model_case({.name = "model_gpt_oss"},
-                 "preset: PRESET_GPT_OSS kv_heads: 2 window: 5 experts: 3 experts_per_token: 3"),
+                 "preset: PRESET_GPT_OSS kv_heads: 2 window: 5 experts: 6 experts_per_token: 6"),
       model_case({.name = "model_shared_experts", .fills_batch = false},
                  "preset: PRESET_QWEN2_MOE experts: 2 experts_per_token: 2 dense_layers: 1"),
   };

@@ -69,6 +69,7 @@ void expect_muon_steps(const Workbench& bench, const Mesh& mesh, const Words& mo
   Tensors moved, wanted;
   for (const LogicalTensor& tensor : logical_tensors(open_model(before)->model())) {
     const std::string& name = tensor.name;
+    if (tensor.update == UpdateRule::balance) continue;
     const bool is_projection = std::regex_match(name, projections);
     ASSERT_EQ(seconds.contains(name), !is_projection) << name;
     if (!is_projection) continue;

@@ -21,17 +21,19 @@ namespace {
 constexpr int32_t kCheckedTokens = 77;
 constexpr int32_t kSecondDocument = 70;
 
-// They bring out each variant of the attention kernels, and sizes that need padding.
+// They bring out each variant of the attention and expert kernels, and sizes that need padding.
 constexpr std::array kCheckedModels{
     "preset: PRESET_LLAMA heads: 2 kv_heads: 1 head_dim: 128 tie_embeddings: true",
     "preset: PRESET_GPT2 heads: 1 head_dim: 64 ffn_width: 45 dropout: 0.1",
     "preset: PRESET_GEMMA2 heads: 1 kv_heads: 1 head_dim: 72 window: 40 attention_cap: 2 qk_norm: "
     "QK_NORM_ALL",
-    "preset: PRESET_DEEPSEEK heads: 2 head_dim: 16 value_dim: 16 q_rank: 16 kv_rank: 16"};
+    "preset: PRESET_DEEPSEEK heads: 2 head_dim: 16 value_dim: 16 q_rank: 16 kv_rank: 16",
+    "preset: PRESET_GPT_OSS heads: 2 head_dim: 16 experts: 5 experts_per_token: 5 expert_width: 21",
+    "heads: 1 head_dim: 16 experts: 6 expert_groups: 3 router_scores: ROUTER_SCORES_SIGMOID"};
 
 using Results = std::vector<std::pair<std::string, std::vector<float>>>;
 
-Program compile_checked(const char* switches, DType compute) {
+ModelSpec checked_model(const char* switches) {
   proto::ModelConfig config;
   ensure(google::protobuf::TextFormat::ParseFromString(switches, &config), "{} is no model", switches);
   config.set_layers(1);
@@ -39,10 +41,7 @@ Program compile_checked(const char* switches, DType compute) {
   config.set_vocab(43);
   config.set_max_positions(kCheckedTokens);
   if (!config.has_ffn_width()) config.set_ffn_width(48);
-  const ModelSpec model = size_model(config);
-  return compile_stage(
-      model,
-      {.units = all_units(model), .seq_len = kCheckedTokens, .masks_documents = true, .compute = compute});
+  return size_model(config);
 }
 
 // One id is half of all tokens.
@@ -94,14 +93,20 @@ std::vector<float> take_checked_muon_step(Device& device, const Tensor& gradient
   return values;
 }
 
-Results take_checked_step(Device& device, const char* switches, DType compute) {
-  const Program program = compile_checked(switches, compute);
+Results take_checked_step(Device& device, const ModelSpec& model, DType compute) {
+  const Program program = compile_stage(model, {.units = all_units(model),
+                                                .seq_len = kCheckedTokens,
+                                                .masks_documents = true,
+                                                .compute = compute,
+                                                .balance_loss = 0.3});
   const ParameterStore store(device, StateLayout(program.graph.parameters()), compute);
   draw_checked_weights(device, store);
   const DeviceMemory totals_memory = device.allocate(2 * size_of(DType::float64));
   const Tensor totals = Tensor::dense(totals_memory.get(), DType::float64, 1, 2);
   const std::unique_ptr<Transport> alone = make_mpi_transport();
-  LoadedProgram loaded(program, {device, *alone, Groups(*alone), store, totals.col_slice({0, 1})});
+  const DeviceMemory loads = device.allocate(model.experts() * size_of(DType::float32));
+  LoadedProgram loaded(program, {device, *alone, Groups(*alone), store, totals.col_slice({0, 1}), nullptr,
+                                 nullptr, Tensor::dense(loads.get(), DType::float32, 1, model.experts())});
   const DeviceMemory arena = device.allocate(program.memory.all_bytes());
   Batch batch(device, kCheckedTokens);
   loaded.run(program.all(), MicroBatch::alone(batch.load_rows(checked_batch()), program.memory, arena.get()));
@@ -153,10 +158,12 @@ std::string check_gpu_once(const DiskCache& passed, int rank_on_host, DType comp
   const std::unique_ptr<Device> gpu = load_gpu_plugin().open(
       {.rank_on_host = rank_on_host, .library_attention = false, .repeats_bits = true});
   for (const char* switches : kCheckedModels) {
-    const Results wanted = take_checked_step(*cpu, switches, DType::float32);
+    const ModelSpec model = checked_model(switches);
+    const bool chooses_experts = model.experts_per_token() < model.experts();  // which rounding would change
+    const Results wanted = take_checked_step(*cpu, model, DType::float32);
     for (const auto& [dtype, tolerance] : {std::pair{DType::float32, 1e-4}, {DType::bfloat16, 0.04}}) {
-      if (dtype != DType::float32 && dtype != compute) continue;
-      const Results got = take_checked_step(*gpu, switches, dtype);
+      if (dtype != DType::float32 && (dtype != compute || chooses_experts)) continue;
+      const Results got = take_checked_step(*gpu, model, dtype);
       for (size_t i = 0; i < wanted.size(); ++i) {
         const double error = relative_error(got[i].second, wanted[i].second);
         if (error <= tolerance) continue;

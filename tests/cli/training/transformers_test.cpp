@@ -1,3 +1,5 @@
+#include <regex>
+
 #include "checkpoint/export.h"
 #include "checkpoint/safetensors.h"
 #include "model/huggingface/config.h"
@@ -76,12 +78,24 @@ Tensors raw_tensors(const fs::path& path) {
   const SafetensorsReader file(path);
   Tensors tensors;
   for (const auto& [name, entry] : file.entries()) {
-    const Slice slice = LogicalTensor{name, entry.shape}.whole();
+    std::vector<int64_t> shape = entry.shape;
+    if (shape.size() == 3) shape = {shape[0] * shape[1], shape[2]};  // stacked experts
+    const Slice slice = LogicalTensor{name, shape}.whole();
     std::vector<float> values(slice.size());
     file.read(name, slice, values);
     tensors[name].assign(values.begin(), values.end());
   }
   return tensors;
+}
+
+// As transformers holds them: a layer's experts are one tensor.
+Tensors with_experts_stacked(const Tensors& tensors) {
+  Tensors stacked;
+  for (const auto& [name, values] : tensors)
+    std::ranges::copy(
+        values,
+        std::back_inserter(stacked[std::regex_replace(name, std::regex(R"(experts\.\d+)"), "experts")]));
+  return stacked;
 }
 
 class Families : public testing::TestWithParam<std::string> {
@@ -117,7 +131,7 @@ TEST_P(Families, HaveTransformersLossAndGradients) {
     values.insert(values.end(), wanted.at(q).begin(), wanted.at(q).end());
     got.at(name).insert(got.at(name).end(), got.at(q).begin(), got.at(q).end());
   }
-  EXPECT_TRUE(are_close(got, wanted, 1e-5));
+  EXPECT_TRUE(are_close(with_experts_stacked(got), with_experts_stacked(wanted), 1e-5));
 }
 
 TEST_P(Families, ExportToTransformersOwnFiles) {
@@ -138,14 +152,14 @@ TEST_P(Families, ExportToTransformersOwnFiles) {
   EXPECT_EQ(ours.at("transformers_version"), "5.0.0");
   ours.erase("transformers_version");
   for (const auto& [key, value] : ours.items()) {
-    if (theirs.contains(key)) {
+    if (theirs.contains(key) && !(key == "head_dim" && theirs.at(key).is_null())) {
       EXPECT_EQ(value, theirs.at(key)) << key;
     } else {  // transformers 4's spellings, two keys that transformers 5 saves only if they were given, and
               // vLLM's
       EXPECT_THAT(
           key, testing::MatchesRegex("torch_dtype|rope_(theta|scaling|local_base_freq)|rotary_(pct|emb_base)|"
                                      "partial_rotary_factor|sliding_window_pattern|head_dim|seq_length|"
-                                     "scoring_func|topk_method|moe_layer_freq"));
+                                     "num_experts|scoring_func|topk_method|moe_layer_freq"));
     }
   }
 
