@@ -13,12 +13,23 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from compare import HERE, ONE_RANK, Setup, TrainerError, alternate, positive, print_table, read_metrics, run, spread
-from compare import write_config
+from compare import (
+    HERE,
+    ONE_RANK,
+    Setup,
+    TrainerError,
+    alternate,
+    positive,
+    print_table,
+    read_metrics,
+    run,
+    spread,
+    write_config,
+)
 from jobs import Layout, Options, Steps, parse_for_two_cores, time_at_once, time_ranks
 from models import MODELS, Model
 
-DENSE = replace(MODELS["small"], batch=8, timed_steps=3, skips_checkpoint=True)
+DENSE = replace(MODELS["small"], batch=8, warm_up_steps=4, timed_steps=3, skips_checkpoint=True)
 SPARSE = replace(DENSE, experts=16)
 PARTS = ("dense", "transformers", "ranks")
 TEXT_STEPS, LAST_STEPS = 1500, 100

@@ -89,7 +89,13 @@ class Problem:
                 "weight_decay": DECAY,
                 "clip": CLIP,
             },
-            "parallel": {"micro_batch": 2, "expert": 1, "sequence": False, "recompute": "none", "shard_optimizer": False},
+            "parallel": {
+                "micro_batch": 2,
+                "expert": 1,
+                "sequence": False,
+                "recompute": "none",
+                "shard_optimizer": False,
+            },
         }
         (folder / "config.json").write_text(json.dumps(config))
         return folder / "config.json"
