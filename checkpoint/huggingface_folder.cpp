@@ -81,6 +81,7 @@ class HuggingFaceConfig : public StoredModel {
 
  protected:
   const huggingface::Family& family() const { return *description_.family; }
+  const std::optional<std::string>& quantization() const { return description_.quantization; }
 
   bool is_of_draft_layer(const std::string& name) const {
     const std::string_view layers = "model.layers.";
@@ -98,6 +99,12 @@ class HuggingFaceConfig : public StoredModel {
 class HuggingFaceFolder final : public HuggingFaceConfig {
  public:
   explicit HuggingFaceFolder(const fs::path& folder) : HuggingFaceConfig(folder / "config.json") {
+    if (const auto& method = quantization()) {
+      throw InputError(
+          "{} has a quantization_config ({}), and kerf cannot train quantized weights; use a copy in "
+          "bfloat16",
+          (folder / "config.json").string(), *method);
+    }
     for (const fs::path& path : weight_files(folder)) {
       const SafetensorsReader& file = files_.emplace_back(path);
       for (const auto& [name, entry] : file.entries()) file_of_[name] = &file;

@@ -207,6 +207,12 @@ std::vector<Mesh> meshes_matching(const proto::ParallelConfig& pins, int ranks) 
 
 std::optional<std::string> mesh_obstacle(const proto::Config& config, const ModelSpec& model,
                                          const Mesh& mesh) {
+  if (mesh.expert > std::max(1, model.experts())) {
+    return model.experts() == 0
+               ? fmt::format("parallel.expert={} needs a model with model.experts", mesh.expert)
+               : fmt::format("parallel.expert={} is more than model.experts={}", mesh.expert,
+                             model.experts());
+  }
   if (const int least = least_batch(config.train()); mesh.data > least)
     return fmt::format("parallel.data={} is more than train.{}={}", mesh.data,
                        config.train().has_first_batch() ? "first_batch" : "batch", least);
@@ -216,12 +222,6 @@ std::optional<std::string> mesh_obstacle(const proto::Config& config, const Mode
   if (const int shards = config.parallel().weight_shards(); shards > 1 && mesh.copies() % shards != 0) {
     return fmt::format("parallel.weight_shards={} does not divide parallel.context={} x parallel.data={}",
                        shards, mesh.context, mesh.data);
-  }
-  if (mesh.expert > std::max(1, model.experts())) {
-    return model.experts() == 0
-               ? fmt::format("parallel.expert={} needs a model with model.experts", mesh.expert)
-               : fmt::format("parallel.expert={} is more than model.experts={}", mesh.expert,
-                             model.experts());
   }
   if (mesh.copies() % mesh.expert != 0) {
     return fmt::format(

@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <ranges>
+
 #include "core/units.h"
 
 namespace kerf {
@@ -26,6 +29,10 @@ std::string name_layers(const std::vector<int>& layers) {
 }
 
 }  // namespace
+
+int RouterLines::collapsed() const {
+  return static_cast<int>(std::ranges::count(streaks_ | std::views::values, true, &Streak::is_collapsed));
+}
 
 Lines RouterLines::add(const proto::StepReport& row) {
   if (row.routers().empty()) return {};

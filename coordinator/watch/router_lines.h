@@ -13,6 +13,7 @@ class RouterLines {
   explicit RouterLines(const proto::Job& job) : job_(job) {}
 
   Lines add(const proto::StepReport& row);
+  int collapsed() const;  // now
 
  private:
   struct Streak {

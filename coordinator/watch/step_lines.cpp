@@ -116,6 +116,7 @@ Lines StepLines::summary(int64_t peak_bytes) const {
           fmt::format(" ({:.4f} at step {})", best_validated_->val_loss(), best_validated_->step());
   }
   if (spikes_ > 0) learning.push_back(counted(spikes_, "spike"));
+  if (routers_.collapsed() > 0) learning.push_back(counted(routers_.collapsed(), "collapsed router"));
   if (skipped_ > 0) learning.push_back(counted(skipped_, "step") + " without an update");
   return {fmt::format("summary {}", fmt::join(speed, ", ")),
           fmt::format("summary {}", fmt::join(learning, ", "))};

@@ -120,13 +120,6 @@ const Family& family_named_in(const Settings& config) {
 
 // What transformers heeds in a config of any family.
 void refuse_other_functions(const Settings& config) {
-  if (const Json settings = config["quantization_config"]; !settings.is_null()) {
-    const Json method = settings.is_object() ? settings.value("quant_method", Json()) : Json();
-    config.refuse(
-        "quantization_config",
-        fmt::format("kerf cannot train quantized weights{}; use a copy in bfloat16",
-                    method.is_string() ? ", and these are " + printable(method.get<std::string>(), 40) : ""));
-  }
   for (const char* key : {"add_cross_attention", "is_encoder_decoder"}) {
     if (config.flag(key)) config.refuse(key, "kerf has no cross-attention");
   }
@@ -187,6 +180,7 @@ proto::TokenizerInfo read_special_ids(const Settings& config) {
 struct Misfit {
   std::string reason;
   size_t distance = std::numeric_limits<size_t>::max();  // the number of keys that differ
+  bool lacks_experts = false;
 };
 
 // Writes the model as one of the family and reads that back, so that no switch can be lost unseen.
@@ -207,7 +201,9 @@ std::optional<Misfit> try_family(const Family& family, const ModelSpec& model) {
   } else {
     return std::nullopt;
   }
-  return Misfit{reason, proto::differences(model, held).size()};
+  const bool lacks_experts = model.experts() > 0 && held.experts() == 0;
+  return Misfit{reason, lacks_experts ? Misfit{}.distance : proto::differences(model, held).size(),
+                lacks_experts};
 }
 
 // Gemma 3 keeps some of its text model's settings outside.
@@ -219,6 +215,13 @@ Json text_config_of(const Settings& whole) {
     if (whole.has(key)) text[key] = whole[key];
   }
   return text;
+}
+
+std::optional<std::string> quantization_in(const Settings& config) {
+  const Json settings = config["quantization_config"];
+  if (settings.is_null()) return std::nullopt;
+  const Json method = settings.is_object() ? settings.value("quant_method", Json()) : Json();
+  return method.is_string() ? printable(method.get<std::string>(), 40) : "of no named method";
 }
 
 Description describe_config(std::string_view json) {
@@ -234,8 +237,12 @@ Description describe_config(std::string_view json) {
   if (is_multimodal) given = text_config_of(Settings(given));
   const Settings config(given);
   const Family& family = family_named_in(config);
-  return {&family, read_model(family, given), read_special_ids(config), is_multimodal,
-          config.count_or("num_nextn_predict_layers", config.count_or("num_mtp_layers", 0))};
+  return {&family,
+          read_model(family, given),
+          read_special_ids(config),
+          is_multimodal,
+          config.count_or("num_nextn_predict_layers", config.count_or("num_mtp_layers", 0)),
+          quantization_in(config)};
 }
 
 }  // namespace
@@ -251,6 +258,8 @@ Description parse_config(std::string_view json) {
 const Family& family_for(const ModelSpec& model, std::string_view tokenizer_class) {
   std::optional<Misfit> nearest;
   for (const bool is_own : {true, false}) {
+    // That a dense family lacks experts says nothing of why the sparse ones do not fit.
+    if (nearest && nearest->lacks_experts) nearest.reset();
     const bool has_own_reason = nearest.has_value();
     for (const Family& family : families()) {
       if ((family.preset == model.preset()) != is_own) continue;

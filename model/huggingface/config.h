@@ -19,6 +19,7 @@ struct Description {
   proto::TokenizerInfo tokenizer;
   bool is_multimodal = false;  // then the rest is of its text model
   int draft_layers = 0;  // after the last, for multi-token prediction; transformers leaves them unused too
+  std::optional<std::string> quantization = {};  // its method, if the weights are stored so
 };
 
 // Reads old and new spellings. A setting that would change the function, and that kerf lacks, is an

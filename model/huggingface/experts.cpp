@@ -151,7 +151,7 @@ const Translation kGatedSharedExpert{
         config.refuse("shared_expert_intermediate_size", "this family has a shared expert");
     },
     [](const ModelSpec& model, Json& config) {
-      config["shared_expert_intermediate_size"] = std::max(1, model.shared_expert_width());
+      config["shared_expert_intermediate_size"] = model.shared_expert_width();
     }};
 
 const Translation kOlmoeExperts{[](const Settings& config, ModelConfig& model) {

@@ -50,11 +50,7 @@ class ShardedPass {
  public:
   ShardedPass(const Ownership& ownership, bool overlaps, Graph& graph, Range pass,
               const std::map<ValueId, Unsharded>& buffers)
-      : layout_(ownership.layout),
-
-        overlaps_(overlaps),
-        graph_(graph),
-        pass_(pass) {
+      : layout_(ownership.layout), overlaps_(overlaps), graph_(graph), pass_(pass) {
     std::map<ValueId, Range> nodes;
     for (int64_t node = pass.begin; node < pass.end; ++node) {
       for (const Operand& operand : operands_of(graph.nodes()[node])) {

@@ -1,5 +1,6 @@
 #include "checkpoint/changed_models.h"
 #include "checkpoint/export.h"
+#include "checkpoint/huggingface_folder.h"
 #include "checkpoint/safetensors.h"
 #include "model/huggingface/config.h"
 #include "model/stage.h"
@@ -86,12 +87,12 @@ TEST(HuggingFaceConfig, RefusesByNameWhatWouldChangeTheFunction) {
            {"jamba", R"("num_experts": 8)", R"(model_type is "jamba")"},
            {"mixtral", R"("router_jitter_noise": 0.1)", "router_jitter_noise"},
            {"mixtral", R"("num_experts_per_tok": 9)", "more than model.experts=8"},
-           {"gpt_oss", R"("quantization_config": {"quant_method": "mxfp4"})", "mxfp4"},
+
            {"gpt_oss", R"("swiglu_limit": 10)", "swiglu_limit"},
            {"olmoe", R"("clip_qkv": 8)", "clip_qkv"},
            {"qwen3_moe", R"("decoder_sparse_step": 0)", "decoder_sparse_step"},
            {"llava", R"("vision_config": {})", "vision_config"},
-           {"gemma3", R"("quantization_config": {})", "quantized"},
+
            {"phi3", R"("rope_scaling": {"type": "linear", "factor": 2})", "only default and longrope"},
            {"phi3", R"("rope_scaling": {"type": "su", "short_factor": [1], "long_factor": [2]})",
             "each of the 48 pairs"},
@@ -107,7 +108,7 @@ TEST(HuggingFaceConfig, RefusesByNameWhatWouldChangeTheFunction) {
            {"llama", R"("rope_parameters": {"full_attention": {}})", "rope_parameters.full_attention"},
            {"gemma3_text", R"("rope_parameters": {"rope_theta": 5})", "rope_parameters.rope_theta"},
            {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
-           {"llama", R"("quantization_config": {})", "quantized"},
+
            {"llama", R"("is_causal": false)", "is_causal"},
            {"gemma2", R"("use_bidirectional_attention": true)", "use_bidirectional_attention"},
            {"gemma2", R"("sliding_window": null)", "sliding_window is null"},
@@ -305,6 +306,24 @@ TEST(HuggingFaceFolder, MayHaveLayersThatPredictFurtherTokens) {
                                               : Words{old};
   });
   EXPECT_EQ(read_tensors(scratch.path()), read_tensors(fixture("deepseek_v3-experts")));
+}
+
+TEST(HuggingFaceFolder, IsRefusedIfItsConfigSaysQuantizedThoughThatAloneGivesAShape) {
+  for (const std::string type : {"gpt_oss", "gemma3", "llama"}) {
+    const Scratch scratch;
+    const fs::path config =
+        scratch.write("config.json",
+                      R"({"quantization_config": {"quant_method": "mxfp4"}, "model_type": ")" + type + "\"}");
+    EXPECT_THAT([&] { open_model(scratch.path()); }, RefusedWith("quantization_config (mxfp4)")) << type;
+    EXPECT_GT(open_huggingface_config(config)->model().layers(), 0);
+  }
+}
+
+TEST(HuggingFaceExport, NamesWhatKeepsASparseModelFromTheNearestSparseFamily) {
+  ModelSpec model = describe("mixtral", R"("num_hidden_layers": 1)").model;
+  model.set_preset(proto::PRESET_LLAMA);
+  model.set_routed_scale(2);
+  EXPECT_THAT(huggingface::export_obstacle(model), testing::Optional(testing::HasSubstr("routed_scale=2")));
 }
 
 TEST(HuggingFaceFolder, IsRefusedForAQuantizedTensor) {
