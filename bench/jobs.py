@@ -57,6 +57,7 @@ class Layout:
     shard_optimizer: bool = False
     shard_weights: bool = False
     overlap: bool = True
+    exact: bool = False
 
     @property
     def ranks(self) -> int:
@@ -64,7 +65,8 @@ class Layout:
 
     @property
     def keys(self) -> list[str]:
-        return [f"parallel.{key}={str(value).lower()}" for key, value in vars(self).items()]
+        keys = [f"parallel.{key}={str(value).lower()}" for key, value in vars(self).items() if key != "exact"]
+        return [*keys, "train.exact=true"] if self.exact else keys
 
 
 LAYOUTS = {

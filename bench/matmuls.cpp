@@ -26,7 +26,7 @@ using Multiply = std::function<void(const cpu::Matmul&)>;
 
 void by_onednn(const cpu::Matmul& matmul) {
   const auto letter = [](Form form) { return form == Form::plain ? 'N' : 'T'; };
-  const auto& [a_form, a, b_form, b, c, accumulates] = matmul;
+  const auto& [a_form, a, b_form, b, c, accumulates, leaves, units] = matmul;
   ensure(dnnl_sgemm(letter(a_form), letter(b_form), c.rows, c.cols, matmul.depth(), 1, a.row(0), a.stride,
                     b.row(0), b.stride, accumulates ? 1 : 0, c.row(0), c.stride) == dnnl_success,
          "oneDNN failed");
@@ -43,7 +43,7 @@ Multiply load_mkl(const char* path) {
   return [sgemm](const cpu::Matmul& matmul) {
     constexpr int kRowMajor = 101;
     const auto code = [](Form form) { return form == Form::plain ? 111 : 112; };
-    const auto& [a_form, a, b_form, b, c, accumulates] = matmul;
+    const auto& [a_form, a, b_form, b, c, accumulates, leaves, units] = matmul;
     sgemm(kRowMajor, code(a_form), code(b_form), c.rows, c.cols, matmul.depth(), 1, a.row(0), a.stride,
           b.row(0), b.stride, accumulates ? 1 : 0, c.row(0), c.stride);
   };

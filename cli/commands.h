@@ -75,6 +75,7 @@ std::unique_ptr<Command> export_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> samples_command();
 std::unique_ptr<Command> rewind_command();
+std::unique_ptr<Command> replay_command();
 std::unique_ptr<Command> report_command();
 
 }  // namespace kerf

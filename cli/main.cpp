@@ -66,7 +66,8 @@ void add_flag(CLI::App& parser, const Flag& flag) {
 auto all_commands() {
   return std::array{train_command(),   plan_command(),     prepare_command(), tokenizer_command(),
                     eval_command(),    generate_command(), export_command(),  inspect_command(),
-                    samples_command(), rewind_command(),   report_command(),  config_command()};
+                    samples_command(), rewind_command(),   replay_command(),  report_command(),
+                    config_command()};
 }
 
 std::vector<Usage> usages_of(std::span<const std::unique_ptr<Command>> commands) {
@@ -143,7 +144,7 @@ int run_job(int argc, char** argv) {
   }
   // Before MPI starts, which may take a while.
   if (name == "train") listen_for_stop_signals();
-  const bool has_ranks = name == "train" || name == "eval";
+  const bool has_ranks = name == "train" || name == "eval" || name == "replay";
   const Launcher launcher = Launcher::find(has_ranks);
   const auto commands = all_commands();
   const Command* command = nullptr;

@@ -5,11 +5,11 @@
 
 #include <limits>
 
-#include "checkpoint/tokenizer_files.h"
 #include "cli/commands.h"
 #include "coordinator/config/reader.h"
-#include "coordinator/resume/data_cursors.h"
+#include "coordinator/resume/step_data.h"
 #include "core/unicode.h"
+#include "data/cursor.h"
 #include "data/sample_text.h"
 
 namespace kerf {
@@ -23,41 +23,6 @@ std::string harmless(std::string_view text) {
         (character >= 0x202a && character <= 0x202e) || (character >= 0x2066 && character <= 0x2069);
     return character == '\n' || character == '\t' || !(is_control(character) || sets_direction);
   });
-}
-
-// None if the ids are those of a tokenizer that the run does not have, or that kerf cannot apply.
-std::unique_ptr<Tokenizer> find_tokenizer(const RunFolder& run, const proto::DataCursor& cursor) {
-  if (cursor.tokenizer().kind() == ByteTokenizer::kName) return std::make_unique<ByteTokenizer>();
-  const fs::path path = fs::exists(cursor.tokenizer_path()) ? fs::path(cursor.tokenizer_path())
-                                                            : run.newest_checkpoint().value_or(run.root());
-  if (!cursor.tokenizer().has_kind() || !TokenizerFiles(path).has_vocabulary()) return nullptr;
-  try {
-    return open_tokenizer(path, cursor.tokenizer());
-  } catch (const UnsupportedTokenizer&) {
-    return nullptr;
-  }
-}
-
-// From the run's prepared tokens while they last, since encoding a corpus again may take hours.
-Dataset open_data_of(const proto::DataCursor& cursor, const Tokenizer* tokenizer, bool has_moved) {
-  const auto is_there = [](const std::string& prefix) { return fs::exists(prefix + ".idx"); };
-  const bool is_prepared =
-      !has_moved && !cursor.prepared().empty() && std::ranges::all_of(cursor.prepared(), is_there);
-  const ByteTokenizer stand_in;
-  return open_training_data(
-      cursor.config().data(),
-      is_prepared ? text_prepared_as(cursor.prepared())
-                  : text_in_memory(encoding_of(cursor, tokenizer != nullptr ? *tokenizer : stand_in)),
-      cursor.tokenizer().start());
-}
-
-bool is_data_of(const proto::DataCursor& cursor, const Dataset& dataset) {
-  if (dataset.training.tokens() != cursor.train_tokens()) return false;
-  if (cursor.has_train_fingerprint() && identify(dataset.training).fingerprint != cursor.train_fingerprint())
-    return false;
-  if (!cursor.has_train_digest()) return true;
-  auto known = cursor.file_digests();
-  return digest_training_data(dataset.training_files, known, [] {}) == cursor.train_digest();
 }
 
 class SamplesCommand final : public Command {
@@ -79,34 +44,16 @@ class SamplesCommand final : public Command {
   }
 
   void run(const World& /*world*/) const override {
-    if (step_ < 1 || step_ > kMostSteps)
-      throw InputError("--step {} must be from 1 to {}", step_, kMostSteps);
-    print_step();
-  }
-
- private:
-  void print_step() const {
-    const RunFolder folder(run_);
-    proto::DataCursor cursor = cursor_of_step(folder, step_);
-    proto::DataConfig& data = *cursor.mutable_config()->mutable_data();
-    const proto::DataConfig moved = read_overrides("samples", overrides_, keys_).data();
-    if (!moved.train().empty()) *data.mutable_train() = moved.train();
-    if (!moved.validation().empty()) *data.mutable_validation() = moved.validation();
-
-    const std::unique_ptr<Tokenizer> tokenizer = find_tokenizer(folder, cursor);
+    const auto [cursor, tokenizer, dataset] =
+        open_step_data(RunFolder(run_), step_, read_overrides("samples", overrides_, keys_).data());
     const SampleRules rules = training_rules(cursor, std::numeric_limits<int64_t>::max());
-    const Dataset dataset = open_data_of(cursor, tokenizer.get(), !moved.train().empty());
-    if (!is_data_of(cursor, dataset)) {
-      throw InputError(
-          "{} no longer holds the data of step {}; if that is elsewhere now, add data.train=PATH",
-          data.train().empty() ? "data.train" : data.train(0).path(), step_);
-    }
     const Samples samples(dataset.training, rules);
     const Range numbers = next_samples(cursor);
     for (int64_t number = numbers.begin; number < numbers.end; ++number)
-      print_sample(samples, number, data.train(), ids_ ? nullptr : tokenizer.get());
+      print_sample(samples, number, cursor.config().data().train(), ids_ ? nullptr : tokenizer.get());
   }
 
+ private:
   void print_sample(const Samples& samples, int64_t number, const DataSources& sources,
                     const Tokenizer* tokenizer) const {
     Sample sample;

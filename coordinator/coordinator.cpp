@@ -129,7 +129,7 @@ void Coordinator::on_ready(const proto::ReadyReport& ready) {
   setup_.start.source.reset();  // its run may prune it now
   peak_ = find_peak(cluster_, job(), ready.cpu_peak_flops());
   log_.write("device  " + backend_.explanation);
-  log_.write("kernels " + ready.device());
+  log_.write("kernels " + ready.device() + (job().config().train().exact() ? "; sums are exact" : ""));
   log_.write(describe_peak(peak_));
   step_lines_ = std::make_unique<StepLines>(job());
 }

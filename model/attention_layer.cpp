@@ -5,6 +5,7 @@
 
 #include "model/graph/gradients.h"
 #include "model/graph/ops/context_attention.h"
+#include "model/graph/ops/repeat_heads.h"
 #include "model/position_tables.h"
 
 namespace kerf {
@@ -30,7 +31,7 @@ ValueId norm_heads(const AttentionLayer& layer, ValueId x, const char* site, int
   if (kind == proto::QK_NORM_LAYER_BY_HEAD)
     return norm(parts.graph, x, {.gain = gain, .eps = eps, .centred = true, .groups = held.size()});
   const Range counted = Range{first_own, held.end}.shifted(-held.begin).scaled(size);
-  return norm_across_ranks(parts.graph, x, gain, eps, {all * size, counted});
+  return norm_across_ranks(parts.graph, x, gain, eps, {all * size, counted, size, held.begin * size});
 }
 
 ValueId attend_to_heads(const AttentionLayer& layer, ValueId qkv) {
@@ -62,8 +63,10 @@ Branch attention_by_heads(const AttentionLayer& layer) {
   const ModelSpec& model = parts.model;
   const auto kv_rows = [&](const char* site) {
     const int64_t size = model.head_dim();
-    return parts.rows(layer.name + site, model.kv_heads() * size, model.width(),
-                      parts.slices.kv_heads.scaled(size));
+    Piece rows = parts.rows(layer.name + site, model.kv_heads() * size, model.width(),
+                            parts.slices.kv_heads.scaled(size));
+    rows.tensor.leaves = model.kv_heads();
+    return rows;
   };
   const std::vector<Piece> first{layer.q_rows(model.width()), kv_rows("k"), kv_rows("v")};
   return {first, [layer, first, &parts](ValueId qkv) {
@@ -148,9 +151,14 @@ ValueId AttentionLayer::attend(ValueId q, ValueId k, ValueId v) const {
   const DistanceBias bias = distance_bias(q);
   if (!generates()) {
     const ValueId visible = graph.batch_input("visible_keys", BatchColumns::kVisibleKeys);
-    const Attention op{q, k, v, visible, shape, bias, parts.noise_for(shape.dropout)};
+    Attention op{q, k, v, visible, shape, bias, parts.noise_for(shape.dropout)};
+    if (graph.is_exact() && shape.group > 1) {
+      op.k = repeat_heads(graph, k, shape, parts.model.heads());
+      op.v = repeat_heads(graph, v, shape, parts.model.heads());
+      op.shape.group = 1;
+    }
     const StageOptions& options = parts.options;
-    return options.context_rank.count == 1
+    return options.context_rank.count == 1 && !graph.is_exact()
                ? attention(graph, op, sinks())
                : context_attention(graph, op, sinks(), options.context_rank, options.backward.overlaps);
   }

@@ -76,7 +76,8 @@ Experts experts_of(StageParts& parts, const std::string& name, const std::vector
           count,
           rank,
           parts.options.backward.overlaps,
-          parts.options.packs_rows};
+          parts.options.packs_rows,
+          parts.options.seq_len};
 }
 
 class ExpertLayer {

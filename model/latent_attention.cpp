@@ -45,7 +45,9 @@ class LatentAttention {
 
  private:
   Piece down_rows(const char* site, int64_t size) const {
-    return parts_.rows(layer_.name + site, size, model_.width(), {0, size});
+    Piece rows = parts_.rows(layer_.name + site, size, model_.width(), {0, size});
+    rows.tensor.leaves = 1;  // no rank cuts it
+    return rows;
   }
 
   ValueId with_bias(ValueId x, const char* site, const Piece& rows) const {

@@ -101,8 +101,9 @@ std::optional<LoraPair> lora_pair_of(const ModelSpec& model, const LogicalTensor
   return LoraPair{{.name = layer + site_of_a(model, *target) + ".lora_a",
                    .shape = {rank, inputs},
                    .initial_std = spread,
-                   .is_uniform = true},
-                  {.name = path + ".lora_b", .shape = {weight.shape.front(), rank}}};
+                   .is_uniform = true,
+                   .leaves = weight.leaves},
+                  {.name = path + ".lora_b", .shape = {weight.shape.front(), rank}, .leaves = weight.leaves}};
 }
 
 bool is_of_adapter(const LogicalTensor& tensor) {

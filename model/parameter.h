@@ -26,6 +26,7 @@ struct LogicalTensor {
   float initial_std = 0;
   UpdateRule update = UpdateRule::adamw;
   bool is_uniform = false;
+  int64_t leaves = 1;  // at most, on the side where tensor ranks cut it
 
   bool is_vector() const { return shape.size() == 1; }
   bool has_weight_decay() const { return !is_vector(); }

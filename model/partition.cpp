@@ -4,8 +4,10 @@
 
 namespace kerf {
 
-Partition Partition::of(const proto::Plan& plan, bool muon) {
-  Partition partition{mesh_of(plan), {}, plan.sequence(), Layout::of(plan).optimizer_shards(), muon};
+Partition Partition::of(const proto::Plan& plan, const proto::Config& config) {
+  Partition partition{mesh_of(plan),     {},
+                      plan.sequence(),   Layout::of(plan).optimizer_shards(),
+                      uses_muon(config), config.train().exact()};
   for (const proto::Stage& stage : plan.stages())
     partition.stages.push_back(Range{0, stage.units()}.shifted(stage.first_unit()));
   return partition;
@@ -22,9 +24,9 @@ std::vector<Parameter> rank_parameters(const ModelSpec& model, const Partition& 
   std::vector<Parameter> all;
   std::set<std::string> names;
   for (const Range units : partition.chunks_of(at.stage)) {
-    for (Parameter& parameter : stage_parameters(
-             model, units, {at.tensor_rank, partition.mesh.tensor}, partition.sequence, partition.muon,
-             {partition.mesh.place_on(Axis::expert, at), partition.mesh.expert})) {
+    for (Parameter& parameter :
+         stage_parameters(model, units, partition.tensor_rank_of(at), partition.sequence, partition.muon,
+                          {partition.mesh.place_on(Axis::expert, at), partition.mesh.expert})) {
       if (names.insert(parameter.name).second) all.push_back(std::move(parameter));
     }
   }

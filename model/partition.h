@@ -26,8 +26,11 @@ struct Partition {
   bool sequence = false;
   int optimizer_shards = 1;  // see Layout
   bool muon = false;
+  bool exact = false;
 
-  static Partition of(const proto::Plan& plan, bool muon = false);
+  static Partition of(const proto::Plan& plan, const proto::Config& config = {});
+
+  TensorRank tensor_rank_of(Coordinate at) const { return {at.tensor_rank, mesh.tensor, exact}; }
 
   // Of spread experts, or of any other weights.
   Copies copies_of(Coordinate at, bool is_spread) const {

@@ -7,10 +7,13 @@
 namespace kerf {
 namespace {
 
-// A GPU's fast matmuls need sizes that are multiples of 8, so a large size that is one is cut only there.
-Range aligned_share(int64_t total, TensorRank tensor_rank) {
-  const int64_t unit = total % 8 == 0 && total >= int64_t{64} * tensor_rank.count ? 8 : 1;
-  return tensor_rank.of(total / unit).scaled(unit);
+// Of an MLP's width, or of the vocabulary. Those have as many leaves as there are heads.
+Range share_of_rows(int64_t total, int64_t heads, TensorRank tensor_rank) {
+  if (!tensor_rank.cuts_at_leaves || total == 0)
+    return aligned_share(total, tensor_rank.count, tensor_rank.index);
+  const int64_t leaves = std::min(heads, total);
+  const Range own = tensor_rank.of(leaves);
+  return {leaf_of(total, leaves, own.begin).begin, leaf_of(total, leaves, own.end).begin};
 }
 
 }  // namespace
@@ -20,10 +23,10 @@ Slices slices_of(const ModelSpec& model, TensorRank tensor_rank) {
                                  .group = model.heads() / model.kv_heads()};
   return {attention.heads,
           attention.kv_heads(),
-          aligned_share(model.ffn_width(), tensor_rank),
-          aligned_share(model.vocab(), tensor_rank),
-          aligned_share(model.expert_width(), tensor_rank),
-          aligned_share(model.shared_expert_width(), tensor_rank)};
+          share_of_rows(model.ffn_width(), model.heads(), tensor_rank),
+          share_of_rows(model.vocab(), model.heads(), tensor_rank),
+          share_of_rows(model.expert_width(), model.heads(), tensor_rank),
+          share_of_rows(model.shared_expert_width(), model.heads(), tensor_rank)};
 }
 
 std::optional<std::string> slicing_obstacle(const ModelSpec& model, int degree) {

@@ -53,6 +53,8 @@ class StageBuilder {
   ValueId embedding() {
     const ValueId ids = graph_.batch_input("ids", BatchColumns::kToken);
     ValueId rows = embed(graph_, ids, vocabulary_table("embedding"), parts_.slices.vocab.begin);
+    if (model_.embedding_width() != model_.width())
+      rows = settle(graph_, rows);  // or ranks would share a leaf
     rows = redistribute(graph_, project(rows, "embedding_in", model_.width()), parts_.stream);
     const Terms terms{
         .x = position_vectors(),
@@ -135,20 +137,29 @@ class StageBuilder {
 
 }  // namespace
 
+// More allow more context ranks, and cost more additions of wide numbers.
+int64_t sequence_leaves(const proto::Config& config) {
+  constexpr int64_t kLeastLeaves = 4;
+  const int64_t seq_len = config.data().seq_len();
+  const int64_t most_tokens = is_on_gpus(config) ? 2048 : 512;
+  return config.train().exact() ? std::max(std::min(kLeastLeaves, seq_len), ceil_div(seq_len, most_tokens))
+                                : 0;
+}
+
 StageOptions training_options(const proto::Config& config, const Layout& layout, Range units,
                               TensorRank tensor_rank) {
   StageOptions options{
       .units = units,
-      .tensor_rank = tensor_rank,
+      .tensor_rank = {tensor_rank.index, tensor_rank.count, config.train().exact()},
       .micro_batch = layout.micro_batch,
       .seq_len = config.data().seq_len(),
       .z_loss = config.train().z_loss(),
       .masks_documents = config.data().mask_documents() || has_examples(config),
-      .skips_non_targets = has_examples(config),
+      .skips_non_targets = skips_non_targets(config),
       .compute = compute_type(config),
       .sequence = layout.sequence,
       .backward = {.defers_weights = layout.defers_weights(), .overlaps = config.parallel().overlap()},
-      .context_rank = {0, layout.mesh.context},
+      .context_rank = {0, layout.mesh.context, sequence_leaves(config)},
       .tensor_chunks = layout.tensor_chunks,
       .muon = uses_muon(config),
       .expert_rank = {0, layout.mesh.expert},

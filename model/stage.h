@@ -35,7 +35,7 @@ struct StageOptions {
   // The rank's, if the program is to have the collectives that complete its gradients and weights.
   const Ownership* ownership = nullptr;
   bool overlaps_all_gather = true;
-  ContextRank context_rank;
+  ContextRank context_rank;  // if it has leaves, the program's sums are exact
   int tensor_chunks = 1;
   bool muon = false;
   ExpertRank expert_rank;
@@ -55,6 +55,13 @@ inline bool has_examples(const proto::Config& config) {
 inline bool is_on_gpus(const proto::Config& config) {
   return config.train().device() == proto::DEVICE_CUDA;
 }
+
+// The head of an exact run takes every token, as its leaves may not depend on the others in a micro-batch.
+inline bool skips_non_targets(const proto::Config& config) {
+  return has_examples(config) && !config.train().exact();
+}
+// That a sequence is cut into, or 0 unless the run is exact.
+int64_t sequence_leaves(const proto::Config& config);
 
 // The type of activations, and of the matrices that they meet.
 inline DType compute_type(const proto::Config& config) {

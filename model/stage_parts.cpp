@@ -12,6 +12,14 @@ LogicalTensor vector_of(const std::string& name, int64_t size, float initial) {
   return {name, {size}, initial, 0};
 }
 
+std::vector<int64_t> sizes_of_leaves(const StageOptions& stage) {
+  if (stage.context_rank.leaves == 0) return {};
+  const std::vector<Range> leaves = stage.context_rank.parts_of(stage.seq_len);
+  std::vector<int64_t> sizes(leaves.size());
+  std::ranges::transform(leaves, sizes.begin(), &Range::size);
+  return sizes;
+}
+
 }  // namespace
 
 StageParts::StageParts(const ModelSpec& spec, const StageOptions& stage)
@@ -19,12 +27,15 @@ StageParts::StageParts(const ModelSpec& spec, const StageOptions& stage)
       options(stage),
       slices(slices_of(spec, stage.tensor_rank)),
       graph(stage.micro_batch * stage.context_rank.tokens_of(stage.seq_len), stage.tensor_rank,
-            stage.training, stage.compute),
+            stage.training, stage.compute, sizes_of_leaves(stage)),
       stream(stage.sequence && stage.tensor_rank.count > 1 ? Placement::split_tokens : Placement::same) {}
 
 LogicalTensor StageParts::matrix(const std::string& name, int64_t outputs, int64_t inputs,
                                  double spread) const {
-  return {name + ".weight", {outputs, inputs}, 0, static_cast<float>(model.init_std() * spread)};
+  return {.name = name + ".weight",
+          .shape = {outputs, inputs},
+          .initial_std = static_cast<float>(model.init_std() * spread),
+          .leaves = model.heads()};
 }
 
 Piece StageParts::rows(const std::string& name, int64_t outputs, int64_t inputs, Range held,
@@ -87,7 +98,8 @@ NormKind StageParts::stream_norm(const std::string& name, double initial_gain) {
 }
 
 // The pieces' As are stacked, so that one matmul and one dropout mask serve them all. A rank has its own
-// inputs of each A and its own outputs of each B, as of the matrix, so an adapter adds no collective.
+// inputs of each A and its own outputs of each B, as of the matrix, so an adapter adds no collective, unless
+// its sums are exact.
 ValueId StageParts::multiply(ValueId x, ValueId weight, const std::string& name) {
   const ValueId y = linear(graph, x, weight, name);
   const Parameter matrix = graph.parameters()[graph[weight].source];
@@ -111,7 +123,8 @@ ValueId StageParts::multiply(ValueId x, ValueId weight, const std::string& name)
   Terms dropped{.branch = x, .dropout = dropout(stacked_a.name, model.lora().dropout())};
   dropped.dropout.first_column = static_cast<uint32_t>(inputs.begin);
   dropped.noise = noise_for(dropped.dropout);
-  const ValueId narrow = linear(graph, add(graph, dropped), projection(std::move(stacked_a)), "low_rank");
+  const ValueId narrow =
+      settle(graph, linear(graph, add(graph, dropped), projection(std::move(stacked_a)), "low_rank"));
   add_low_rank_terms(graph, add(graph, {.branch = narrow, .scale = static_cast<float>(lora_scale(model))}),
                      terms, y);
   return y;

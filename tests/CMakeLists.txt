@@ -58,6 +58,7 @@ if(NOT KERF_CONDA)
 endif()
 add_script_test(Scripts.Setup deploy/setup_test.sh)
 add_script_test(Soak.Kills soak/kills.sh 10)
+add_script_test(Soak.KillsOfAnExactRunOnRandomLayouts soak/kills.sh 6 3 train.exact=true)
 add_script_test(Soak.KillsWithFsdpAndContext soak/kills.sh 4 2
   parallel.pipeline=1 parallel.context=2 parallel.shard_weights=true)
 

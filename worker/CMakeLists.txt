@@ -1,13 +1,17 @@
 # Highway compiles these once for each instruction set.
 set(cpu_kernels
   activation.cpp adamw.cpp attention/backward.cpp attention/cached.cpp attention/forward.cpp
-  copies.cpp embed.cpp loss.cpp matmul/matmul.cpp norm.cpp peak.cpp residual.cpp rope.cpp rounding.cpp slots.cpp)
+  checksum.cpp copies.cpp embed.cpp exact.cpp loss.cpp matmul/matmul.cpp norm.cpp peak.cpp residual.cpp rope.cpp
+  rounding.cpp slots.cpp)
 list(TRANSFORM cpu_kernels PREPEND kernels/cpu/)
 
 kerf_folder(worker
   EXCEPT ^kernels/cuda/
   USES core proto parallel model data checkpoint
   LIBRARIES hwy::hwy dnnl::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
+# Left to the compiler, a loop's body and its remainder may round differently, and where an element lies would matter.
+target_compile_options(kerf_worker PRIVATE -ffp-contract=off)
 
 if(KERF_HAS_CUDA)
   add_subdirectory(kernels/cuda)

@@ -96,6 +96,7 @@ constexpr auto kForeignNames = std::to_array<ForeignNames>({
     {"bf16 precision torch_dtype mixed_precision mixed_precision_param",
      "train.dtype", "as in train.dtype=bf16"},
     {"fp16 fp8", "train.dtype", "which is bf16 or fp32"},
+    {"deterministic deterministic_mode full_determinism", "train.exact", "which holds across layouts too"},
     {"lr_scheduler lr_scheduler_kwargs optim", "optimizer"},
     {"optimizer.name", "optimizer.kind"},
     {"learning_rate max_lr peak_lr", "optimizer.lr"},

@@ -33,7 +33,10 @@ std::string spread(Range indices, Size size, std::string_view singular) {
 class RankMap {
  public:
   explicit RankMap(const proto::Job& job)
-      : model_(job.model()), plan_(job.plan()), partition_(Partition::of(plan_)), mesh_(partition_.mesh) {}
+      : model_(job.model()),
+        plan_(job.plan()),
+        partition_(Partition::of(plan_, job.config())),
+        mesh_(partition_.mesh) {}
 
   // A stage's replicas and context ranks work on the same weights, so they share a row.
   Lines rank_by_rank(const proto::Cluster& cluster) const {
@@ -139,7 +142,7 @@ class RankMap {
   std::string describe_tensor_ranks() const {
     const auto each = [&](Range Slices::* part, std::string_view singular) {
       const auto size = [&](int tensor_rank) {
-        return (slices_of(model_, {tensor_rank, mesh_.tensor}).*part).size();
+        return (slices_of(model_, partition_.tensor_rank_of({.tensor_rank = tensor_rank})).*part).size();
       };
       return spread({0, mesh_.tensor}, size, singular);
     };
@@ -153,7 +156,7 @@ class RankMap {
     const std::string& host = cluster.ranks(ranks.front()).host();
     const bool one_host =
         std::ranges::all_of(ranks, [&](int rank) { return cluster.ranks(rank).host() == host; });
-    const Slices slices = slices_of(model_, {at.tensor_rank, mesh_.tensor});
+    const Slices slices = slices_of(model_, partition_.tensor_rank_of(at));
     const bool has_layers = layers_of(at.stage) > 0;
     const bool has_table = at.stage == 0 || at.stage + 1 == mesh_.pipeline;
     return {ranks.size() <= 4 ? fmt::to_string(fmt::join(ranks, ","))

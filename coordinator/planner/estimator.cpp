@@ -31,7 +31,7 @@ const StepCosts& Estimator::step_costs_of(const Layout& layout, const Wiring& wi
   const auto [ownerships, is_new] =
       ownerships_.try_emplace({mesh.tensor, mesh.pipeline > 1, mesh.copies(), mesh.weight_shards, mesh.expert,
                                layout.sequence, layout.shard_optimizer});
-  if (is_new) ownerships->second = find_unit_ownerships(model_, layout, first_like_, uses_muon(config_));
+  if (is_new) ownerships->second = find_unit_ownerships(model_, layout, first_like_, config_);
   const std::tuple key{mesh,
                        layout.tensor_chunks,
                        layout.micro_batch,

@@ -34,7 +34,26 @@ std::vector<int> divisors(int number) {
 
 // Of a sequence, on any context rank.
 int64_t fewest_tokens(const proto::Config& config, const Mesh& mesh) {
-  return config.data().seq_len() / mesh.context;
+  const int64_t seq_len = config.data().seq_len();
+  const int64_t leaves = sequence_leaves(config);
+  return leaves == 0 ? seq_len / mesh.context
+                     : std::max<int64_t>(1, leaves / mesh.context) * (seq_len / leaves);
+}
+
+std::optional<std::string> exactness_obstacle(const proto::Config& config, const ModelSpec& model,
+                                              const Mesh& mesh) {
+  if (!config.train().exact()) return std::nullopt;
+  if (model.experts() > 0 && mesh.tensor * mesh.context > 1) {
+    return fmt::format(
+        "train.exact cannot have parallel.{}={} with experts, as it sums an expert's whole width and all its "
+        "tokens of "
+        "a sequence in one piece; use parallel.expert, data or pipeline",
+        mesh.tensor > 1 ? "tensor" : "context", mesh.tensor > 1 ? mesh.tensor : mesh.context);
+  }
+  if (mesh.context <= sequence_leaves(config)) return std::nullopt;
+  return fmt::format(
+      "parallel.context={} is more than the {} parts that train.exact cuts data.seq_len={} into",
+      mesh.context, sequence_leaves(config), config.data().seq_len());
 }
 
 bool pins_sharded_weights(const proto::ParallelConfig& pins) {
@@ -219,6 +238,7 @@ std::optional<std::string> mesh_obstacle(const proto::Config& config, const Mode
   if (mesh.context > config.data().seq_len())
     return fmt::format("parallel.context={} is more than data.seq_len={}", mesh.context,
                        config.data().seq_len());
+  if (auto obstacle = exactness_obstacle(config, model, mesh)) return obstacle;
   if (const int shards = config.parallel().weight_shards(); shards > 1 && mesh.copies() % shards != 0) {
     return fmt::format("parallel.weight_shards={} does not divide parallel.context={} x parallel.data={}",
                        shards, mesh.context, mesh.data);
@@ -264,7 +284,8 @@ std::vector<int> expert_degrees(const proto::ParallelConfig& pins, const ModelSp
 
 int most_context_ranks(const proto::Config& config) {
   const int least_tokens = is_on_gpus(config) ? 4096 : 256;  // fewer make the kernels slow
-  return std::max(1, config.data().seq_len() / least_tokens);
+  const int most = std::max(1, config.data().seq_len() / least_tokens);
+  return config.train().exact() ? std::min(most, static_cast<int>(sequence_leaves(config))) : most;
 }
 
 std::vector<Mesh> meshes_to_try(const proto::Config& config, const ModelSpec& model, int ranks) {

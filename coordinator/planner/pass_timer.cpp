@@ -6,12 +6,27 @@ namespace kerf {
 
 namespace {
 
+// Adding a leaf to a wide sum takes as long as so many more terms of it.
+double slowdown_by_leaves(const Kernel& kernel, const Speeds& speeds) {
+  const double terms = speeds.on_gpus ? 256 : 12;
+  return visit_op(kernel, [&](const auto& op) {
+    if constexpr (requires { op.leaves; }) {
+      if (!op.leaves.empty())
+        return 1 + terms * static_cast<double>(op.leaves.size()) / static_cast<double>(op.leaves.back());
+    }
+    return 1.0;
+  });
+}
+
 // cuDNN takes no chunk of a sequence that has masked documents or capped scores. Nor does cuBLASLt take a
 // grouped matmul. The factors for kerf's own kernels are estimates.
-double slowdown_of(const Kernel& kernel, const Speeds& speeds) {
+double slowdown_of(const Kernel& kernel, const Graph& graph, const Speeds& speeds) {
   constexpr double kWithoutCudnn = 2;
   constexpr double kWithoutCublas = 2;
-  if (speeds.on_gpus && std::holds_alternative<GroupedMatmul>(kernel)) return kWithoutCublas;
+  if (kind_of(kernel) == KernelKind::matmul) {
+    const bool is_own = graph.is_exact() || std::holds_alternative<GroupedMatmul>(kernel);
+    return (speeds.on_gpus && is_own ? kWithoutCublas : 1) * slowdown_by_leaves(kernel, speeds);
+  }
   const auto* backward = std::get_if<AttentionGrad>(&kernel);
   const Attention* op = backward != nullptr ? &backward->forward : std::get_if<Attention>(&kernel);
   const bool loses_cudnn =
@@ -43,8 +58,8 @@ TimedPass time_pass(const Program& program, Range pass, const Speeds& speeds, co
     const auto run = [&](const Kernel& kernel) {
       const KernelKind kind = kind_of(kernel);
       const Cost cost = cost_of(node, graph);
-      const double seconds =
-          speeds.seconds_for(kind, {slowdown_of(kernel, speeds) * part * cost.flops, part * cost.bytes});
+      const double seconds = speeds.seconds_for(
+          kind, {slowdown_of(kernel, graph, speeds) * part * cost.flops, part * cost.bytes});
       if (kind != KernelKind::elementwise) {
         timed.matmuls += seconds;
         if (!open.empty()) now += open.begin()->second.second * seconds;

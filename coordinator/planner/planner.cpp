@@ -142,7 +142,7 @@ std::optional<proto::Plan> keep_plan(const proto::Job& job, const proto::Manifes
   if (layout.mesh.size() != cluster.ranks_size() || !pins_agree(now.parallel(), manifest) ||
       before.train().batch() != now.train().batch() || layout.mesh.data > least_batch(now.train()) ||
       before.data().seq_len() != now.data().seq_len() || before.train().device() != now.train().device() ||
-      before.train().dtype() != now.train().dtype()) {
+      before.train().dtype() != now.train().dtype() || before.train().exact() != now.train().exact()) {
     return std::nullopt;
   }
   Estimator estimator(now, job.model(), cluster, Purpose::train);

@@ -51,7 +51,7 @@ FixedMemory fixed_memory_of(const proto::Config& config, const Layout& layout, c
     updated.like(state_layout.buckets()[state_layout.bucket_of(piece)])
         .push_back(state_layout.updated_part(piece));
   }
-  const StateBytes state = state_layout.bytes(kEveryUnit, compute_type(config), trains);
+  const StateBytes state = state_layout.bytes(kEveryUnit, compute_type(config), trains, partition.exact);
   FixedMemory fixed;
   proto::PipelineRank& memory = fixed.memory;
   memory.set_parameters(held);
@@ -159,8 +159,9 @@ std::vector<proto::PipelineRank> plan_rank_memory(const proto::Config& config, c
                                                   const ModelSpec& model, std::span<const int64_t> first_like,
                                                   bool trains, const Cuts& cuts, const Network& network,
                                                   int threads) {
-  const Partition partition{layout.mesh, cuts, layout.sequence, layout.state_shards(trains),
-                            trains && uses_muon(config)};
+  const Partition partition{
+      layout.mesh,           cuts, layout.sequence, layout.state_shards(trains), trains && uses_muon(config),
+      config.train().exact()};
   const ScheduleShape shape = ScheduleShape::of(config, layout, trains);
   const bool holds_all = trains && shape.kind == proto::PIPELINE_SCHEDULE_GPIPE;
   const Schedule schedule = add_transfers(make_schedule(holds_all ? shape : shortened(shape, 1 << 14)));

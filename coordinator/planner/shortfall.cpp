@@ -68,6 +68,7 @@ bool could_ever_fit(Estimator& estimator, const proto::Config& config) {
   while (slicing_obstacle(model, most_slices)) --most_slices;
   Mesh finest{config.parallel().has_tensor() ? config.parallel().tensor() : most_slices, 1,
               least_batch(config.train()), most_context_ranks(config)};
+  if (config.train().exact() && model.experts() > 0) finest.tensor = finest.context = 1;
   // Some fewer replicas may have a larger divisor.
   finest.expert =
       expert_degrees(config.parallel(), model,

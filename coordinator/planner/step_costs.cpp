@@ -16,7 +16,7 @@ ShardingCost cost_of_sharding(const Program& program, Range pass, const Speeds& 
   const Graph& graph = program.graph;
   ShardingCost cost;
   for (const Node& node : std::span(graph.nodes()).subspan(pass.begin, pass.size())) {
-    if (is_one_of<Add>(node) && !tokens_of(node, graph))
+    if (is_one_of<Add, AddExactly>(node) && !tokens_of(node, graph))
       cost.kernels += speeds.seconds_for(KernelKind::elementwise, cost_of(node, graph));
     const Axis axis = peers_of(node).value_or(Peers{}).axis;
     if (!is_shard_axis(axis)) continue;
@@ -74,7 +74,7 @@ StepCost cost_of_step(const Program& program, const StateLayout& layout, const N
 }  // namespace
 
 UnitOwnerships find_unit_ownerships(const ModelSpec& model, const Layout& layout,
-                                    std::span<const int64_t> first_like, bool muon) {
+                                    std::span<const int64_t> first_like, const proto::Config& config) {
   const int tensor_rank = busiest_tensor_rank(model, layout.mesh.tensor).index;
   const int64_t head = std::ssize(first_like) - 1;
   UnitOwnerships ownerships;
@@ -84,7 +84,8 @@ UnitOwnerships find_unit_ownerships(const ModelSpec& model, const Layout& layout
       ownerships.emplace(unit, ownerships.at(0));
       continue;
     }
-    Partition partition{layout.mesh, {{unit, unit + 1}}, layout.sequence, layout.optimizer_shards(), muon};
+    Partition partition{layout.mesh,       {{unit, unit + 1}},    layout.sequence, layout.optimizer_shards(),
+                        uses_muon(config), config.train().exact()};
     partition.mesh.pipeline = 1;
     if (unit == 0 || unit == head) {
       partition.mesh.pipeline = std::min(2, layout.mesh.pipeline);
@@ -108,8 +109,8 @@ StepCosts::StepCosts(const proto::Config& config, const Layout& layout, const Mo
     options.ownership = &ownership;
     StepCost& cost = kinds_[unit] =
         cost_of_step(compile_stage(model, options), ownership.layout, network, wires, wiring);
-    cost.update_bytes =
-        static_cast<double>(ownership.layout.bytes(options.units, options.compute, true).update);
+    cost.update_bytes = static_cast<double>(
+        ownership.layout.bytes(options.units, options.compute, true, config.train().exact()).update);
     add_muon_costs(ownership.layout, config, layout, network, wiring, cost);
   }
 }

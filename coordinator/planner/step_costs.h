@@ -49,7 +49,7 @@ struct StepCost {
 // found together, as they may be tied.
 using UnitOwnerships = std::map<int64_t, Ownership>;
 UnitOwnerships find_unit_ownerships(const ModelSpec& model, const Layout& layout,
-                                    std::span<const int64_t> first_like, bool muon);
+                                    std::span<const int64_t> first_like, const proto::Config& config);
 
 // By unit.
 class StepCosts {

@@ -70,8 +70,8 @@ UnitCosts::UnitCosts(const proto::Config& config, const Layout& layout, const Mo
     for (const Parameter& parameter : program.graph.parameters()) {
       if (unit == 0) embedding_names.insert(parameter.name);
       const int64_t size = parameter.size();
-      const StateBytes state =
-          StateBytes::of(trains ? parameter.update() : UpdateRule::frozen, options.compute, size, size);
+      const StateBytes state = StateBytes::of(trains ? parameter.update() : UpdateRule::frozen,
+                                              options.compute, size, size, config.train().exact());
       (unit > 0 && embedding_names.contains(parameter.name) ? tied_ : kinds_.back()).state += state;
       if (parameter.is_spread) kinds_.back().spread_state += state;
     }

@@ -49,7 +49,7 @@ PageJson layout_data(const StoredJob& stored) {
     layout["stages"].push_back(stage);
   }
   for (int tensor_rank = 0; tensor_rank < plan.tensor(); ++tensor_rank) {
-    const Slices held = slices_of(job.model(), {tensor_rank, plan.tensor()});
+    const Slices held = slices_of(job.model(), {tensor_rank, plan.tensor(), job.config().train().exact()});
     layout["slices"].push_back({{"heads", range_data(held.heads)},
                                 {"kv_heads", range_data(held.kv_heads)},
                                 {"ffn", range_data(held.*shown_ffn(job.model()))},

@@ -50,10 +50,10 @@ Dataset open_eval_data(const TokenizerChoice& tokenizer, int threads, EvalSetup&
 }  // namespace
 
 std::vector<std::string> eval_keys() {
-  return {"parallel.*",          "train.device",      "train.dtype", "train.threads",   "train.batch",
-          "data.tokenizer",      "data.eod",          "data.format", "data.field",      "data.skip_bad_lines",
-          "data.mask_documents", "data.prepared_dir", "data.bos",    "data.every_file", "data.pack",
-          "data.chat_template",  "run.hang_timeout"};
+  return {"parallel.*",          "train.device",        "train.dtype",       "train.exact", "train.threads",
+          "train.batch",         "data.tokenizer",      "data.eod",          "data.format", "data.field",
+          "data.skip_bad_lines", "data.mask_documents", "data.prepared_dir", "data.bos",    "data.every_file",
+          "data.pack",           "data.chat_template",  "run.hang_timeout"};
 }
 
 proto::Config eval_config(const std::string& model, const std::string& data, int seq_len,

@@ -61,7 +61,6 @@ std::vector<double> planned_rank_seconds(const proto::Job& job, const proto::Clu
 
 SlowRanks::SlowRanks(const proto::Job& job, const proto::Cluster& cluster)
     : by_plan_(mesh_of(job.plan()).stride(Axis::pipeline) == 1),
-
       margin_(margin_for(by_plan_, is_on_gpus(job.config()))) {
   const Mesh mesh = Partition::of(job.plan()).mesh;
   if (mesh.size() == 1) return;
@@ -70,7 +69,7 @@ SlowRanks::SlowRanks(const proto::Job& job, const proto::Cluster& cluster)
                                           : std::vector<double>(mesh.size(), 1);
   for (int rank = 0; rank < mesh.size(); ++rank) {
     const Coordinate at = mesh.coordinate_of(rank);
-    const Slices slices = slices_of(job.model(), {at.tensor_rank, mesh.tensor});
+    const Slices slices = slices_of(job.model(), {at.tensor_rank, mesh.tensor, job.config().train().exact()});
     const auto size = [](Range part) { return static_cast<double>(std::max<int64_t>(1, part.size())); };
     const int threads = is_on_gpus(job.config()) ? 1 : job.plan().threads(rank);
     // What a rank computes depends on how many tokens choose its experts.

@@ -70,7 +70,9 @@ Lines StepLines::add(const proto::StepReport& row, std::optional<double> usual_l
   append(lines, routers_.add(row));
   if (row.skipped()) {
     ++skipped_;
-    lines.push_back(fmt::format("skipped step {} made no update, as its gradient is not finite", row.step()));
+    lines.push_back(
+        fmt::format("skipped step {} made no update, as its gradient is not finite{}", row.step(),
+                    job_.config().train().exact() ? ", or a sum is beyond the range of train.exact" : ""));
   }
   if (usual_loss && !was_in_spike) {
     ++spikes_;

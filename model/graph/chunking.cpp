@@ -11,14 +11,14 @@ class RunFinder {
     for (int64_t node = free_.begin; node < free_.end; node = std::max(node + 1, free_.begin)) {
       if (!is_awaited_at_once<StartAllReduce, StartReduceScatter>(node)) continue;
       int64_t first = node - 1;
-      while (joins<Add>(first)) --first;
+      while (joins<Add, AddExactly>(first)) --first;
       if (!is_matmul_of_all_tokens(first)) continue;
       // An adapter's nodes lie between the large matmul and the one that adds to its result.
       const ValueId result = graph_.root(linear_at(first).y);
       while (joins<Linear, Add>(first - 1) && !writes(first, result)) --first;
       int64_t end = node + 2;
-      while (joins<Add, Norm>(end) || is_awaited_at_once<StartAllGather>(end))
-        end += joins<Add, Norm>(end) ? 1 : 2;
+      while (joins<RoundSum, Add, Norm>(end) || is_awaited_at_once<StartAllGather>(end))
+        end += joins<RoundSum, Add, Norm>(end) ? 1 : 2;
       free_.begin = end + (is_matmul_of_all_tokens(end) ? 1 : 0);
       runs.push_back({first, free_.begin});
     }

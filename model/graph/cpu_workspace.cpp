@@ -19,7 +19,7 @@ int64_t key_sums_floats(const Attention& op, const Graph& graph, int64_t threads
   int64_t workers = 0;  // a shorter micro-batch may have more
   for (int64_t sequences = 1; sequences * shape.seq_len <= graph.values()[op.k].rows.size(); ++sequences) {
     const int64_t heads = sequences * shape.kv_heads().size();
-    workers = std::max(workers, heads * workers_a_head(heads, threads));
+    workers = std::max(workers, heads * (graph.is_exact() ? 1 : workers_a_head(heads, threads)));
   }
   return workers * shape.seq_len * padded_head_floats(shape);
 }

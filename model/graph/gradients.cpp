@@ -16,7 +16,13 @@ ValueId Gradients::buffer_for(ValueId x) {
   const bool is_part = value.storage == Storage::view && value.cols < graph_[value.source].cols;
   if (is_part && !places_.contains(x)) return place_of(x);
   return graph_.activation_beside(x, "d_" + value.name, value.cols, gradient_placement(value.placement),
-                                  value.dtype);
+                                  value.is_wide() ? graph_.compute() : value.dtype);
+}
+
+ValueId Gradients::terms_for(ValueId x) {
+  if (!graph_.is_exact()) return buffer_for(x);
+  const Value value = graph_[x];
+  return graph_.activation_beside(x, "d_" + value.name, value.cols, Placement::partial, DType::float64);
 }
 
 ValueId Gradients::place_of(ValueId part) {
@@ -35,15 +41,23 @@ void Gradients::add(ValueId x, ValueId term) {
              given.placement == gradient_placement(value.placement),
          "{} is no gradient for {}", given.name, value.name);
   if (!graph_.requires_grad(x)) return;
-  if (const ValueId earlier = take(x); earlier != kNoValue) {
-    const ValueId sum = graph_.activation_like(term, "d_" + value.name);
-    graph_.emit(Add{{earlier, term}, sum});
+  if (const ValueId earlier = take_terms(x); earlier != kNoValue) {
+    const bool is_wide = given.is_wide() || graph_[earlier].is_wide();
+    const ValueId sum = is_wide ? terms_for(x) : graph_.activation_like(term, "d_" + value.name);
+    graph_.emit(is_wide ? Kernel(AddExactly{earlier, term, sum, Grid::gradients})
+                        : Add{{earlier, term}, sum});
     term = sum;
   }
   gradient_[x] = term;
 }
 
 ValueId Gradients::take(ValueId x) {
+  const ValueId terms = take_terms(x);
+  return terms != kNoValue && graph_[terms].is_wide() ? sum_on_first_rank(graph_, terms, Grid::gradients)
+                                                      : terms;
+}
+
+ValueId Gradients::take_terms(ValueId x) {
   const auto entry = gradient_.extract(x);
   return entry ? entry.mapped() : kNoValue;
 }

@@ -20,12 +20,17 @@ class Gradients {
 
   // New memory for a gradient of x. The first that a part from split_columns gets is its place.
   ValueId buffer_for(ValueId x);
+  // The same for a term of which tensor or expert ranks each have some leaves. It is wide in an exact graph.
+  ValueId terms_for(ValueId x);
   // Where a part's gradient must end up: the matching columns of one buffer for the whole.
   ValueId place_of(ValueId part);
   // Counts a term towards x's gradient, unless x requires none. Then the rule that made x never runs.
   void add(ValueId x, ValueId term);
   // Hands over x's gradient so far, or kNoValue. A kernel that can add to it on the way puts the sum back.
+  // A wide one is settled first: see collectives.h.
   ValueId take(ValueId x);
+  // The same, but as it is.
+  ValueId take_terms(ValueId x);
 
   // Runs the graph's rules. Afterwards only `inputs` may have a gradient that no rule took.
   void derive(const std::vector<ValueId>& inputs);

@@ -12,6 +12,18 @@ ValueId Graph::root(ValueId id) const {
   return id;
 }
 
+Leaves Graph::leaves_among(Range tokens) const {
+  Leaves ends;
+  if (!is_exact()) return ends;
+  for (int64_t end = 0, leaf = 0; end < tokens.end; ++leaf) {
+    const int64_t begin = std::exchange(end, end + sequence_leaves_[leaf % sequence_leaves_.size()]);
+    if (end <= tokens.begin) continue;
+    ensure(tokens.contains(Range{begin, end}), "some tokens are cut within a leaf");
+    ends.push_back(end - tokens.begin);
+  }
+  return ends;
+}
+
 double Graph::bytes_moved(const Operands& operands) const {
   int64_t bytes = 0;
   for (const Operand& operand : operands) {
@@ -141,7 +153,7 @@ ValueId Graph::gradient_of_parameter(ValueId weight) {
   ensure(value.storage == Storage::weight, "{} is no parameter", value.name);
   value.name = "d_" + value.name;
   value.storage = Storage::gradient;
-  value.dtype = DType::float32;
+  value.dtype = gradient_type();
   return add_once(std::move(value));
 }
 
@@ -159,7 +171,7 @@ ValueId Graph::bucket(Storage storage, int32_t index, Range rows, int64_t cols) 
   const bool holds_weights = storage == Storage::weight_bucket;
   return add_once({.name = fmt::format("{}bucket{}", holds_weights ? "" : "d_", index),
                    .storage = storage,
-                   .dtype = holds_weights ? compute_ : DType::float32,
+                   .dtype = holds_weights ? compute_ : gradient_type(),
                    .rows = rows,
                    .cols = cols,
                    .per_token = false,

@@ -18,6 +18,7 @@ class Gradients;
 struct TensorRank {
   int index = 0;
   int count = 1;
+  bool cuts_at_leaves = false;  // as exact sums need
 
   Range of(int64_t total) const { return share(total, count, index); }
 };
@@ -49,9 +50,15 @@ class Graph {
   };
 
   // `compute` is the type of activations, and of the copies of matrices that they meet. Gains, statistics and
-  // the parameters' gradients are float32 in any case.
-  Graph(int64_t tokens, TensorRank tensor_rank, bool training, DType compute = DType::float32)
-      : tokens_(tokens), tensor_rank_(tensor_rank), training_(training), compute_(compute) {}
+  // the parameters' gradients are float32 in any case. Given the sizes of the leaves that the rank has of
+  // each sequence, its sums are exact, and the parameters' gradients wide.
+  Graph(int64_t tokens, TensorRank tensor_rank, bool training, DType compute = DType::float32,
+        std::vector<int64_t> sequence_leaves = {})
+      : tokens_(tokens),
+        tensor_rank_(tensor_rank),
+        training_(training),
+        compute_(compute),
+        sequence_leaves_(std::move(sequence_leaves)) {}
 
   int64_t tokens() const { return tokens_; }
   // The rows of a value whose tokens are split.
@@ -59,6 +66,11 @@ class Graph {
   TensorRank tensor_rank() const { return tensor_rank_; }
   bool training() const { return training_; }
   DType compute() const { return compute_; }
+  bool is_exact() const { return !sequence_leaves_.empty(); }
+  // The type of the terms of a sum that ranks may share.
+  DType term_type() const { return is_exact() ? DType::float64 : compute_; }
+  // Those among some tokens, counted from the first. None unless the graph is exact.
+  Leaves leaves_among(Range tokens) const;
   const std::vector<Value>& values() const { return values_; }
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
@@ -117,6 +129,7 @@ class Graph {
   void on_backward(ValueId output, std::function<void(Gradients&, ValueId)> rule);
 
  private:
+  DType gradient_type() const { return is_exact() ? DType::float64 : DType::float32; }
   ValueId add(Value value);
   // Adds a value with rows of its own, unless one of that storage and name is there.
   ValueId add_once(Value value);
@@ -125,6 +138,7 @@ class Graph {
   TensorRank tensor_rank_;
   bool training_;
   DType compute_;
+  std::vector<int64_t> sequence_leaves_;
   int64_t unit_ = 0;
   std::vector<Value> values_;
   std::map<std::pair<Storage, std::string>, ValueId> named_;  // those from add_once

@@ -70,6 +70,7 @@ PaddedPass pad_linear(const LinearPass& pass, std::byte* scratch) {
 }
 
 int64_t padding_scratch_bytes(const Graph& graph) {
+  if (graph.is_exact()) return 0;  // its matmuls are our own
   Forms forms(graph);
   int64_t most = 0;
   const Overloaded look{[&]<LinearOp Op>(const Op& op) {

@@ -6,6 +6,7 @@
 
 #include "core/tensor.h"
 #include "model/graph/graph.h"
+#include "model/graph/ops/experts.h"
 
 // A GPU's fast bf16 matmuls need every row of every matrix to start and end on 16 bytes. This turns a linear
 // op of any size into such matmuls. The CUDA back end runs them, and the planner counts their memory.
@@ -29,7 +30,7 @@ struct PaddedCopy {
 
 // One pass of y = x weight^T. The tensor that it writes, and y in a backward pass, are gradients.
 struct LinearPass {
-  enum class Writes : uint8_t { y, x, weight };
+  using Writes = GroupedMatmul::Writes;
   Writes writes;
   Tensor x, weight, y;
   bool adds_to_y = false;

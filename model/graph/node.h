@@ -7,6 +7,7 @@
 #include "model/graph/ops/attention.h"
 #include "model/graph/ops/collectives.h"
 #include "model/graph/ops/embed.h"
+#include "model/graph/ops/exact.h"
 #include "model/graph/ops/experts.h"
 #include "model/graph/ops/join_heads.h"
 #include "model/graph/ops/linear.h"
@@ -21,12 +22,12 @@ namespace kerf {
 
 // What a back end runs. Each op has a kName and operands(), and a cost(graph) unless that is one pass over
 // its operands. The function beside it in ops/ adds it to a graph, checks shapes and gives its backward rule.
-using Kernel =
-    std::variant<Embed, EmbedGrad, Linear, LinearInputGrad, LinearWeightGrad, Norm, NormGrad, RowDots, Add,
-                 SumRows, Rope, JoinHeads, JoinHeadsGrad, Attention, AttentionGrad, CachedAttention,
-                 KvCacheWrite, Activate, ActivateGrad, LogitStats, CrossEntropy, AddUp, JoinSinks, SinkGrad,
-                 RouteTokens, CountChoices, RouteTokensGrad, SortChoices, Dispatch, GroupedMatmul,
-                 ActivateSlots, ActivateSlotsGrad, Combine, SumSlots, BiasDots>;
+using Kernel = std::variant<Embed, EmbedGrad, Linear, LinearInputGrad, LinearWeightGrad, Norm, NormGrad,
+                            RowDots, Add, SumRows, Rope, JoinHeads, JoinHeadsGrad, Attention, AttentionGrad,
+                            CachedAttention, KvCacheWrite, Activate, ActivateGrad, LogitStats, CrossEntropy,
+                            AddUp, JoinSinks, SinkGrad, RouteTokens, CountChoices, RouteTokensGrad,
+                            SortChoices, Dispatch, GroupedMatmul, ActivateSlots, ActivateSlotsGrad, Combine,
+                            SumSlots, BiasDots, AddExactly, SumExactly, RoundSum>;
 
 using Node = std::variant<Kernel, StartAllReduce, StartReduceScatter, StartAllGather, StartAllToAll, Wait>;
 

@@ -73,6 +73,7 @@ struct Value {
   std::optional<Range> serves;  // if not per_token: the tokens that it is for, unless it is for all or none
 
   std::optional<Range> tokens() const { return per_token ? rows : serves; }
+  bool is_wide() const { return dtype == DType::float64; }  // see leaves.h
   int64_t size() const { return rows.size() * cols; }
   int64_t stride() const { return cols + padding; }
   int64_t bytes() const { return rows.size() * stride() * size_of(dtype); }

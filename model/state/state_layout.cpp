@@ -163,12 +163,12 @@ int64_t StateLayout::master_size(bool trains) const {
   return last == buckets_.rend() ? 0 : round_up(last->compact_elements().end, kAlignedElements);
 }
 
-StateBytes StateLayout::bytes(Range units, DType compute, bool trains) const {
+StateBytes StateLayout::bytes(Range units, DType compute, bool trains, bool is_exact) const {
   StateBytes bytes;
   for (const Bucket& bucket : buckets_) {
     if (!units.contains(bucket.unit)) continue;
     bytes += StateBytes::of(trains ? bucket.update : UpdateRule::frozen, compute,
-                            held_rows(bucket).size() * bucket.cols, bucket.own_elements().size());
+                            held_rows(bucket).size() * bucket.cols, bucket.own_elements().size(), is_exact);
   }
   return bytes;
 }

@@ -106,7 +106,7 @@ class StateLayout {
   int64_t master_size(bool trains) const;
 
   // Of the buckets that these units use first.
-  StateBytes bytes(Range units, DType compute, bool trains) const;
+  StateBytes bytes(Range units, DType compute, bool trains, bool is_exact = false) const;
 
  private:
   int64_t full_size() const;

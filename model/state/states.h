@@ -40,7 +40,7 @@ struct StateBytes {
   int64_t update = 0;     // not held, but read and written by the gradient's norm and the update
 
   // For the elements that a rank holds, and those of them that it updates.
-  static StateBytes of(UpdateRule rule, DType compute, int64_t held, int64_t updated) {
+  static StateBytes of(UpdateRule rule, DType compute, int64_t held, int64_t updated, bool is_exact = false) {
     constexpr int64_t kFloat = sizeof(float);
     const int64_t states = std::ssize(states_of(rule));
     const bool has_copy = compute != DType::float32;
@@ -53,6 +53,10 @@ struct StateBytes {
     const int64_t sweeps = rule == UpdateRule::muon ? 2 : 1;
     bytes.update = updated * ((1 + 2 * sweeps + 2 * states) * kFloat + (has_copy ? size_of(compute) : 0));
     if (updated < held) bytes.update += bytes.gradients;  // which are then cleared apart
+    if (is_exact) {  // the wide sums, which are read, rounded into the gradients, and cleared
+      bytes.gradients += held * size_of(DType::float64);
+      bytes.update += held * (2 * size_of(DType::float64) + kFloat);
+    }
     return bytes;
   }
 

@@ -89,6 +89,10 @@ class ShardedPass {
     int64_t size;
   };
 
+  Kernel sum_of(ValueId x, ValueId term, ValueId sum) const {
+    return graph_.is_exact() ? Kernel(AddExactly{x, term, sum, Grid::parameters}) : Add{{x, term}, sum};
+  }
+
   Peers peers_for(size_t index) const {
     const Bucket& bucket = layout_.buckets()[index];
     return {axis_for(bucket.is_spread, Axis::shard), bucket.replicas};
@@ -136,12 +140,12 @@ class ShardedPass {
         waits.emplace(due, Wait{whole, own});
         if (rows.empty()) continue;
         const ValueId total = value_of_bucket(graph_, layout_, bucket, Storage::gradient_bucket);
-        waits.emplace(due, Add{{own, total}, total});
+        waits.emplace(due, sum_of(own, total, total));
       }
     }
     before_.insert(waits.begin(), waits.end());
     // Last, so that it may take the memory of one that has just been waited for.
-    for (const Use& use : updates) before_.emplace(use.nodes.begin, Add{{}, use.buffer});
+    for (const Use& use : updates) before_.emplace(use.nodes.begin, sum_of(kNoValue, kNoValue, use.buffer));
   }
 
   const StateLayout& layout_;

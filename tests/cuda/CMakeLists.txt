@@ -42,7 +42,7 @@ if(NOT KERF_SANITIZE)
   kerf_cuda_host_variant(_asan "-O1;-fsanitize=address,alignment;-fno-sanitize-recover=all" "KERF_DOUBLE_MAJOR=8")
 endif()
 
-add_executable(kerf_cuda_host_tests matmuls_test.cpp nccl_test.cpp packed_test.cpp running_test.cpp
+add_executable(kerf_cuda_host_tests exact_test.cpp matmuls_test.cpp nccl_test.cpp packed_test.cpp running_test.cpp
   self_check_test.cpp training_test.cpp)
 kerf_batch(kerf_cuda_host_tests)
 target_link_libraries(kerf_cuda_host_tests PRIVATE kerf_test_support GTest::gmock_main)

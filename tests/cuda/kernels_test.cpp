@@ -44,6 +44,11 @@ INSTANTIATE_TEST_SUITE_P(Cuda, OwnKernels, testing::ValuesIn(op_cases()), testin
 
 TEST(OwnKernelsOfTheOptimizer, AddSquares) {
   check_add_squares(gpu());
+  check_exact_squares(gpu());
+}
+
+TEST(OwnKernelsOfTheOptimizer, Checksums) {
+  check_checksums(gpu());
 }
 TEST(OwnKernelsOfTheOptimizer, AdamW) {
   check_adamw(gpu(), true);

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: kills.sh KERF [KILLS [SEED [KEY=VALUE...]]]. Kills a run of four ranks at random moments, 200 times by default,
-# and launches it again each time. It must end with the metrics and the bits of an undisturbed run.
+# and launches it again each time. It must end with the metrics and the bits of an undisturbed run. With the key
+# train.exact=true, each launch has a random layout on one to six ranks, and the undisturbed run has one rank.
 set -euo pipefail
 shopt -s nullglob
 if [[ ! -x ${1:-} || ! ${2:-1} =~ ^[1-9][0-9]*$ || ! ${3:-1} =~ ^[0-9]+$ ]]; then
@@ -14,7 +15,8 @@ RANDOM=$seed poll=0.0005
 
 write_config
 every=3 keep=2
-train=("$MPIRUN" -np 4 "$kerf" train config.yaml run.dir=run "checkpoint.every=$every" "checkpoint.keep=$keep"
+count=4 layout=()
+train=("$kerf" train config.yaml run.dir=run "checkpoint.every=$every" "checkpoint.keep=$keep"
   model.width=256 model.heads=4 model.tie_embeddings=true parallel.data=2 parallel.shard_optimizer=true "${@:4}")
 
 has_logged() {
@@ -23,7 +25,7 @@ has_logged() {
   [[ $log == *:[0-9][0-9]"  $1 "* ]]
 }
 
-has_all_ranks() { find_ranks "$job" && ((${#ranks[@]} == 4)); }
+has_all_ranks() { find_ranks "$job" && ((${#ranks[@]} == count)); }
 now() { echo "${EPOCHREALTIME/[.,]/}"; }
 
 # Sets `newest` to the step of the newest checkpoint, and `oldest`; `unfinished` and `unpruned` to whether the folder
@@ -44,9 +46,28 @@ survey() {
   for step in "${loose[@]}"; do if ((step > newest)); then unfinished=1; else unpruned=1; fi; done
 }
 
+is_exact() { [[ " ${train[*]} " == *" train.exact=true "* ]]; }
+
+# set_layout TENSOR PIPELINE DATA CONTEXT [KEY=VALUE...]
+set_layout() {
+  count=$(($1 * $2 * $3 * $4))
+  layout=("parallel.tensor=$1" "parallel.pipeline=$2" "parallel.data=$3" "parallel.context=$4" "${@:5}")
+}
+
+draw_layout() {
+  local flags=(false true) schedules=(1f1b gpipe zero_bubble) recomputing=(none selective full)
+  while
+    set_layout $((1 + RANDOM % 4)) $((1 + RANDOM % 3)) $((1 + RANDOM % 4)) $((1 + RANDOM % 4)) \
+      "parallel.micro_batch=$((1 + RANDOM % 3))" "parallel.sequence=${flags[RANDOM % 2]}" \
+      "parallel.shard_weights=${flags[RANDOM % 2]}" "parallel.schedule=${schedules[RANDOM % 3]}" \
+      "parallel.recompute=${recomputing[RANDOM % 3]}" "train.threads=$((1 + RANDOM % 2))"
+    ((count > 6))
+  do :; done
+}
+
 launch() {
   : >launch.log
-  "${train[@]}" "$@" &>launch.log &
+  "$MPIRUN" -np "$count" "${train[@]}" "${layout[@]}" "$@" &>launch.log &
   job=$!
 }
 
@@ -119,6 +140,7 @@ while ((hits < kills || before_a_step < kills / 10 || in_a_save < kills / 10)); 
   ((${#round[@]} > 0)) || round=("${moments[@]}" term)
   pick=$((RANDOM % ${#round[@]})) victim=$RANDOM
   moment=${round[pick]} round=("${round[@]:0:pick}" "${round[@]:pick+1}")
+  ! is_exact || draw_layout
 
   if [[ $moment == term ]]; then
     # mpirun's usual second between TERM and KILL, in which the ranks try to save.
@@ -157,11 +179,12 @@ while ((hits < kills || before_a_step < kills / 10 || in_a_save < kills / 10)); 
 done
 
 last=$(($(rows run) + every))
+! is_exact || set_layout 1 1 1 1
 launch "run.stop_after=$last"
 wait "$job" || fail "the last launch"
 check_launch
 expect "the saves left unfinished or unpruned" 0 $((unfinished + unpruned))
-expect_undisturbed run "$last" "${train[@]}"
+expect_undisturbed run "$last" "$MPIRUN" -np "$count" "${train[@]}" "${layout[@]}"
 
 echo "Seed $seed: $hits of $((launches - terms)) kills hit a live rank: $before_a_step before a launch's first step;" \
   "$in_a_save left a save unfinished, and $in_a_pruning a pruning. mpirun got TERM $terms times."

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "core/random.h"
 #include "tests/support/muon.h"
 #include "tests/support/reference.h"
+#include "worker/state/checksums.h"
 
 namespace kerf::test {
 namespace {
@@ -64,7 +66,7 @@ void expect_no_worse_than_rounding(Device& device, OpCase op_case) {
 void check_op_case(Device& device, const OpCase& op_case, DType dtype) {
   const Problem problem(op_case, dtype);
   const Tensors results = run_on(device, problem);
-  if (dtype == DType::bfloat16 && op_case.name.starts_with("model")) {
+  if (dtype == DType::bfloat16 && op_case.name.find("model") != std::string::npos) {
     expect_no_worse_than_rounding(device, op_case);
   } else {
     EXPECT_TRUE(are_close(results, run_reference(problem), tolerance_for(dtype))) << name_of(dtype);
@@ -86,6 +88,47 @@ std::vector<double> check_add_squares(Device& device) {
     }
   }
   return totals;
+}
+
+void check_exact_squares(Device& device) {
+  std::vector<float> values = normals(70'003, "x");
+  long double wanted = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = std::ldexp(values[i], -static_cast<int>(i % 30));
+    wanted += static_cast<long double>(values[i]) * values[i];
+  }
+  const Row row(device, values);
+  const auto totals_of = [&](const std::vector<Range>& parts) {
+    const Row totals(device, std::vector<double>(SquareLimbs::kCount), DType::float64);
+    for (const Range part : parts)
+      device.add_squares_exactly(row.tensor().col_slice(part), SquareLimbs(int64_t{1} << 40),
+                                 totals.tensor());
+    return totals.values();
+  };
+  const std::vector<double> whole = totals_of({{0, 70'003}});
+  EXPECT_EQ(totals_of({{1031, 70'003}, {3, 1031}, {0, 3}}), whole);
+  EXPECT_NEAR(std::accumulate(whole.begin(), whole.end(), 0.0) / static_cast<double>(wanted), 1, 1e-14);
+}
+
+void check_checksums(Device& device) {
+  constexpr int64_t kRows = 9, kCols = 4133;
+  std::vector<float> values = normals(kRows * kCols, "x");
+  const LogicalTensor tensor{"x", {kRows, kCols}};
+  const auto checksum_in = [&](const std::vector<Slice>& slices) {
+    const Row row(device, values);
+    const Tensor all = Tensor::dense(row.tensor().data, DType::float32, kRows, kCols);
+    const Checksums checksums(device, 1);
+    for (const Slice& slice : slices)
+      checksums.add(0, {tensor, slice}, all.row_slice(slice.rows).col_slice(slice.cols));
+    return checksums.take().front();
+  };
+  const uint32_t whole = checksum_in({tensor.whole()});
+  EXPECT_EQ(checksum_in({tensor.rows({4, kRows}), {{0, 4}, {0, 21}}, {{0, 4}, {21, kCols}}}), whole);
+  std::swap(values[5], values[6]);
+  EXPECT_NE(checksum_in({tensor.whole()}), whole);
+  std::swap(values[5], values[6]);
+  values.back() = std::nextafter(values.back(), 9.0F);
+  EXPECT_NE(checksum_in({tensor.whole()}), whole);
 }
 
 void check_adamw(Device& device, bool with_compute_copy) {

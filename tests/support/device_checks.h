@@ -17,6 +17,9 @@ void check_op_case(Device& device, const OpCase& op_case, DType dtype);
 
 // Returns the totals, for comparing their bits.
 std::vector<double> check_add_squares(Device& device);
+// These two give the same bits however the elements are cut up.
+void check_exact_squares(Device& device);
+void check_checksums(Device& device);
 void check_adamw(Device& device, bool with_compute_copy);
 // The sweeps before and after the iterations.
 void check_muon_sweeps(Device& device, bool with_compute_copy);

@@ -45,5 +45,6 @@ inline constexpr ActivationKind kSwiGlu{Nonlinearity::swish, true};
 
 std::vector<OpCase> attention_cases();
 std::vector<OpCase> expert_cases();
+std::vector<OpCase> exact_cases();
 
 }  // namespace kerf::test

@@ -124,7 +124,7 @@ OpCase model_case(OpCase base, const std::string& switches, Range units, const B
                   const std::function<bool(const Parameter&)>& is_frozen) {
   base.seq_len = 11;
   base.vocab = 19;
-  base.build = [=](DType compute) {
+  base.build = [=, leaves = base.leaves](DType compute) {
     return compile_stage(
         model_of("layers: 2 width: 20 heads: 4 head_dim: 6 ffn_width: 27 vocab: 19 " + switches),
         {.units = units,
@@ -134,6 +134,7 @@ OpCase model_case(OpCase base, const std::string& switches, Range units, const B
          .compute = compute,
          .backward = backward,
          .is_frozen = is_frozen,
+         .context_rank = {.leaves = leaves},
          .balance_loss = 0.3});
   };
   return base;
@@ -266,7 +267,7 @@ std::vector<OpCase> op_cases() {
           {.name = "model_buckets"},
           "preset: PRESET_T5 t5_buckets: 6 t5_distance: 8 score_scale: 0.4 activation: ACTIVATION_SELU"),
   };
-  for (const auto& more : {attention_cases(), expert_cases()})
+  for (const auto& more : {attention_cases(), expert_cases(), exact_cases()})
     cases.insert(cases.end(), more.begin(), more.end());
   return cases;
 }

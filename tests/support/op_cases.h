@@ -20,6 +20,7 @@ struct OpCase {
   double input_scale = 1;
   bool fills_batch = true;  // otherwise the micro-batch is a sequence short
   int32_t first_position = 0;
+  int64_t leaves = 0;  // of each of a model's sequences, if its sums are exact
 
   friend std::ostream& operator<<(std::ostream& out, const OpCase& op_case) { return out << op_case.name; }
 };

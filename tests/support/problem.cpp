@@ -131,7 +131,8 @@ Tensors run_on(Device& device, const Problem& problem) {
   const Program& program = problem.program;
   const MemoryPlan& memory = program.memory;
   const auto transport = make_mpi_transport();
-  const ParameterStore store(device, StateLayout(program.graph.parameters()), program.graph.compute());
+  const ParameterStore store(device, StateLayout(program.graph.parameters()), program.graph.compute(),
+                             ParameterStore::Contents::training_state, program.graph.is_exact());
   const DeviceMemory total = device.allocate(sizeof(double));
   Runtime runtime{device, *transport, Groups(*transport), store,
                   Tensor::dense(total.get(), DType::float64, 1, 1)};
@@ -155,7 +156,13 @@ Tensors run_on(Device& device, const Problem& problem) {
     poison(device, micro.regions.at(region), memory.region_bytes.values.at(region));
   }
   for (const auto& [id, values] : problem.given) {
-    upload_floats(device, std::vector<float>(values.begin(), values.end()), loaded.locate(id, micro));
+    std::vector<double> units = values;
+    for (double& each : units) each = std::round(each * units_in_one(Grid::parameters));
+    if (program.graph[id].is_wide()) {
+      device.upload(units.data(), loaded.locate(id, micro));
+    } else {
+      upload_floats(device, std::vector<float>(values.begin(), values.end()), loaded.locate(id, micro));
+    }
   }
 
   for (int64_t node = 0; node < program.all().end; ++node) {
@@ -170,8 +177,12 @@ Tensors run_on(Device& device, const Problem& problem) {
   }
 
   Tensors results;
-  for (const ValueId id : problem.results())
-    results[problem.label(id)] = download_values(device, loaded.locate(id, micro));
+  for (const ValueId id : problem.results()) {
+    std::vector<double>& values = results[problem.label(id)] =
+        download_values(device, loaded.locate(id, micro));
+    if (program.graph[id].storage != Storage::gradient || !program.graph[id].is_wide()) continue;
+    for (double& units : values) units /= units_in_one(Grid::parameters);
+  }
   return results;
 }
 

@@ -125,6 +125,20 @@ class Reference {
     x.each([&](int64_t t, int64_t i) { total.data[i] += x(t, i); });
   }
 
+  // Here a wide value is a number like any other.
+  void apply(const AddExactly& op) { apply(Add{{op.x, op.term}, op.sum}); }
+  void apply(const RoundSum& op) { apply(Add{{.branch = op.sum}, op.y}); }
+
+  void apply(const SumExactly& op) {
+    if (op.ids != kNoValue) return apply(EmbedGrad{op.ids, op.x, op.total, op.first_id});
+    const Matrix x = at(op.x), s = at(op.s), stats = at(op.stats), total = at(op.total);
+    x.each([&](int64_t t, int64_t i) {
+      const int64_t group = i * (stats.cols / 2) / x.cols;
+      const double u = s ? (s(t, i) - stats(t, 2 * group + 1)) * stats(t, 2 * group) : 1;
+      total.data[i % (total.rows * total.cols)] += x(t, i) * u;
+    });
+  }
+
   void apply(const Norm& op) {
     if (op.terms) {
       apply(Add{*op.terms, op.s});
@@ -253,8 +267,10 @@ class Reference {
   void apply(const LogitStats& op) {
     const Matrix logits = at(op.logits), targets = at(op.targets), stats = at(op.stats);
     for (int64_t t = 0; t < logits.rows; ++t) {
-      stats(t, op.tensor_rank) =
-          log_sum_exp(logits.cols, [&](int64_t i) { return capped(logits(t, i), op.cap); });
+      for (int64_t part = 0, begin = 0; part < std::ssize(op.parts); begin = op.parts[part++]) {
+        stats(t, op.first_part + part) = log_sum_exp(
+            op.parts[part] - begin, [&](int64_t i) { return capped(logits(t, begin + i), op.cap); });
+      }
       stats(t, stats.cols - 1) = sum(logits.cols, [&](int64_t i) {
         return op.first_id + i == targets.whole(t) ? capped(logits(t, i), op.cap) : 0;
       });

@@ -104,7 +104,7 @@ END
 
 # expect_undisturbed RUN STEP COMMAND...: RUN has reached STEP with the metrics and the bits that COMMAND gives in one go.
 expect_undisturbed() {
-  local run=$1 step=$2 last file differences results='{step, samples, loss, grad_norm, lr, val_loss}'
+  local run=$1 step=$2 last file differences results='{step, samples, loss, grad_norm, lr, val_loss, digest}'
   "${@:3}" run.dir=straight "run.stop_after=$step" checkpoint.every=0 &>straight.log || fail "the undisturbed run"
   jq .step "$run/metrics.jsonl" | cmp - <(seq "$step") || fail "the metrics do not hold each step once"
   cmp <(jq -c "$results" "$run/metrics.jsonl") <(jq -c "$results" straight/metrics.jsonl) || fail "the metrics differ"

@@ -40,6 +40,7 @@ TEST_P(Kernels, RepeatTheirBits) {
 
 TEST_P(Kernels, MatchTheReferenceInBfloat16) {
   if (!cpu_has_bfloat16()) GTEST_SKIP() << "this CPU has neither AMX nor AVX-512 BF16";
+  if (GetParam().name.starts_with("exact")) GTEST_SKIP() << "a CPU's exact sums are float32";
   check_op_case(*make_cpu_device(3), GetParam(), DType::bfloat16);
 }
 

@@ -104,5 +104,12 @@ TEST(CpuKernels, MuonMatchesItsFormulaWithOneOrderForAnyThreads) {
   }
 }
 
+TEST(CpuDevice, SumsOfSquaresAndChecksumsCanBeCutUpAnyhow) {
+  for (const int threads : {1, 3}) {
+    check_exact_squares(*make_cpu_device(threads));
+    check_checksums(*make_cpu_device(threads));
+  }
+}
+
 }  // namespace
 }  // namespace kerf::test

@@ -8,6 +8,7 @@
 #include "worker/backend/staged_transport.h"
 #include "worker/backend/watched_gpu.h"
 #include "worker/kernels/cpu/cpu_device.h"
+#include "worker/kernels/cpu/processor.h"
 
 namespace kerf {
 namespace {
@@ -20,6 +21,13 @@ bool nccl_sms_agree(const World& world) {
 }
 
 }  // namespace
+
+// Vectors of another width add in another order, and copies of a weight would drift apart.
+void agree_on_instruction_set(const World& world) {
+  std::array worst{static_cast<double>(cpu::best_instruction_set())};
+  world.all_reduce_max(worst);
+  cpu::limit_instruction_set(static_cast<int64_t>(worst.front()));
+}
 
 std::unique_ptr<GpuDevice> open_gpu(const proto::Config& config, int rank_on_host) {
   const bool may_vary = config.train().attention() == proto::ATTENTION_KERNEL_AUTO;
@@ -63,6 +71,7 @@ void with_backend(const proto::Job& job, const World& world,
                   const std::function<void(const Backend&)>& work) {
   const bool is_agreed =
       job.config().parallel().transport() != proto::TRANSPORT_NCCL || nccl_sms_agree(world);
+  if (!is_on_gpus(job.config())) agree_on_instruction_set(world);
   std::unique_ptr<Backend> backend;
   world.together([&] {
     if (!is_agreed) {

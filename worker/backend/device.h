@@ -13,13 +13,15 @@
 #include "model/graph/newton_schulz.h"
 #include "worker/optim/adamw.h"
 #include "worker/optim/muon.h"
+#include "worker/optim/square_limbs.h"
+#include "worker/state/slice_checksum.h"
 
 namespace kerf {
 
 // Where a program's values lie, for one micro-batch.
 class Frame {
  public:
-  explicit Frame(size_t values) : tensors_(values) {}
+  explicit Frame(size_t values, bool is_exact = false) : tensors_(values), is_exact_(is_exact) {}
 
   // kNoValue gives a null tensor.
   Tensor operator[](ValueId id) const { return id == kNoValue ? Tensor{} : tensors_[id]; }
@@ -29,8 +31,15 @@ class Frame {
   std::span<const int32_t> host_batch() const { return host_batch_; }
   void bind_host_batch(std::span<const int32_t> rows) { host_batch_ = rows; }
 
+  // Then no bit of a row's or a head's result may depend on how many others there are, or on the threads.
+  bool is_exact() const { return is_exact_; }
+  float units_in_one(Grid grid) const { return kerf::units_in_one(grid, targets_); }
+  void bind_targets(int64_t targets) { targets_ = targets; }
+
  private:
   std::vector<Tensor> tensors_;
+  bool is_exact_;
+  int64_t targets_ = 1;
   std::span<const int32_t> host_batch_;
 };
 
@@ -80,6 +89,9 @@ class Device {
 
   // total, a float64, += the sum of the squares of the contiguous x.
   virtual void add_squares(const Tensor& x, const Tensor& total) = 0;
+  // The same for a float64 a limb.
+  virtual void add_squares_exactly(const Tensor& x, const SquareLimbs& limbs, const Tensor& totals) = 0;
+  virtual void add_checksum(const SliceChecksum& slice) = 0;
   virtual void update(const AdamW& step) = 0;
   virtual void take_momentum(const MuonMomentum& step) = 0;
   virtual void orthogonalize(const NewtonSchulz& work) = 0;

@@ -12,7 +12,9 @@
 #include "worker/backend/gpu_plugin.h"
 #include "worker/input/batch.h"
 #include "worker/kernels/cpu/cpu_device.h"
+#include "worker/optim/exact_gradient.h"
 #include "worker/runtime/loaded_program.h"
+#include "worker/state/checksums.h"
 
 namespace kerf {
 namespace {
@@ -30,6 +32,8 @@ constexpr std::array kCheckedModels{
     "preset: PRESET_DEEPSEEK heads: 2 head_dim: 16 value_dim: 16 q_rank: 16 kv_rank: 16",
     "preset: PRESET_GPT_OSS heads: 2 head_dim: 16 experts: 5 experts_per_token: 5 expert_width: 21",
     "heads: 1 head_dim: 16 experts: 6 expert_groups: 3 router_scores: ROUTER_SCORES_SIGMOID"};
+// This one is tried with exact sums too.
+constexpr size_t kExactModel = 4;
 
 using Results = std::vector<std::pair<std::string, std::vector<float>>>;
 
@@ -74,6 +78,17 @@ void draw_checked_weights(Device& device, const ParameterStore& store) {
   }
 }
 
+// As 32 numbers, any one of which is far off if it differs.
+std::vector<float> checksum_by_bits(Device& device, const ParameterStore& store) {
+  const Checksums checksums(device, 1);
+  for (const Holding& holding : holdings_of(store.parameters()))
+    checksums.add(0, holding.piece, store.compute_weights(holding.parameter).row_slice(holding.rows));
+  const uint32_t sum = checksums.take().front();
+  std::vector<float> bits(32);
+  for (size_t bit = 0; bit < bits.size(); ++bit) bits[bit] = (sum >> bit & 1) != 0 ? 1 : -1;
+  return bits;
+}
+
 // On a tall matrix that needs padding, and is far from singular.
 std::vector<float> take_checked_muon_step(Device& device, const Tensor& gradient_squares, DType compute) {
   constexpr int64_t kRows = 45, kCols = 13;
@@ -93,14 +108,17 @@ std::vector<float> take_checked_muon_step(Device& device, const Tensor& gradient
   return values;
 }
 
-Results take_checked_step(Device& device, const ModelSpec& model, DType compute) {
+Results take_checked_step(Device& device, const ModelSpec& model, DType compute, bool is_exact) {
   const Program program = compile_stage(model, {.units = all_units(model),
                                                 .seq_len = kCheckedTokens,
                                                 .masks_documents = true,
                                                 .compute = compute,
+                                                .context_rank = {.leaves = is_exact ? 2 : 0},
                                                 .balance_loss = 0.3});
-  const ParameterStore store(device, StateLayout(program.graph.parameters()), compute);
+  const ParameterStore store(device, StateLayout(program.graph.parameters()), compute,
+                             ParameterStore::Contents::training_state, is_exact);
   draw_checked_weights(device, store);
+  const std::vector<float> checksum = checksum_by_bits(device, store);
   const DeviceMemory totals_memory = device.allocate(2 * size_of(DType::float64));
   const Tensor totals = Tensor::dense(totals_memory.get(), DType::float64, 1, 2);
   const std::unique_ptr<Transport> alone = make_mpi_transport();
@@ -110,7 +128,15 @@ Results take_checked_step(Device& device, const ModelSpec& model, DType compute)
   const DeviceMemory arena = device.allocate(program.memory.all_bytes());
   Batch batch(device, kCheckedTokens);
   loaded.run(program.all(), MicroBatch::alone(batch.load_rows(checked_batch()), program.memory, arena.get()));
-  device.add_squares(store.all_gradients(), totals.col_slice({1, 2}));
+  if (is_exact) {
+    const ExactGradient gradient(device, store, store.all_gradients().size());
+    gradient.round();
+    const double squares =
+        gradient.find_squares(holdings_of(store.parameters()), *alone, Groups(*alone).everyone());
+    device.upload(&squares, totals.col_slice({1, 2}));
+  } else {
+    device.add_squares(store.all_gradients(), totals.col_slice({1, 2}));
+  }
 
   const auto read = [&](const Tensor& tensor) {
     std::vector<float> values(tensor.size());
@@ -119,7 +145,7 @@ Results take_checked_step(Device& device, const ModelSpec& model, DType compute)
   };
   std::array<double, 2> sums{};
   device.download(totals, sums.data());
-  Results results{{"the loss", {static_cast<float>(sums[0])}}};
+  Results results{{"the weights' checksum", checksum}, {"the loss", {static_cast<float>(sums[0])}}};
   for (size_t index = 0; index < store.parameters().size(); ++index)
     results.emplace_back("the gradient of " + store.parameters()[index].name,
                          read(store.part(store.all_gradients(), index)));
@@ -157,13 +183,14 @@ std::string check_gpu_once(const DiskCache& passed, int rank_on_host, DType comp
   const std::unique_ptr<Device> cpu = make_cpu_device(1);
   const std::unique_ptr<Device> gpu = load_gpu_plugin().open(
       {.rank_on_host = rank_on_host, .library_attention = false, .repeats_bits = true});
-  for (const char* switches : kCheckedModels) {
-    const ModelSpec model = checked_model(switches);
+  for (size_t index = 0; index <= kCheckedModels.size(); ++index) {
+    const bool is_exact = index == kCheckedModels.size();
+    const ModelSpec model = checked_model(kCheckedModels.at(is_exact ? kExactModel : index));
     const bool chooses_experts = model.experts_per_token() < model.experts();  // which rounding would change
-    const Results wanted = take_checked_step(*cpu, model, DType::float32);
+    const Results wanted = take_checked_step(*cpu, model, DType::float32, is_exact);
     for (const auto& [dtype, tolerance] : {std::pair{DType::float32, 1e-4}, {DType::bfloat16, 0.04}}) {
       if (dtype != DType::float32 && (dtype != compute || chooses_experts)) continue;
-      const Results got = take_checked_step(*gpu, model, dtype);
+      const Results got = take_checked_step(*gpu, model, dtype, is_exact);
       for (size_t i = 0; i < wanted.size(); ++i) {
         const double error = relative_error(got[i].second, wanted[i].second);
         if (error <= tolerance) continue;

@@ -20,6 +20,10 @@ class WatchedGpu final : public Device {
   void prepare(const Graph& graph) override { call(&Device::prepare, graph); }
   void run(const Kernel& kernel, const Frame& frame) override { call(&Device::run, kernel, frame); }
   void add_squares(const Tensor& x, const Tensor& total) override { call(&Device::add_squares, x, total); }
+  void add_squares_exactly(const Tensor& x, const SquareLimbs& limbs, const Tensor& totals) override {
+    call(&Device::add_squares_exactly, x, limbs, totals);
+  }
+  void add_checksum(const SliceChecksum& slice) override { call(&Device::add_checksum, slice); }
   void update(const AdamW& step) override { call(&Device::update, step); }
   void take_momentum(const MuonMomentum& step) override { call(&Device::take_momentum, step); }
   void orthogonalize(const NewtonSchulz& work) override { call(&Device::orthogonalize, work); }

@@ -14,16 +14,19 @@ Dataset open_on_this_rank(const proto::Job& job) {
     if (!tokenizer) tokenizer = open_tokenizer(job.tokenizer_path(), job.tokenizer());
     return text_in_memory(encoding_of(cursor_of(job), *tokenizer))(text);
   };
-  return open_dataset(data, job.prepared().empty() ? encode_here : text_prepared_as(job.prepared()),
-                      job.tokenizer().start());
+  // A replay has no use for validation data.
+  const auto open = job.has_validation_tokens() ? open_dataset : open_training_data;
+  return open(data, job.prepared().empty() ? encode_here : text_prepared_as(job.prepared()),
+              job.tokenizer().start());
 }
 
 }  // namespace
 
 JobData open_data(const proto::Job& job) {
   Dataset dataset = open_on_this_rank(job);
-  for (const auto& [here, there] : {std::pair{dataset.training.tokens(), job.train_tokens()},
-                                    {dataset.validation.tokens(), job.validation_tokens()}}) {
+  for (const auto& [here, there] :
+       {std::pair{dataset.training.tokens(), job.train_tokens()},
+        {job.has_validation_tokens() ? dataset.validation.tokens() : 0, job.validation_tokens()}}) {
     if (here == there) continue;
     throw InputError("the data has {} tokens here, but {} on rank 0; all ranks must see the same files", here,
                      there);

@@ -226,6 +226,13 @@ class TrainingLoop {
 
   void save(bool in_background) {
     const Pulse::Task task(world_.pulse(), "saving");
+    if (const std::string mismatch = trainer_.find_unequal_copies(); !mismatch.empty()) {
+      throw JobError(
+          1,
+          fmt::format("after step {}, {}. That points to faulty hardware, so the run was stopped without a "
+                      "save; check that host's memory, or launch without it",
+                      trainer_.progress().step(), mismatch));
+    }
     if (!in_background) stop_if_ruined();  // otherwise the next step will tell, before the commit
     send([](proto::Report& report) { report.set_awaits_commit(true); });
     saved_ = trainer_.progress();

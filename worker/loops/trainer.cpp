@@ -5,6 +5,7 @@
 #include "core/stopwatch.h"
 #include "data/cursor.h"
 #include "model/learning_rate.h"
+#include "worker/state/copy_check.h"
 
 namespace kerf {
 namespace {
@@ -19,6 +20,8 @@ Range samples_of_last_update(const proto::Progress& progress, const proto::Train
 
 Trainer::Trainer(const proto::Job& job, const World& world, const Backend& backend, const Role& role)
     : config_(job.config()),
+      world_(world),
+      role_(role),
       eval_samples_(eval_samples_of(job)),
       samples_a_round_(int64_t{role.layout.micro_batch} * role.layout.mesh.data),
       accountant_(backend.transport()),
@@ -35,7 +38,23 @@ Trainer::Trainer(const proto::Job& job, const World& world, const Backend& backe
       orthogonalizer_({find_muon_rounds(job.model(), role.partition, role.at),
                        find_muon_rounds(job.model(), role.partition, role.at, true)},
                       backend.device(), backend.transport(), role.groups, store(), compute_type(config_),
-                      is_on_gpus(config_)) {}
+                      is_on_gpus(config_)),
+      exact_gradient_(config_.train().exact() ? std::make_unique<ExactGradient>(backend.device(), store(),
+                                                                                count_parameters(job.model()))
+                                              : nullptr),
+      digest_(backend.device(), 1) {}
+
+// It all-reduces the loss too.
+void Trainer::find_norm(const Tensor& squares) {
+  if (!exact_gradient_) optimizer_.add_squares(squares);
+  model_.all_reduce_totals();
+  if (!exact_gradient_) return;
+  const Runtime& runtime = model_.runtime();
+  exact_gradient_->round();
+  const double total =
+      exact_gradient_->find_squares(role_.ownership.owned, runtime.transport, runtime.groups.everyone());
+  runtime.device.upload(&total, squares);
+}
 
 void Trainer::issue_step(Range samples, const UpdateStep& update, bool is_diagnosed) {
   Tracer* tracer = model_.runtime().tracer;
@@ -44,8 +63,7 @@ void Trainer::issue_step(Range samples, const UpdateStep& update, bool is_diagno
   model_.find_gradients(data_.training, samples, next_samples(progress_, config_.train()));
   {
     const Tracer::Span span(tracer, Tracer::Category::phase, "find the norm");
-    optimizer_.add_squares(update.gradient_squares);
-    model_.all_reduce_totals();
+    find_norm(update.gradient_squares);
     balancer_.add_up(model_.runtime());
   }
   if (is_diagnosed) diagnostics_->measure_gradients(store());
@@ -61,6 +79,8 @@ void Trainer::issue_step(Range samples, const UpdateStep& update, bool is_diagno
   const Tracer::Span span(tracer, Tracer::Category::phase, "update");
   optimizer_.update(update);
   model_.start_all_gathers();
+  for (const Holding& holding : role_.ownership.owned)
+    digest_.add(0, holding.piece, store().state(State::weight, holding));
 }
 
 proto::StepReport Trainer::step() {
@@ -94,6 +114,7 @@ proto::StepReport Trainer::step() {
   report.set_loss(model_.mean_over_targets(totals.loss));
   report.set_grad_norm(std::sqrt(totals.gradient_squares));
   report.set_lr(lr);
+  report.set_digest(digest_text(digest_.take().front()));
   report.set_step_seconds(stopwatch.seconds());
   report.set_tokens_per_second(tokens / report.step_seconds());
   report.set_samples(samples.end);
@@ -103,6 +124,11 @@ proto::StepReport Trainer::step() {
 
 std::optional<double> Trainer::validation_loss(const RankModel::GivesUp& gives_up) {
   return model_.mean_loss_unless(gives_up, data_.validation, {0, eval_samples_});
+}
+
+std::string Trainer::find_unequal_copies() {
+  model_.wait_for_all_gathers();
+  return kerf::find_unequal_copies(config_, world_, role_, model_.runtime().device, store());
 }
 
 bool Trainer::has_ruined_weights() {

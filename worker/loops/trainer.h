@@ -3,9 +3,11 @@
 #include "worker/input/job_data.h"
 #include "worker/observe/diagnostics.h"
 #include "worker/optim/balancer.h"
+#include "worker/optim/exact_gradient.h"
 #include "worker/optim/optimizer.h"
 #include "worker/optim/orthogonalizer.h"
 #include "worker/runtime/rank_model.h"
+#include "worker/state/checksums.h"
 
 namespace kerf {
 
@@ -24,11 +26,15 @@ class Trainer {
     model_.wait_for_all_gathers();
   }
 
-  // If the gradient is not finite, the step uses up its samples and changes nothing else.
+  // If the gradient is not finite, the step uses up its samples and changes nothing else. The report
+  // has only this rank's term of the digest.
   proto::StepReport step();
   std::optional<double> validation_loss(const RankModel::GivesUp& gives_up);
   // Whether a few of the samples of the latest update no longer give a finite loss.
   bool has_ruined_weights();
+  // See worker/state/copy_check.h.
+  std::string find_unequal_copies();
+
   // See RankModel.
   bool has_read_next_batch() { return model_.has_read_next_batch(); }
   void trust_next_batch(bool is_read_everywhere) { model_.trust_next_batch(is_read_everywhere); }
@@ -37,8 +43,11 @@ class Trainer {
 
  private:
   void issue_step(Range samples, const UpdateStep& update, bool is_diagnosed);
+  void find_norm(const Tensor& squares);
 
   const proto::Config& config_;
+  const World& world_;
+  const Role& role_;
   int64_t eval_samples_;
   int64_t samples_a_round_;  // a micro-batch on each replica
   Accountant& accountant_;
@@ -50,6 +59,8 @@ class Trainer {
   RankModel model_;
   Optimizer optimizer_;
   Orthogonalizer orthogonalizer_;
+  std::unique_ptr<ExactGradient> exact_gradient_;  // only in an exact run
+  Checksums digest_;
 };
 
 }  // namespace kerf

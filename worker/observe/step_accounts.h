@@ -11,7 +11,7 @@ class StepAccounts {
  public:
   explicit StepAccounts(const World& world) : world_(world) {}
 
-  // Every rank calls this after each step.
+  // Every rank calls this after each step. It adds up their terms of its digest too.
   void add(const proto::Account& own, int64_t peak_bytes, proto::Report& report);
   // The same for the steps that are held back, if there are any.
   proto::Report flush();

@@ -10,7 +10,7 @@
 namespace kerf {
 
 double seconds_per_unit(const TimedWork& timed) {
-  constexpr int64_t kMostUnits = 1 << 24;
+  constexpr int64_t kMostTimedUnits = 1 << 24;
   timed.work(1);  // connections open on first use
   std::array<double, 3> times{};
   timed.agree(times);  // so that all start together
@@ -24,7 +24,7 @@ double seconds_per_unit(const TimedWork& timed) {
     const auto [taken, weighted, spent] = times;
     samples.push_back(weighted);
     // However late it is: after a stall, short samples would time a rate limiter's burst.
-    if (taken < timed.least_sample_seconds && units < kMostUnits) {
+    if (taken < timed.least_sample_seconds && units < kMostTimedUnits) {
       units *= 2;
       samples.clear();
     }

@@ -24,7 +24,7 @@ Executor::Executor(std::vector<Program> programs, const Runtime& runtime, const 
 
 // A smaller batch leaves out the last micro-batches' actions, on every rank alike.
 void Executor::run(const Tensor& batch, std::span<const int32_t> host_batch, int64_t micro_batches,
-                   std::byte* arena) {
+                   int64_t targets, std::byte* arena) {
   const int64_t full = chunks_.front().program().graph.tokens();
   ensure(micro_batches <= place_.schedule.micro_batches, "a batch outgrows its schedule");
   ensure(micro_batches > 0 || !place_.schedule.trains, "a replica with no samples would start no reduction");
@@ -38,6 +38,7 @@ void Executor::run(const Tensor& batch, std::span<const int32_t> host_batch, int
     constexpr int64_t kMostHeadShapes = 32;  // since each shape of matmul is tuned, or compiled
     micro.slots =
         std::min(micro.tokens, round_up(count_targets(micro.host_batch), ceil_div(full, kMostHeadShapes)));
+    micro.targets = targets;
     micro.is_last = action.micro + 1 == micro_batches;
     std::ranges::transform(offsets.values, micro.regions.begin(),
                            [&](int64_t offset) { return arena + offset; });

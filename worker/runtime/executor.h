@@ -29,7 +29,8 @@ class Executor {
   // `batch` has a row a token, and the same number of them on all ranks of the replica. The arena keeps
   // nothing between calls, so executors may share one. Micro-batches past the batch's end are empty, and
   // only take part in FSDP's collectives, and serve other ranks' tokens with their experts.
-  void run(const Tensor& batch, std::span<const int32_t> host_batch, int64_t micro_batches, std::byte* arena);
+  void run(const Tensor& batch, std::span<const int32_t> host_batch, int64_t micro_batches, int64_t targets,
+           std::byte* arena);
 
   // The passes that a step takes once. After `run`, the first completes the gradients. After the update, the
   // second starts the sharded weights on their way; the next `run` waits for each as it comes to it, and the

@@ -18,7 +18,9 @@ MicroBatch MicroBatch::alone(const Tensor& batch, const MemoryPlan& memory, std:
 }
 
 LoadedProgram::LoadedProgram(Program program, const Runtime& runtime)
-    : program_(std::move(program)), runtime_(runtime), frame_(program_.graph.values().size()) {
+    : program_(std::move(program)),
+      runtime_(runtime),
+      frame_(program_.graph.values().size(), program_.graph.is_exact()) {
   const Graph& graph = program_.graph;
   for (const Parameter& parameter : graph.parameters()) {
     const size_t index = parameters_.emplace_back(runtime.store.layout().index_of(parameter.name));
@@ -73,10 +75,10 @@ Tensor LoadedProgram::locate(ValueId id, const MicroBatch& micro, int64_t node) 
       return view;
     }
     case Storage::weight: return store.compute_weights(parameters_[value.source]);
-    case Storage::gradient: return store.part(store.all_gradients(), parameters_[value.source]);
+    case Storage::gradient: return store.part(store.gradient_sums(), parameters_[value.source]);
     case Storage::weight_bucket: return store.compute_weights(store.layout().buckets()[value.source]);
     case Storage::gradient_bucket:
-      return store.part(store.all_gradients(), store.layout().buckets()[value.source]);
+      return store.part(store.gradient_sums(), store.layout().buckets()[value.source]);
     case Storage::constant:
     case Storage::cache: return Tensor::dense(own_memory_.at(id).get(), value.dtype, rows.size(), value.cols);
     case Storage::batch: return micro.batch;
@@ -140,6 +142,7 @@ void LoadedProgram::run(const Task& task) {
 
 void LoadedProgram::run(Range nodes, const MicroBatch& micro) {
   frame_.bind_host_batch(micro.host_batch);
+  frame_.bind_targets(micro.targets);
   for (const Task& task : program_.tasks_of(nodes)) {
     const Needs& needs = needs_[task.node];
     const Range present = intersect(task.tokens, {0, needs.counts_slots ? micro.slots : micro.tokens});

@@ -35,7 +35,8 @@ struct MicroBatch {
   std::array<std::byte*, kRegions.size()> regions{};
   std::span<const int32_t> host_batch;  // the same rows; needed only if documents are masked
   bool is_last = true;                  // of its step: only then are gradients reduced over the replicas
-  int64_t slots = 0;  // that a head which skips non-targets takes: all the targets, and a few more
+  int64_t slots = 0;    // that a head which skips non-targets takes: all the targets, and a few more
+  int64_t targets = 1;  // that the loss is a mean of, on all ranks together
 
   // One that has an arena of memory.all_bytes() to itself.
   static MicroBatch alone(const Tensor& batch, const MemoryPlan& memory, std::byte* arena);

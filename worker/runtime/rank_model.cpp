@@ -25,7 +25,8 @@ RankModel::RankModel(const proto::Job& job, const World& world, const Backend& b
       role_(role),
       device_(backend.device()),
       accountant_(backend.transport()),
-      store_(device_, role.ownership.layout, compute_type(job.config()), contents),
+      store_(device_, role.ownership.layout, compute_type(job.config()), contents,
+             job.config().train().exact()),
       totals_memory_(device_.allocate(sizeof(Totals))),
       totals_(Tensor::dense(totals_memory_.get(), DType::float64, 1, 2)),
       runtime_{device_,          backend.transport(), role.groups, store_, totals_.col_slice({0, 1}),
@@ -85,7 +86,7 @@ void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next) {
       if (&executor != &evaluation_)
         weigh_targets(rows, static_cast<float>(1 / std::max(1.0, static_cast<double>(targets_))));
     }
-    if (has_examples(job_.config())) {
+    if (skips_non_targets(job_.config())) {
       const int64_t each = role_.layout.micro_batch *
                            role_.context_rank().tokens_of(job_.config().data().seq_len()) *
                            BatchColumns::kCount;
@@ -101,7 +102,7 @@ void RankModel::run(Executor& executor, BatchOrder now, BatchOrder next) {
   const int64_t samples = layout.shards_weights() || layout.mesh.expert > 1
                               ? ceil_div(now.numbers.size(), layout.mesh.data)
                               : share_of(now).numbers.size();
-  executor.run(batch, rows, ceil_div(samples, layout.micro_batch), arena_.get());
+  executor.run(batch, rows, ceil_div(samples, layout.micro_batch), targets_, arena_.get());
 }
 
 double RankModel::mean_loss(const Samples& samples, Range numbers) {

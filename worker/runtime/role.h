@@ -12,13 +12,15 @@ namespace kerf {
 struct Role {
   Layout layout;
   Partition partition;
+  int64_t leaves;  // of a sequence
   Coordinate at;
   Ownership ownership;
   Groups groups;
 
   Role(const proto::Job& job, int rank, Accountant& transport)
       : layout(Layout::of(job.plan())),
-        partition(Partition::of(job.plan(), uses_muon(job.config()))),
+        partition(Partition::of(job.plan(), job.config())),
+        leaves(sequence_leaves(job.config())),
         at(layout.mesh.coordinate_of(rank)),
         ownership(find_ownership(job.model(), partition, rank)),
         groups(transport, layout.mesh, at, ownership.shared,
@@ -26,8 +28,8 @@ struct Role {
     transport.count_as_bubble(groups.everyone());
   }
 
-  TensorRank tensor_rank() const { return {at.tensor_rank, layout.mesh.tensor}; }
-  ContextRank context_rank() const { return {at.context_rank, layout.mesh.context}; }
+  TensorRank tensor_rank() const { return partition.tensor_rank_of(at); }
+  ContextRank context_rank() const { return {at.context_rank, layout.mesh.context, leaves}; }
 
   ExpertRank expert_rank() const { return {layout.mesh.place_on(Axis::expert, at), layout.mesh.expert}; }
 

@@ -4,13 +4,15 @@
 
 namespace kerf {
 
-ParameterStore::ParameterStore(Device& device, StateLayout layout, DType compute, Contents contents)
+ParameterStore::ParameterStore(Device& device, StateLayout layout, DType compute, Contents contents,
+                               bool is_exact)
     : layout_(std::move(layout)), compute_(compute), trains_(contents == Contents::training_state) {
   for (const State kind : kAllStates) {
     if (trains_ || kind == State::weight)
       states_.at(static_cast<size_t>(kind)) = device.allocate(all(kind).bytes());
   }
   if (trains_) gradients_ = device.allocate(all_gradients().bytes());
+  if (trains_ && is_exact) sums_ = device.allocate(layout_.gradient_size() * size_of(DType::float64));
   if (compute == DType::bfloat16) copy_ = device.allocate(compute_copy().bytes());
 }
 

@@ -15,7 +15,7 @@ class ParameterStore {
   enum class Contents : uint8_t { training_state, weights_only };
 
   ParameterStore(Device& device, StateLayout layout, DType compute,
-                 Contents contents = Contents::training_state);
+                 Contents contents = Contents::training_state, bool is_exact = false);
 
   const StateLayout& layout() const { return layout_; }
   const std::vector<Parameter>& parameters() const { return layout_.parameters(); }
@@ -24,6 +24,10 @@ class ParameterStore {
   Tensor all(State state) const;
   Tensor all_gradients() const {
     return Tensor::dense(gradients_.get(), DType::float32, 1, layout_.gradient_size());
+  }
+  // What programs add to: the gradients, or wide sums that an exact run rounds into them.
+  Tensor gradient_sums() const {
+    return sums_ ? Tensor::dense(sums_.get(), DType::float64, 1, layout_.gradient_size()) : all_gradients();
   }
   // Null for float32 compute.
   Tensor compute_copy() const { return Tensor::dense(copy_.get(), DType::bfloat16, 1, layout_.held_size()); }
@@ -56,6 +60,7 @@ class ParameterStore {
   bool trains_;
   std::array<DeviceMemory, kAllStates.size()> states_;
   DeviceMemory gradients_;
+  DeviceMemory sums_;
   DeviceMemory copy_;
 };
 

@@ -16,7 +16,7 @@ ValueId exchange(Graph& graph, ValueId in, Range rows, Placement to) {
   return out;
 }
 
-ValueId convert(Graph& graph, ValueId x, Placement to) {
+ValueId move_to(Graph& graph, ValueId x, Placement to) {
   const Value from = graph[x];
   const auto is = [&](Placement before, Placement after) { return from.placement == before && to == after; };
   const Range all{0, graph.tokens()};
@@ -51,11 +51,33 @@ Cost StartAllToAll::cost(const Graph& graph) const {
   return {.traffic = (1 - stays) * graph.bytes_moved({{combines ? in : out}}) / 2};
 }
 
+ValueId convert(Graph& graph, ValueId x, Placement to, Grid grid) {
+  return rounded(graph, move_to(graph, x, to), grid);
+}
+
 ValueId redistribute(Graph& graph, ValueId x, Placement to) {
-  const ValueId y = convert(graph, x, to);
+  const ValueId y = convert(graph, x, to, Grid::activations);
   const Placement back = gradient_placement(graph[x].placement);
-  graph.on_backward(
-      y, [=](Gradients& gradients, ValueId dy) { gradients.add(x, convert(gradients.graph(), dy, back)); });
+  graph.on_backward([=](Gradients& gradients) {
+    if (const ValueId dy = gradients.take_terms(y); dy != kNoValue)
+      gradients.add(x, convert(gradients.graph(), dy, back, Grid::gradients));
+  });
+  return y;
+}
+
+ValueId sum_on_first_rank(Graph& graph, ValueId x, Grid grid) {
+  const ValueId total = convert(graph, x, Placement::same, grid);
+  const Value like = graph[total];
+  if (graph.tensor_rank().count == 1) return graph.view(total, like.rows, {0, like.cols}, Placement::partial);
+  const ValueId y = graph.activation_beside(total, like.name, like.cols, Placement::partial);
+  graph.emit(Add{{.branch = total, .scale = graph.tensor_rank().index == 0 ? 1.0F : 0.0F}, y});
+  return y;
+}
+
+ValueId settle(Graph& graph, ValueId x) {
+  if (!graph.is_exact() || graph[x].placement != Placement::partial) return x;
+  const ValueId y = sum_on_first_rank(graph, x, Grid::activations);
+  graph.on_backward(y, [x](Gradients& gradients, ValueId dy) { gradients.add(x, dy); });
   return y;
 }
 

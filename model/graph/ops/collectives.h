@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "model/graph/leaves.h"
 #include "model/graph/value.h"
 #include "parallel/mesh.h"
 
@@ -76,6 +77,17 @@ struct Wait {
 //   partial      -> same           forward: all-reduce       backward: nothing
 //   split_tokens -> shared         forward: all-gather       backward: reduce-scatter
 //   partial      -> split_tokens   forward: reduce-scatter   backward: all-gather
+//
+// A wide x travels as it is, and is then rounded.
 ValueId redistribute(Graph& graph, ValueId x, Placement to);
+// Its forward half.
+ValueId convert(Graph& graph, ValueId x, Placement to, Grid grid);
+
+// In an exact graph, a partial value that is not wide is *settled*: only one rank's term of each element is
+// not zero. Ops that are linear in it then round as they do on one rank. This leaves the whole of a partial x
+// on the first.
+ValueId settle(Graph& graph, ValueId x);
+// Its forward half.
+ValueId sum_on_first_rank(Graph& graph, ValueId x, Grid grid);
 
 }  // namespace kerf

@@ -13,11 +13,21 @@ namespace {
 // More would hide and save little more, and leave each kernel fewer heads to share out.
 constexpr int64_t kMostHeadGroups = 4;
 
+// The rows that each rank adds to an all-gather. A collective's parts differ by at most one, and ranks'
+// leaves by more, so those are padded.
+int64_t rows_to_gather(ContextRank rank, int64_t seq_len) {
+  int64_t rows = rank.tokens_of(seq_len);
+  for (rank.index = 0; rank.leaves > 0 && rank.index < rank.count; ++rank.index)
+    rows = std::max(rows, rank.tokens_of(seq_len));
+  return rows;
+}
+
 // The place in the sequence of each row that an all-gather gives, which has rank after rank.
-void for_each_gathered_row(int ranks, int64_t seq_len, const auto& body) {
-  int64_t row = 0;
-  for (int index = 0; index < ranks; ++index) {
-    for (const Range chunk : ContextRank{index, ranks}.chunks_of(seq_len)) {
+void for_each_gathered_row(ContextRank rank, int64_t seq_len, const auto& body) {
+  int64_t first = 0;
+  for (rank.index = 0; rank.index < rank.count; ++rank.index) {
+    int64_t row = std::exchange(first, first + rows_to_gather(rank, seq_len));
+    for (const Range chunk : rank.chunks_of(seq_len)) {
       for (int64_t place = chunk.begin; place < chunk.end; ++place) body(row++, place);
     }
   }
@@ -27,26 +37,29 @@ void for_each_gathered_row(int ranks, int64_t seq_len, const auto& body) {
 class ContextAttention {
  public:
   ContextAttention(Graph& graph, const Attention& op, ValueId sinks, ContextRank rank, bool overlaps)
-      : op_(op), sinks_(sinks), peers_{Axis::context, rank.count}, overlaps_(overlaps) {
+      : op_(op),
+        sinks_(sinks),
+        peers_{Axis::context, rank.count},
+        overlaps_(overlaps && rank.count > 1),
+        own_rows_(rows_to_gather(rank, op.shape.seq_len)),
+        all_rows_(graph.is_exact() ? rank.count * own_rows_ : op.shape.seq_len),
+        chunks_(rank.parts_of(op.shape.seq_len)) {
     const AttentionShape& shape = op.shape;
     const int64_t length = shape.seq_len;
     const auto table = [&](const char* name, bool by_place) {
       const auto fill = [=](std::span<float> out) {
-        for_each_gathered_row(rank.count, length, [&](int64_t row, int64_t place) {
+        for_each_gathered_row(rank, length, [&](int64_t row, int64_t place) {
           out[by_place ? place : row] = static_cast<float>(by_place ? row : place);
         });
       };
       return graph.constant(name, length, 1, fill, DType::int32);
     };
     rows_by_place_ = table("gathered_rows", true);
-    if (graph.training()) places_by_row_ = table("gathered_places", false);
-    for (const Range chunk : rank.chunks_of(length)) {
-      if (!chunk.empty()) chunks_.push_back(chunk);
-    }
+    if (graph.training() && !graph.is_exact()) places_by_row_ = table("gathered_places", false);
 
     const int64_t own = rank.tokens_of(length);
     const int64_t kv_heads = shape.kv_heads().size();
-    const int64_t groups = std::min(kMostHeadGroups, kv_heads);
+    const int64_t groups = rank.count == 1 ? 1 : std::min(kMostHeadGroups, kv_heads);
     ensure(own > 0 && graph[op.q].rows.size() % own == 0, "{} has no whole chunks", graph[op.q].name);
     for (int64_t first = 0; first < graph[op.q].rows.size(); first += own) {
       for (int64_t group = 0; group < groups; ++group) {
@@ -85,17 +98,18 @@ class ContextAttention {
       if (!scattering) return;
       const auto [turn, wait] = *std::exchange(scattering, std::nullopt);
       graph.emit(wait);
-      const auto [dk, dv] = halves_of(graph, *turn, wait.out, turn->tokens);
-      graph.emit(Add{{.branch = dk}, kv_part(graph, *turn, all.dk)});
-      graph.emit(Add{{.branch = dv}, kv_part(graph, *turn, all.dv)});
+      hand_over(graph, *turn, wait.out, all);
     };
     take_turns(graph, [&](const Turn& turn, ValueId in_order) {
-      const ValueId d_in_order = attend_backward(graph, turn, all, in_order);
+      ValueId terms = attend_backward(graph, turn, all, in_order);
+      if (peers_.size == 1) return hand_over(graph, turn, terms, all);
       finish_scattering();
-      // Places past this rank's last chunk are not in that table, and so get zeros.
-      const ValueId terms = whole_buffer(graph, turn, "d_gathered_kv", op_.shape.seq_len);
-      graph.emit(Embed{places_by_row_, d_in_order, terms, 0});
-      const ValueId own = own_buffer(graph, turn, "d_own_kv");
+      if (!graph.is_exact()) {
+        // Places past this rank's last chunk are not in that table, and so get zeros.
+        const ValueId d_in_order = std::exchange(terms, buffer(graph, turn, "d_gathered_kv", all_rows_));
+        graph.emit(Embed{places_by_row_, d_in_order, terms, 0});
+      }
+      const ValueId own = buffer(graph, turn, "d_own_kv", own_rows_, graph.term_type());
       graph.emit(StartReduceScatter{peers_, terms, own});
       scattering.emplace(&turn, Wait{terms, own});
       if (!overlaps_) finish_scattering();
@@ -124,12 +138,9 @@ class ContextAttention {
     return turn.kv_heads.size() * (op_.shape.head_dim + op_.shape.value_dim);
   }
 
-  ValueId own_buffer(Graph& graph, const Turn& turn, const char* name) const {
-    return graph.activation_of(turn.tokens, name, width_of(turn), Placement::split_columns, graph.compute());
-  }
-
-  ValueId whole_buffer(Graph& graph, const Turn& turn, const char* name, int64_t places) const {
-    return graph.buffer(name, places, width_of(turn), graph.compute(), turn.tokens);
+  ValueId buffer(Graph& graph, const Turn& turn, const char* name, int64_t rows,
+                 std::optional<DType> dtype = {}) const {
+    return graph.buffer(name, rows, width_of(turn), dtype.value_or(graph.compute()), turn.tokens);
   }
 
   // Some rows of such a buffer's keys, and of its values.
@@ -150,25 +161,43 @@ class ContextAttention {
                       graph[x].placement);
   }
 
-  Wait start_gathering(Graph& graph, const Turn& turn) const {
-    const ValueId own = own_buffer(graph, turn, "own_kv");
-    const auto [k, v] = halves_of(graph, turn, own, turn.tokens);
+  ValueId side_by_side(Graph& graph, const Turn& turn) const {
+    const ValueId own = buffer(graph, turn, "own_kv", own_rows_);
+    const auto [k, v] = halves_of(graph, turn, own, {0, turn.tokens.size()});
     graph.emit(Add{{.branch = kv_part(graph, turn, op_.k)}, k});
     graph.emit(Add{{.branch = kv_part(graph, turn, op_.v)}, v});
-    const ValueId gathered = whole_buffer(graph, turn, "gathered_kv", op_.shape.seq_len);
+    return own;
+  }
+
+  // The reverse, for the gradients.
+  void hand_over(Graph& graph, const Turn& turn, ValueId own, const AttentionGrad& all) const {
+    const auto [dk, dv] = halves_of(graph, turn, own, {0, turn.tokens.size()});
+    for (const auto& [from, whole] : {std::pair{dk, all.dk}, {dv, all.dv}}) {
+      const ValueId to = kv_part(graph, turn, whole);
+      graph.emit(graph.is_exact() ? Kernel(RoundSum{from, to, Grid::gradients}) : Add{{.branch = from}, to});
+    }
+  }
+
+  Wait start_gathering(Graph& graph, const Turn& turn) const {
+    const ValueId own = side_by_side(graph, turn);
+    const ValueId gathered = buffer(graph, turn, "gathered_kv", all_rows_);
     graph.emit(StartAllGather{peers_, own, gathered});
     return {own, gathered};
   }
 
   // Calls body(turn, its keys and values in their order, as far as this rank's last query).
   void take_turns(Graph& graph, const auto& body) {
+    if (peers_.size == 1) {
+      for (Turn& turn : turns_) body(turn, side_by_side(graph, turn));
+      return;
+    }
     std::vector<Wait> waits;
     for (size_t index = 0; index < turns_.size(); ++index) {
       while (waits.size() < std::min(turns_.size(), index + (overlaps_ ? 2 : 1)))
         waits.push_back(start_gathering(graph, turns_[waits.size()]));
       graph.emit(waits[index]);
       const Range places{0, chunks_.back().end};
-      const ValueId in_order = whole_buffer(graph, turns_[index], "kv", places.end);
+      const ValueId in_order = buffer(graph, turns_[index], "kv", places.end);
       graph.emit(Embed{graph.row_view(rows_by_place_, places), waits[index].out, in_order, 0});
       body(turns_[index], in_order);
     }
@@ -191,27 +220,34 @@ class ContextAttention {
     return op;
   }
 
-  // Returns this rank's terms of the gradient of `in_order`.
+  // Returns this rank's terms of the gradient of `in_order`. If those are wide, they lie as the gathered rows
+  // do.
   ValueId attend_backward(Graph& graph, const Turn& turn, const AttentionGrad& all, ValueId in_order) const {
     ValueId total = kNoValue;
+    if (graph.is_exact()) {
+      total = buffer(graph, turn, "d_gathered_kv", all_rows_, DType::float64);
+      graph.emit(AddExactly{kNoValue, kNoValue, total, Grid::gradients});
+    }
     for (Attention op : std::views::reverse(turn.ops)) {
       const Range places{0, op.shape.seq_len};
       const auto part = [&, tokens = graph[op.q].rows](ValueId x) {
         return query_part(graph, turn, tokens, x);
       };
       std::tie(op.k, op.v) = halves_of(graph, turn, in_order, places);
-      const ValueId terms = whole_buffer(graph, turn, "d_kv", places.end);
+      const ValueId terms = buffer(graph, turn, "d_kv", places.end);
       const auto [dk, dv] = halves_of(graph, turn, terms, places);
       const AttentionGrad grad{op, part(all.dy), part(all.dq), dk, dv, part(all.d_by_bucket)};
       emit_sink_grad(graph, grad, rows_of(graph, sinks_, turn.heads),
                      rows_of(graph, graph.gradient_of_parameter(sinks_), turn.heads));
       graph.emit(grad);
-      if (total == kNoValue) {
+      if (graph.is_exact()) {
+        graph.emit(SumExactly{terms, total, Grid::gradients, graph.row_view(rows_by_place_, places)});
+      } else if (total == kNoValue) {
         total = terms;
-        continue;
+      } else {
+        const ValueId sum = graph.row_view(total, places);
+        graph.emit(Add{{terms, sum}, sum});
       }
-      const ValueId sum = graph.row_view(total, places);
-      graph.emit(Add{{terms, sum}, sum});
     }
     return total;
   }
@@ -220,9 +256,11 @@ class ContextAttention {
   ValueId sinks_;
   Peers peers_;
   bool overlaps_;
+  int64_t own_rows_;
+  int64_t all_rows_;
+  std::vector<Range> chunks_;
   ValueId rows_by_place_ = kNoValue;
   ValueId places_by_row_ = kNoValue;
-  std::vector<Range> chunks_;
   std::vector<Turn> turns_;
 };
 

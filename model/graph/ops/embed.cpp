@@ -25,7 +25,9 @@ ValueId embed(Graph& graph, ValueId ids, ValueId table, int64_t first_id) {
   graph.emit(Embed{ids, table, y, first_id});
   graph.on_backward(y, [=](Gradients& gradients, ValueId dy) {
     Graph& backward = gradients.graph();
-    backward.emit(EmbedGrad{ids, dy, backward.gradient_of_parameter(table), first_id});
+    const ValueId total = backward.gradient_of_parameter(table);
+    backward.emit(backward.is_exact() ? Kernel(SumExactly{dy, total, Grid::parameters, ids, first_id})
+                                      : EmbedGrad{ids, dy, total, first_id});
   });
   return y;
 }

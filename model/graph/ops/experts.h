@@ -3,6 +3,7 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "model/graph/leaves.h"
 #include "model/graph/ops/activation.h"
 #include "model/graph/value.h"
 
@@ -19,6 +20,7 @@ struct Slots {
   Range experts;
   Range round;
   double expected_rows = 0;  // in use, under even routing
+  int64_t seq_len = 1;       // an expert's slots from one sequence are a leaf of its weights' gradient
 
   Operands with(Operands others) const;
   // Of those rows, in each of the values.
@@ -99,6 +101,7 @@ struct Combine {
   bool accumulates = false;
   ValueId bias = kNoValue;
   float bias_share = 1;
+  Grid grid = Grid::activations;  // if y is wide; each slot is then a leaf
 
   Operands operands() const {
     return slots.with({{x}, {bias}, {y, accumulates ? Access::update : Access::write}});
@@ -106,7 +109,8 @@ struct Combine {
   Cost cost(const Graph& graph) const;
 };
 
-// Each expert's part of `total` += scale * the sum of its slots' rows, each times its weight if `weighs`.
+// Each expert's part of `total` += scale * the sum of its slots' rows, each times its weight if `weighs`. If
+// that is wide, each row is a leaf.
 struct SumSlots {
   static constexpr std::string_view kName = "sum_slots";
   Slots slots;

@@ -27,6 +27,11 @@ Placement matmul_placement(const Value& x, const Value& weight) {
   return Placement::partial;
 }
 
+ValueId input_gradient_for(Gradients& gradients, ValueId x, ValueId weight) {
+  return gradients.graph()[weight].placement == Placement::split_rows ? gradients.terms_for(x)
+                                                                      : gradients.buffer_for(x);
+}
+
 }  // namespace
 
 Cost Linear::cost(const Graph& graph) const {
@@ -40,18 +45,23 @@ Cost LinearWeightGrad::cost(const Graph& graph) const {
 }
 
 void emit_linear_grads(Graph& graph, ValueId x, ValueId weight, ValueId dy, ValueId dx) {
-  if (graph.requires_grad(x)) graph.emit(LinearInputGrad{dy, weight, dx});
-  if (graph.requires_grad(weight)) graph.emit(LinearWeightGrad{dy, x, graph.gradient_of_parameter(weight)});
+  if (graph.requires_grad(x))
+    graph.emit(LinearInputGrad{dy, weight, dx, graph[dx].is_wide() ? leaves_of(graph, weight) : Leaves()});
+  if (graph.requires_grad(weight))
+    graph.emit(
+        LinearWeightGrad{dy, x, graph.gradient_of_parameter(weight), graph.leaves_among(graph[dy].rows)});
 }
 
 ValueId linear(Graph& graph, ValueId x, ValueId weight, std::string name) {
   const Value matrix = graph[weight];
   ensure(graph[x].cols == matrix.cols, "the widths of {} and {} differ", graph[x].name, matrix.name);
+  const bool is_wide = graph.is_exact() && matrix.placement == Placement::split_columns;
   const ValueId y =
-      graph.activation_beside(x, std::move(name), matrix.rows.size(), matmul_placement(graph[x], matrix));
-  graph.emit(Linear{x, weight, y});
+      graph.activation_beside(x, std::move(name), matrix.rows.size(), matmul_placement(graph[x], matrix),
+                              is_wide ? DType::float64 : graph.compute());
+  graph.emit(Linear{x, weight, y, false, is_wide ? leaves_of(graph, weight) : Leaves()});
   graph.on_backward(y, [=](Gradients& gradients, ValueId dy) {
-    const ValueId dx = gradients.buffer_for(x);
+    const ValueId dx = input_gradient_for(gradients, x, weight);
     emit_linear_grads(gradients.graph(), x, weight, dy, dx);
     gradients.add(x, dx);
   });
@@ -62,11 +72,12 @@ void add_low_rank_terms(Graph& graph, ValueId x, const std::vector<LowRankTerm>&
   for (const auto& [inputs, weight, outputs] : terms) {
     ensure(graph[y].placement == matmul_placement(graph[x], graph[weight]), "{} is no term of {}",
            graph[weight].name, graph[y].name);
-    graph.emit(Linear{graph.column_view(x, inputs), weight, graph.column_view(y, outputs), true});
+    graph.emit(Linear{graph.column_view(x, inputs), weight, graph.column_view(y, outputs), true,
+                      graph[y].is_wide() ? Leaves{inputs.size()} : Leaves()});
   }
   graph.on_backward(y, [=](Gradients& gradients, ValueId dy) {
     Graph& backward = gradients.graph();
-    const ValueId dx = gradients.buffer_for(x);
+    const ValueId dx = input_gradient_for(gradients, x, terms.front().weight);
     Range latest;
     for (const auto& [inputs, weight, outputs] : terms) {
       const ValueId total = backward.column_view(dx, inputs);
@@ -74,7 +85,9 @@ void add_low_rank_terms(Graph& graph, ValueId x, const std::vector<LowRankTerm>&
       const ValueId term = is_first ? total : backward.activation_like(total, "d_term");
       emit_linear_grads(backward, backward.column_view(x, inputs), weight, backward.column_view(dy, outputs),
                         term);
-      if (!is_first) backward.emit(Add{{total, term}, total});
+      if (!is_first)
+        backward.emit(backward[dx].is_wide() ? Kernel(AddExactly{total, term, total, Grid::gradients})
+                                             : Add{{total, term}, total});
     }
     gradients.add(x, dx);
     gradients.add(y, dy);  // for the matmul that made y

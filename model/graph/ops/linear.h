@@ -3,15 +3,20 @@
 #include <string>
 #include <string_view>
 
+#include "model/graph/leaves.h"
 #include "model/graph/value.h"
 
 namespace kerf {
 
+// Each of these three has leaves if its result is wide.
+
 // y = x weight^T, or y += that.
 struct Linear {
   static constexpr std::string_view kName = "linear";
+  static constexpr Grid kGrid = Grid::activations;
   ValueId x, weight, y;  // [tokens, in], [out, in], [tokens, out]
   bool accumulates = false;
+  Leaves leaves = {};
 
   Operands operands() const { return {{x}, {weight}, {y, accumulates ? Access::update : Access::write}}; }
   Cost cost(const Graph& graph) const;
@@ -20,7 +25,9 @@ struct Linear {
 // dx = dy weight.
 struct LinearInputGrad {
   static constexpr std::string_view kName = "linear_input_grad";
+  static constexpr Grid kGrid = Grid::gradients;
   ValueId dy, weight, dx;
+  Leaves leaves = {};
 
   Operands operands() const { return {{dy}, {weight}, {dx, Access::write}}; }
   Cost cost(const Graph& graph) const;
@@ -29,7 +36,9 @@ struct LinearInputGrad {
 // d_weight += dy^T x.
 struct LinearWeightGrad {
   static constexpr std::string_view kName = "linear_weight_grad";
+  static constexpr Grid kGrid = Grid::parameters;
   ValueId dy, x, d_weight;
+  Leaves leaves = {};
 
   Operands operands() const { return {{dy}, {x}, {d_weight, Access::update}}; }
   Cost cost(const Graph& graph) const;
@@ -40,7 +49,7 @@ struct LinearWeightGrad {
 // else would drop an all-reduce, and is refused.
 ValueId linear(Graph& graph, ValueId x, ValueId weight, std::string name);
 
-// Those of its two gradients that are required.
+// Those of its two gradients that are required. A wide dx needs a weight that is split by its outputs.
 void emit_linear_grads(Graph& graph, ValueId x, ValueId weight, ValueId dy, ValueId dx);
 // A low-rank term of a matmul: some columns of its result get those of a narrow input, times a weight.
 struct LowRankTerm {

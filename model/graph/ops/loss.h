@@ -2,19 +2,21 @@
 
 #include <string_view>
 
+#include "model/graph/leaves.h"
 #include "model/graph/value.h"
 
 namespace kerf {
 
-// What the other ranks need to know of this rank's logits. Column `tensor_rank` of a row gets their
-// log-sum-exp, the last column the target's logit if that is here, and all else zero: so one all-reduce
-// gathers it all.
+// What the other ranks need to know of this rank's logits. From column `first_part` on, a row gets the
+// log-sum-exp of each of their parts. The last column gets the target's logit if that is here, and all else
+// zero: so one all-reduce gathers it all.
 struct LogitStats {
   static constexpr std::string_view kName = "logit_stats";
-  ValueId logits, targets, stats;  // [tokens, local vocabulary], [tokens, 1], [tokens, tensor degree + 1]
+  ValueId logits, targets, stats;  // [tokens, local vocabulary], [tokens, 1], [tokens, all ranks' parts + 1]
   int64_t first_id;
-  int64_t tensor_rank;
-  float cap;  // unless 0, both kernels take each logit x as cap * tanh(x / cap)
+  int64_t first_part;
+  Leaves parts;  // just one, unless the graph is exact
+  float cap;     // unless 0, both kernels take each logit x as cap * tanh(x / cap)
 
   Operands operands() const { return {{logits}, {targets}, {stats, Access::write}}; }
 };
@@ -40,6 +42,7 @@ struct CrossEntropy {
 struct AddUp {
   static constexpr std::string_view kName = "add_up";
   ValueId x, total;  // [tokens, 1], [1, 1]
+  double unit = 0;   // unless 0, each element is first rounded to a multiple of this
 
   Operands operands() const { return {{x}, {total, Access::update}}; }
 };

@@ -30,15 +30,19 @@ class Rounds {
     // All ranks have the rounds of the one with the most experts, and so the same nodes.
     const int64_t most_held = ceil_div(experts.count, experts.rank.count);
     const int64_t most = tokens * std::min(chosen, most_held);
+    // A leaf may not be cut between rounds.
     const int64_t kept =
-        std::min(most, static_cast<int64_t>(std::ceil(experts.headroom * usual_slots(most_held))));
+        graph.is_exact()
+            ? most
+            : std::min(most, static_cast<int64_t>(std::ceil(experts.headroom * usual_slots(most_held))));
     Slots slots{routes,
                 graph.buffer("first_slots", own.size() + 1, 1, DType::int32),
                 graph.buffer("choices_in_slots", most, 1, DType::int32),
                 graph.buffer("slots_of_choices", tokens, chosen, DType::int32),
                 own,
                 {0, kept},
-                usual_slots(own.size())};
+                usual_slots(own.size()),
+                experts.seq_len};
     graph.emit(SortChoices{slots});
     const int64_t later = std::max(kept, ceil_div(most - kept, kMostLaterRounds));
     for (; !slots.round.empty(); slots.round = {slots.round.end, std::min(most, slots.round.end + later)}) {
@@ -120,8 +124,8 @@ class Rounds {
     if (experts_.down_bias != kNoValue)
       graph.emit(BiasDots{slots, d_outputs, experts_.down_bias, d_weights, bias_share_});
     if (dx != kNoValue)
-      graph.emit(
-          Combine{slots, multiply_back(graph, slots, grad.dx, experts_.in), dx, slots.round.begin > 0});
+      graph.emit(Combine{slots, multiply_back(graph, slots, grad.dx, experts_.in), dx, slots.round.begin > 0,
+                         kNoValue, 1, Grid::gradients});
     return {slots, d_outputs, grad.forward.y, grad.dx};
   }
 
@@ -154,11 +158,11 @@ ValueId weights_gradient(Graph& graph, ValueId routes) {
 
 ValueId mix_own_experts(Graph& graph, ValueId x, const Routes& routes, const Experts& experts) {
   Rounds rounds(graph, routes.table, experts);
-  const ValueId y = graph.activation_beside(x, "mixed", graph[x].cols, Placement::partial);
+  const ValueId y = graph.activation_beside(x, "mixed", graph[x].cols, Placement::partial, graph.term_type());
   rounds.forward(graph, x, y);
   graph.on_backward(y, [=](Gradients& gradients, ValueId dy) {
     Graph& backward = gradients.graph();
-    const ValueId dx = backward.requires_grad(x) ? gradients.buffer_for(x) : kNoValue;
+    const ValueId dx = backward.requires_grad(x) ? gradients.terms_for(x) : kNoValue;
     const ValueId d_weights = weights_gradient(backward, routes.table);
     rounds.backward(backward, x, dy, dx, d_weights, [] {});
     if (dx != kNoValue) gradients.add(x, dx);
@@ -175,7 +179,7 @@ class SpreadExperts {
 
   void start_forward(Graph& graph) {
     const int64_t rows = graph[routes_.table].rows.size();
-    const int64_t count = std::min<int64_t>(2, rows);
+    const int64_t count = std::min<int64_t>(graph.is_exact() ? 1 : 2, rows);
     for (int64_t index = 0; index < count; ++index) {
       Part& part = parts_.emplace_back(share(rows, count, index));
       part.routes = graph.buffer("all_routes", peers_.size * part.rows.size(), graph[routes_.table].cols,
@@ -189,11 +193,12 @@ class SpreadExperts {
   }
 
   ValueId finish_forward(Graph& graph) {
-    const ValueId y = graph.activation_beside(x_, "mixed", graph[x_].cols, Placement::partial);
+    const ValueId y =
+        graph.activation_beside(x_, "mixed", graph[x_].cols, Placement::partial, graph.term_type());
     for (Part& part : parts_) {
       Rounds& rounds = rounds_.emplace_back(graph, part.routes, experts_);
       wait_for(graph, part.x);
-      const ValueId outputs = table_for(graph, part, "all_mixed");
+      const ValueId outputs = table_for(graph, part, "all_mixed", y);
       rounds.forward(graph, part.x, outputs);
       start_all_to_all(graph, part, outputs, own_rows(graph, part, y), true);
     }
@@ -208,12 +213,12 @@ class SpreadExperts {
   void finish_backward(Gradients& gradients) {
     if (parts_.front().dy == kNoValue) return;
     Graph& graph = gradients.graph();
-    const ValueId dx = graph.requires_grad(x_) ? gradients.buffer_for(x_) : kNoValue;
+    const ValueId dx = graph.requires_grad(x_) ? gradients.terms_for(x_) : kNoValue;
     const ValueId d_weights = weights_gradient(graph, routes_.table);
     for (size_t index = 0; index < parts_.size(); ++index) {
       const Part& part = parts_[index];
       wait_for(graph, part.dy);
-      const ValueId all_dx = dx == kNoValue ? dx : table_for(graph, part, "all_dx");
+      const ValueId all_dx = dx == kNoValue ? dx : table_for(graph, part, "all_dx", dx);
       const ValueId all_d_weights = weights_gradient(graph, part.routes);
       rounds_[index].backward(graph, part.x, part.dy, all_dx, all_d_weights, [&] {
         if (dx != kNoValue) start_all_to_all(graph, part, all_dx, own_rows(graph, part, dx), true);
@@ -236,8 +241,8 @@ class SpreadExperts {
     ValueId routes = kNoValue, x = kNoValue, dy = kNoValue;  // of all ranks
   };
 
-  ValueId table_for(Graph& graph, const Part& part, const char* name) const {
-    return graph.buffer(name, peers_.size * part.rows.size(), graph[x_].cols, graph.compute());
+  ValueId table_for(Graph& graph, const Part& part, const char* name, ValueId like) const {
+    return graph.buffer(name, peers_.size * part.rows.size(), graph[like].cols, graph[like].dtype);
   }
 
   // A context rank may have fewer tokens than the others.
@@ -248,13 +253,13 @@ class SpreadExperts {
 
   void start_all_to_all(Graph& graph, const Part& part, ValueId in, ValueId out, bool combines) {
     const ValueId choices = graph.column_view(part.routes, {0, graph[part.routes].cols / 2});
-    const ValueId staging = experts_.packs_rows ? table_for(graph, part, "staging") : kNoValue;
+    const ValueId staging = experts_.packs_rows ? table_for(graph, part, "staging", in) : kNoValue;
     graph.emit(StartAllToAll{peers_, in, out, choices, staging, experts_.count, combines});
     started(graph, {in, out, staging});
   }
 
   ValueId start_dispatch(Graph& graph, const Part& part, ValueId x) {
-    const ValueId all = table_for(graph, part, "all_tokens");
+    const ValueId all = table_for(graph, part, "all_tokens", x);
     start_all_to_all(graph, part, own_rows(graph, part, x), all, false);
     return all;
   }

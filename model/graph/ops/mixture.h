@@ -15,6 +15,7 @@ struct Experts {
   ExpertRank rank;
   bool overlaps = true;     // the all-to-alls with the matmuls
   bool packs_rows = false;  // the transport sends only those that are needed, and so needs staging
+  int64_t seq_len = 1;
   // The first round has room for this many times the slots that even routing fills.
   double headroom = 1.5;
 };
@@ -27,6 +28,8 @@ struct Experts {
 //
 // Spread experts take half of the tokens at a time, so that one half travels while the other is multiplied.
 // `meanwhile` may add nodes that hide the first half's way there, in both passes.
+//
+// An exact graph has one round, and takes all the tokens at once.
 ValueId mix_experts(Graph& graph, ValueId x, const Routes& routes, const Experts& experts,
                     const std::function<void()>& meanwhile = {});
 

@@ -1,15 +1,43 @@
 #include "model/graph/ops/norm.h"
 
+#include <utility>
+
 #include "core/error.h"
 #include "model/graph/gradients.h"
 
 namespace kerf {
 namespace {
 
-ValueId dots_across_ranks(Graph& graph, ValueId a, ValueId b, ValueId gain, Range columns) {
+// Squares may outgrow any grid, so each head's dot gets a column, and every rank adds those up in order.
+ValueId dots_by_head(Graph& graph, ValueId a, ValueId b, ValueId gain, const SplitRows& split) {
+  const int64_t heads = split.width / split.leaf;
+  const ValueId own = graph.activation_beside(a, "head_dots", heads, Placement::partial, DType::float32);
+  graph.emit(Add{{}, own});
+  for (int64_t col = split.counted.begin; col < split.counted.end; col += split.leaf)
+    graph.emit(RowDots{
+        a, b, gain, head_view(graph, own, heads, (split.first + col) / split.leaf), {col, col + split.leaf}});
+  const ValueId all = redistribute(graph, own, Placement::same);
+  const ValueId dots = graph.activation_beside(a, "row_dots", 1, Placement::same, DType::float32);
+  for (int64_t head = 0; head < heads; ++head)
+    graph.emit(Add{{head == 0 ? kNoValue : dots, head_view(graph, all, heads, head)}, dots});
+  return dots;
+}
+
+// In an exact graph, the columns that are not counted have a gradient of zeros.
+ValueId dots_across_ranks(Graph& graph, ValueId a, ValueId b, ValueId gain, Range columns,
+                          const SplitRows& split) {
+  if (graph.is_exact()) return dots_by_head(graph, a, b, gain, split);
   const ValueId dots = graph.activation_beside(a, "row_dots", 1, Placement::partial, DType::float32);
   graph.emit(RowDots{a, b, gain, dots, columns});
   return redistribute(graph, dots, Placement::same);
+}
+
+// They come first, since the input's gradient may overwrite dy.
+void take_out_exact_sums(Graph& graph, NormGrad& op) {
+  if (const ValueId total = std::exchange(op.d_gain, kNoValue); total != kNoValue)
+    graph.emit(SumExactly{.x = op.dy, .total = total, .s = op.s, .stats = op.stats});
+  if (const ValueId total = std::exchange(op.d_bias, kNoValue); total != kNoValue)
+    add_rows(graph, op.dy, total);
 }
 
 ValueId emit_norm(Graph& graph, Norm op) {
@@ -19,13 +47,22 @@ ValueId emit_norm(Graph& graph, Norm op) {
   graph.emit(op);
   graph.on_backward(op.y, [=](Gradients& gradients, ValueId dy) {
     Graph& backward = gradients.graph();
-    const ValueId overlap = op.squares == kNoValue
-                                ? kNoValue
-                                : dots_across_ranks(backward, dy, op.s, op.kind.gain, {0, backward[dy].cols});
+    const ValueId overlap = op.squares == kNoValue ? kNoValue
+                                                   : dots_across_ranks(backward, dy, op.s, op.kind.gain,
+                                                                       {0, backward[dy].cols}, op.split);
     const ValueId ds = gradients.buffer_for(op.s);
-    backward.emit(NormGrad{op.s, op.stats, dy, gradients.take(op.s), ds,
-                           backward.gradient_of_parameter(op.kind.gain),
-                           backward.gradient_of_parameter(op.kind.bias), op.kind, overlap, op.split});
+    NormGrad grad{op.s,
+                  op.stats,
+                  dy,
+                  gradients.take(op.s),
+                  ds,
+                  backward.gradient_of_parameter(op.kind.gain),
+                  backward.gradient_of_parameter(op.kind.bias),
+                  op.kind,
+                  overlap,
+                  op.split};
+    if (backward.is_exact()) take_out_exact_sums(backward, grad);
+    backward.emit(grad);
     gradients.add(op.s, ds);
   });
   return op.y;
@@ -71,7 +108,7 @@ ValueId norm_across_ranks(Graph& graph, ValueId x, ValueId gain, float eps, cons
   check_columnwise(graph, gain, x);
   return emit_norm(graph, {.s = x,
                            .kind = {.gain = gain, .eps = eps},
-                           .squares = dots_across_ranks(graph, x, x, kNoValue, split.counted),
+                           .squares = dots_across_ranks(graph, x, x, kNoValue, split.counted, split),
                            .split = split});
 }
 

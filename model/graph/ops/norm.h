@@ -20,6 +20,9 @@ struct NormKind {
 struct SplitRows {
   int64_t width = 0;  // of a whole row
   Range counted;      // the columns that no earlier rank has a copy of
+  // For exact sums: the size of a head, and where the rank's columns start in a whole row.
+  int64_t leaf = 0;
+  int64_t first = 0;
 };
 
 // y = u gain + bias for each group, with u = (s - mean) / sqrt(mean((s - mean)^2) + eps). The mean of s

@@ -23,7 +23,11 @@ void check_columnwise(const Graph& graph, ValueId parameter, ValueId x) {
 }
 
 void add_bias_gradient(Graph& graph, ValueId bias, ValueId gradient) {
-  if (graph.requires_grad(bias)) graph.emit(SumRows{gradient, graph.gradient_of_parameter(bias)});
+  if (graph.requires_grad(bias)) add_rows(graph, gradient, graph.gradient_of_parameter(bias));
+}
+
+void add_rows(Graph& graph, ValueId x, ValueId total) {
+  graph.emit(graph[total].is_wide() ? Kernel(SumExactly{x, total}) : SumRows{x, total});
 }
 
 ValueId declare_sum(Graph& graph, const Terms& terms) {
@@ -56,7 +60,10 @@ ValueId declare_sum(Graph& graph, const Terms& terms) {
 ValueId add(Graph& graph, const Terms& terms) {
   if (terms.is_branch_alone()) return terms.branch;
   const ValueId sum = declare_sum(graph, terms);
-  graph.emit(Add{terms, sum});
+  const bool is_wide = graph[sum].is_wide();
+  ensure(!is_wide || (terms.bias == kNoValue && !terms.changes_branch()),
+         "a wide sum takes only plain terms");
+  graph.emit(is_wide ? Kernel(AddExactly{terms.x, terms.branch, sum, Grid::activations}) : Add{terms, sum});
   return sum;
 }
 

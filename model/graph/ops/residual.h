@@ -48,6 +48,8 @@ ValueId broadcast(Graph& graph, ValueId parameter, ValueId rows_of);
 
 // In a backward pass: adds the rows of a gradient to that of a bias, if there is one that is trained.
 void add_bias_gradient(Graph& graph, ValueId bias, ValueId gradient);
+// The same, given that gradient or a part of it.
+void add_rows(Graph& graph, ValueId x, ValueId total);
 // Throws unless the parameter's gradient on each rank would be what its placement promises.
 void check_columnwise(const Graph& graph, ValueId parameter, ValueId x);
 

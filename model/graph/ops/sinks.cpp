@@ -13,7 +13,7 @@ void emit_sink_grad(Graph& graph, const AttentionGrad& op, ValueId sinks, ValueI
   const Attention& forward = op.forward;
   const ValueId terms = graph.activation_like(forward.lse, "d_sinks");
   graph.emit(SinkGrad{{sinks, forward.y, forward.lse, forward.shape.query_len()}, op.dy, terms});
-  graph.emit(SumRows{terms, d_sinks});
+  add_rows(graph, terms, d_sinks);
 }
 
 }  // namespace kerf

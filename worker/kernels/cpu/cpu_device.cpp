@@ -65,8 +65,8 @@ class CpuDevice final : public Device {
   }
 
   void prepare(const Graph& graph) override {
-    ensure(graph.compute() == DType::float32 || cpu_has_bfloat16(), "the CPU has no {} kernels",
-           name_of(graph.compute()));
+    ensure(graph.compute() == DType::float32 || (cpu_has_bfloat16() && !graph.is_exact()),
+           "the CPU has no {} kernels", name_of(graph.compute()));
     reserve_workspace(cpu::workspace_floats(graph, threads_));
   }
 
@@ -78,9 +78,15 @@ class CpuDevice final : public Device {
   void add_squares(const Tensor& x, const Tensor& total) override {
     *total.row<double>(0) += cpu::sum_of_squares(x);
   }
+  void add_squares_exactly(const Tensor& x, const SquareLimbs& limbs, const Tensor& totals) override {
+    cpu::add_squares_exactly(x, limbs, totals);
+  }
+  void add_checksum(const SliceChecksum& slice) override { cpu::add_checksum(slice); }
   void update(const AdamW& step) override { cpu::update(step); }
   void take_momentum(const MuonMomentum& step) override { cpu::take_momentum(step); }
-  void orthogonalize(const NewtonSchulz& work) override { cpu::orthogonalize(work, call_on(Frame(0))); }
+  void orthogonalize(const NewtonSchulz& work) override {
+    cpu::orthogonalize(work, call_on(Frame(0, /*is_exact=*/true)));
+  }
   void descend(const MuonDescent& step) override { cpu::descend(step); }
 
  private:

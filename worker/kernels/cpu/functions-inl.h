@@ -53,12 +53,17 @@ HWY_INLINE Vec tanh(Vec x) {
   return hn::CopySign(less_one / (less_one + splat(2)), x);
 }
 
-// Dropout::factor, of row_key + column * kColumnStep in each lane.
-HWY_INLINE Vec dropout_factors(const Dropout& dropout, hn::Vec<Words> x) {
+// Dropout::mix of each lane.
+HWY_INLINE hn::Vec<Words> mixed(hn::Vec<Words> x) {
   x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(Words{}, Dropout::kFirstMixer));
   x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(Words{}, Dropout::kSecondMixer));
+  return hn::Xor(x, hn::ShiftRight<16>(x));
+}
+
+// Dropout::factor, of row_key + column * kColumnStep in each lane.
+HWY_INLINE Vec dropout_factors(const Dropout& dropout, hn::Vec<Words> x) {
   const hn::RebindToSigned<Floats> integers;
-  const auto bits = hn::BitCast(integers, hn::ShiftRight<8>(hn::Xor(x, hn::ShiftRight<16>(x))));
+  const auto bits = hn::BitCast(integers, hn::ShiftRight<8>(mixed(x)));
   const auto dropped = bits < hn::Set(integers, static_cast<int32_t>(dropout.threshold));
   return hn::IfThenZeroElse(hn::RebindMask(Floats{}, dropped), splat(dropout.kept));
 }

@@ -61,10 +61,15 @@ void run(const ActivateSlotsGrad& op, const Call& call);
 void run(const Combine& op, const Call& call);
 void run(const SumSlots& op, const Call& call);
 void run(const BiasDots& op, const Call& call);
+void run(const AddExactly& op, const Call& call);
+void run(const SumExactly& op, const Call& call);
+void run(const RoundSum& op, const Call& call);
 
 void run(const Matmul& matmul, const Call& call);
 void round_to_bfloat16(const Tensor& from, const Tensor& to);
 double sum_of_squares(const Tensor& x);
+void add_squares_exactly(const Tensor& x, const SquareLimbs& limbs, const Tensor& totals);
+void add_checksum(const SliceChecksum& slice);
 void update(const AdamW& step);
 void take_momentum(const MuonMomentum& step);
 void orthogonalize(const NewtonSchulz& work, const Call& call);

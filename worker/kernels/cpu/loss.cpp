@@ -48,7 +48,8 @@ void logit_stats(const LogitStats& op, const Call& call) {
   for (int64_t token = 0; token < logits.rows; ++token) {
     float* out = stats.row(token);
     std::fill_n(out, stats.cols, 0.0F);
-    out[op.tensor_rank] = log_sum_exp(Row::of(logits, token), logits.cols, op.cap);
+    for (int64_t part = 0, begin = 0; part < std::ssize(op.parts); begin = op.parts[part++])
+      out[op.first_part + part] = log_sum_exp(Row::of(logits, token) + begin, op.parts[part] - begin, op.cap);
     const int64_t target = *targets.row<int32_t>(token) - op.first_id;
     if (Range{0, logits.cols}.contains(target))
       out[stats.cols - 1] = capped_one(Row::of(logits, token)[target], op.cap);
@@ -109,7 +110,8 @@ void run(const CrossEntropy& op, const Call& call) {
 void run(const AddUp& op, const Call& call) {
   const Tensor x = call[op.x];
   double& total = *call[op.total].row<double>(0);
-  for (int64_t token = 0; token < x.rows; ++token) total += *x.row(token);
+  const double rounder = rounder_to(op.unit);
+  for (int64_t token = 0; token < x.rows; ++token) total += (*x.row(token) + rounder) - rounder;
 }
 
 }  // namespace kerf::cpu

@@ -60,6 +60,16 @@ void limit_instruction_set() {
   [[maybe_unused]] static const bool is_applied = (apply_max_isa(), true);
 }
 
+int64_t best_instruction_set() {
+  limit_instruction_set();
+  const int64_t targets = hwy::SupportedTargets();
+  return targets & -targets;
+}
+
+void limit_instruction_set(int64_t best) {
+  hwy::DisableTargets(best - 1);
+}
+
 // AMD's cores issue the two at one rate. Intel's spend their speed in bf16 on AMX.
 bool multiplies_pairs_faster() {
 #if defined(__x86_64__)

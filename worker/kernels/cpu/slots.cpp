@@ -5,7 +5,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/kernels/cpu/slots.cpp"
 #include <hwy/foreach_target.h>
-#include "worker/kernels/cpu/simd-inl.h"
+#include "worker/kernels/cpu/exact-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -47,12 +47,23 @@ void combine_rows(const Combine& op, const Call& call) {
                                op.bias_share * choice.weight};
       }
       if (op.accumulates && count == 0) continue;
+      const auto row_of = [](const Term& term, auto part) HWY_ATTR {
+        return hn::MulAdd(load_or(part, term.bias, 0), splat(term.weight), part.load(term.row));
+      };
+      if (y.dtype == DType::float64) {
+        auto* sum = y.row<double>(token);
+        if (!op.accumulates) std::fill_n(sum, y.cols, 0.0);
+        const Vec scale = splat(call.frame.units_in_one(op.grid));
+        for (const Term& term : std::span(terms).first(count))
+          for_each_part(y.cols,
+                        [&](auto part) HWY_ATTR { add_leaves(part, row_of(term, part), scale, sum); });
+        continue;
+      }
       const Row out = Row::of(y, token);
       const Row before = op.accumulates ? out : Row{};
       for_each_part(y.cols, [&](auto part) HWY_ATTR {
         Vec total = load_or(part, before, 0);
-        for (const Term& term : std::span(terms).first(count))
-          total = total + hn::MulAdd(load_or(part, term.bias, 0), splat(term.weight), part.load(term.row));
+        for (const Term& term : std::span(terms).first(count)) total = total + row_of(term, part);
         part.store(total, out);
       });
     }
@@ -65,13 +76,25 @@ void sum_slots(const SumSlots& op, const Call& call) {
   const Tensor x = call[op.x];
 #pragma omp parallel for schedule(dynamic)
   for (int64_t expert = 0; expert < table.experts.size(); ++expert) {
-    float* total = call[op.total].row(0) + expert * x.cols;
     const Range rows = table.rows_of(expert);
+    const auto factor_of = [&](int64_t row) {
+      return op.scale * (op.weighs ? table.choice_in(row).weight : 1);
+    };
+    if (call[op.total].dtype == DType::float64) {
+      double* sum = call[op.total].row<double>(0) + expert * x.cols;
+      const Vec scale = splat(call.frame.units_in_one(Grid::parameters));
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        const Vec factor = splat(factor_of(row));
+        for_each_part(x.cols, [&](auto part)
+                                  HWY_ATTR { add_leaves(part, part.load(x.row(row)) * factor, scale, sum); });
+      }
+      continue;
+    }
+    float* total = call[op.total].row(0) + expert * x.cols;
     for (int64_t first = rows.begin; first < rows.end; first += kSummedTokens) {
       const int64_t count = std::min(kSummedTokens, rows.end - first);
       std::array<float, kSummedTokens> factors{};
-      for (int64_t i = 0; i < count; ++i)
-        factors[i] = op.scale * (op.weighs ? table.choice_in(first + i).weight : 1);
+      for (int64_t i = 0; i < count; ++i) factors[i] = factor_of(first + i);
       for_each_part(x.cols, [&](auto part) HWY_ATTR {
         Vec sum = splat(0);
         for (int64_t i = 0; i < count; ++i)

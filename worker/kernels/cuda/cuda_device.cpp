@@ -161,7 +161,9 @@ class CudaDevice final : public GpuDevice {
     };
     reserve_workspace(Matmuls::kWorkspaceBytes + padding_scratch_bytes(graph));
     const Overloaded prepare_op{
-        [&]<LinearOp Op>(const Op& op) { tune(pad_linear(LinearPass::of(op, forms), forms.aligned())); },
+        [&]<LinearOp Op>(const Op& op) {
+          if (!graph.is_exact()) tune(pad_linear(LinearPass::of(op, forms), forms.aligned()));
+        },
         [&](const EmbedGrad& op) {
           reserve_workspace(embed_grad_workspace_bytes(forms[op.dy].rows, forms[op.dy].cols));
         },
@@ -189,6 +191,10 @@ class CudaDevice final : public GpuDevice {
     cuda::add_squares(queue_, x, total);
   }
 
+  void add_squares_exactly(const Tensor& x, const SquareLimbs& limbs, const Tensor& totals) override {
+    cuda::add_squares_exactly(queue_, x, limbs, totals);
+  }
+  void add_checksum(const SliceChecksum& slice) override { cuda::add_checksum(queue_, slice); }
   void update(const AdamW& step) override {
     const ProfilerRange range("adamw");
     adamw(queue_, step);
@@ -242,6 +248,7 @@ class CudaDevice final : public GpuDevice {
   template <LinearOp Op>
   void issue(const Op& op, const Frame& f) {
     const LinearPass pass = LinearPass::of(op, f);
+    if (f.is_exact()) return multiply_in_fixed_order(queue_, pass, op.leaves, f.units_in_one(Op::kGrid));
     PaddedPass padded = pad_linear(pass, queue_.workspace + Matmuls::kWorkspaceBytes);
     if (const int64_t bytes = Matmuls::kWorkspaceBytes + padded.scratch_bytes; bytes > workspace_bytes_) {
       reserve_workspace(bytes);  // it was not prepared, and its scratch has now moved
@@ -283,14 +290,26 @@ class CudaDevice final : public GpuDevice {
     activate_grad(queue_, op.kind, f[op.x], f[op.bias], f[op.dy], f[op.dx]);
   }
   void issue(const LogitStats& op, const Frame& f) const {
-    logit_stats(queue_, {f[op.logits], f[op.targets], f[op.stats]}, op.first_id, op.tensor_rank, op.cap);
+    logit_stats(queue_, {f[op.logits], f[op.targets], f[op.stats]}, op.first_id, op.first_part, op.parts,
+                op.cap);
   }
   void issue(const CrossEntropy& op, const Frame& f) const {
     cross_entropy(queue_,
                   {f[op.logits], f[op.targets], f[op.stats], f[op.weights], f[op.losses], f[op.d_logits]},
                   op.first_id, op.z_loss, op.cap);
   }
-  void issue(const AddUp& op, const Frame& f) const { add_up(queue_, f[op.x], f[op.total]); }
+  void issue(const AddUp& op, const Frame& f) const { add_up(queue_, f[op.x], op.unit, f[op.total]); }
+  void issue(const AddExactly& op, const Frame& f) const {
+    add_exactly(queue_, f[op.x], f[op.term], f.units_in_one(op.grid), f[op.sum]);
+  }
+  void issue(const SumExactly& op, const Frame& f) const {
+    const float units = f.units_in_one(op.grid);
+    if (op.ids != kNoValue) return add_by_ids(queue_, f[op.x], f[op.ids], op.first_id, units, f[op.total]);
+    add_all_rows(queue_, f[op.x], f[op.s], f[op.stats], units, f[op.total]);
+  }
+  void issue(const RoundSum& op, const Frame& f) const {
+    round_sum(queue_, f[op.sum], f.units_in_one(op.grid), f[op.y]);
+  }
   void issue(const CachedAttention& op, const Frame& f) const {
     cached_attention(queue_, op.shape,
                      {f[op.q], f[op.k], f[op.v], f[op.positions], f[op.key_cache], f[op.value_cache],

@@ -6,15 +6,18 @@
 #include <span>
 
 #include "core/tensor.h"
+#include "model/graph/matmul_padding.h"
 #include "model/graph/ops/activation.h"
 #include "model/graph/ops/attention.h"
 #include "model/graph/ops/norm.h"
 #include "model/graph/ops/rope.h"
 #include "worker/optim/adamw.h"
 #include "worker/optim/muon.h"
+#include "worker/optim/square_limbs.h"
+#include "worker/state/slice_checksum.h"
 
 // Our own CUDA kernels; the ops in model/graph/ops say what they compute. Activations are float32 or bf16,
-// and arithmetic is float32 in both. None uses a floating-point atomic, so each repeats its bits.
+// and arithmetic is float32 in both. No atomic ever rounds, so each repeats its bits.
 namespace kerf::cuda {
 
 struct Queue {
@@ -51,6 +54,20 @@ inline int64_t runs_bytes(int64_t tokens, int64_t width) {
 void add_runs(const Queue& queue, const Tensor& by_run, const Tensor& total);
 // Its workspace is runs_bytes.
 void sum_rows(const Queue& queue, const Tensor& x, const Tensor& total);
+
+// With kerf's own kernel, whose order of sums depends on nothing but the leaves, if there are any.
+void multiply_in_fixed_order(const Queue& queue, const LinearPass& pass, const Leaves& leaves,
+                             float units_in_one);
+void add_exactly(const Queue& queue, const Tensor& x, const Tensor& term, float units_in_one,
+                 const Tensor& sum);
+// The two forms of SumExactly.
+void add_by_ids(const Queue& queue, const Tensor& x, const Tensor& ids, int64_t first_id, float units_in_one,
+                const Tensor& total);
+void add_all_rows(const Queue& queue, const Tensor& x, const Tensor& s, const Tensor& stats,
+                  float units_in_one, const Tensor& total);
+void round_sum(const Queue& queue, const Tensor& sum, float units_in_one, const Tensor& y);
+void add_squares_exactly(const Queue& queue, const Tensor& x, const SquareLimbs& limbs, const Tensor& totals);
+void add_checksum(const Queue& queue, const SliceChecksum& slice);
 
 struct NormTensors {
   TermTensors terms;  // with no branch, s is given
@@ -114,12 +131,12 @@ void sink_grad(const Queue& queue, const SinkTensors& tensors, const Tensor& dy,
 struct LossTensors {
   Tensor logits, targets, stats, weights, losses, d_logits;
 };
-void logit_stats(const Queue& queue, const LossTensors& tensors, int64_t first_id, int64_t tensor_rank,
-                 float cap);
+void logit_stats(const Queue& queue, const LossTensors& tensors, int64_t first_id, int64_t first_part,
+                 const Leaves& parts, float cap);
 void cross_entropy(const Queue& queue, const LossTensors& tensors, int64_t first_id, float z_loss, float cap);
 
 inline constexpr int64_t kSquaresWorkspaceBytes = 1024 * sizeof(double);
-void add_up(const Queue& queue, const Tensor& x, const Tensor& total);
+void add_up(const Queue& queue, const Tensor& x, double unit, const Tensor& total);
 void add_squares(const Queue& queue, const Tensor& x, const Tensor& total);
 void adamw(const Queue& queue, const AdamW& step);
 void take_momentum(const Queue& queue, const MuonMomentum& step);

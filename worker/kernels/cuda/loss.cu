@@ -11,8 +11,8 @@ constexpr int kMostThreads = 512;
 
 // One pass: each thread keeps its own peak, and its sum relative to that.
 template <class T>
-__global__ void logit_stats_kernel(Matrix<T> logits, Matrix<int32_t> targets, int64_t first_id,
-                                   int64_t tensor_rank, SoftCap cap, Matrix<float> stats) {
+__global__ void logit_stats_kernel(Matrix<T> logits, Matrix<int32_t> targets, int64_t first_id, int64_t part,
+                                   bool clears_others, SoftCap cap, Matrix<float> stats) {
   const int64_t token = blockIdx.x;
   float peak = -FLT_MAX;
   float sum = 0;
@@ -29,12 +29,13 @@ __global__ void logit_stats_kernel(Matrix<T> logits, Matrix<int32_t> targets, in
 
   const int64_t target = targets(token) - first_id;
   for (int64_t col = threadIdx.x; col < stats.cols; col += blockDim.x) {
-    float value = col == tensor_rank ? row_peak + logf(sum) : 0;
-    if (col == stats.cols - 1 && 0 <= target && target < logits.cols) {
+    float value = col == part ? row_peak + logf(sum) : 0;
+    const bool has_target = col == stats.cols - 1 && 0 <= target && target < logits.cols;
+    if (has_target) {
       value = static_cast<float>(logits(token, target));
       if (cap) value = cap(value).value;
     }
-    stats(token, col) = value;
+    if (clears_others || has_target || col == part) stats(token, col) = value;
   }
 }
 
@@ -43,16 +44,14 @@ __global__ void cross_entropy_kernel(Matrix<T> logits, Matrix<int32_t> targets, 
                                      Matrix<float> weights, int64_t first_id, float z_loss, SoftCap cap,
                                      Matrix<float> losses, Matrix<T> d_logits) {
   const int64_t token = blockIdx.x;
-  const int64_t ranks = stats.cols - 1;
+  const int64_t parts = stats.cols - 1;
   float peak = -FLT_MAX;
-  for (int64_t tensor_rank = 0; tensor_rank < ranks; ++tensor_rank)
-    peak = fmaxf(peak, stats(token, tensor_rank));
+  for (int64_t part = 0; part < parts; ++part) peak = fmaxf(peak, stats(token, part));
   float sum = 0;
-  for (int64_t tensor_rank = 0; tensor_rank < ranks; ++tensor_rank)
-    sum += exponential(stats(token, tensor_rank) - peak);
+  for (int64_t part = 0; part < parts; ++part) sum += exponential(stats(token, part) - peak);
   const float log_z = peak + logf(sum);
   const float weight = weights(token);
-  if (threadIdx.x == 0) losses(token) = weight == 0 ? 0 : log_z - stats(token, ranks);
+  if (threadIdx.x == 0) losses(token) = weight == 0 ? 0 : log_z - stats(token, parts);
   if (!d_logits) return;
 
   const int64_t target = targets(token) - first_id;
@@ -73,14 +72,16 @@ __global__ void cross_entropy_kernel(Matrix<T> logits, Matrix<int32_t> targets, 
 
 }  // namespace
 
-void logit_stats(const Queue& queue, const LossTensors& tensors, int64_t first_id, int64_t tensor_rank,
-                 float cap) {
-  const Tensor& logits = tensors.logits;
-  with_type(logits, [&]<class T>(T) {
-    launch("to launch logit_stats", logit_stats_kernel<T>, blocks(logits.rows),
-           threads_for(logits.cols, kMostThreads), kReduceSharedBytes, queue, logits, tensors.targets,
-           first_id, tensor_rank, cap, tensors.stats);
-  });
+void logit_stats(const Queue& queue, const LossTensors& tensors, int64_t first_id, int64_t first_part,
+                 const Leaves& parts, float cap) {
+  for (int64_t part = 0, begin = 0; part < std::ssize(parts); begin = parts[part++]) {
+    const Tensor logits = tensors.logits.col_slice({begin, parts[part]});
+    with_type(logits, [&]<class T>(T) {
+      launch("to launch logit_stats", logit_stats_kernel<T>, blocks(logits.rows),
+             threads_for(logits.cols, kMostThreads), kReduceSharedBytes, queue, logits, tensors.targets,
+             first_id + begin, first_part + part, part == 0, cap, tensors.stats);
+    });
+  }
 }
 
 void cross_entropy(const Queue& queue, const LossTensors& tensors, int64_t first_id, float z_loss,

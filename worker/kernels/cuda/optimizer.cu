@@ -14,9 +14,10 @@ dim3 blocks_to_sweep(int64_t count, int64_t most) {
 
 // One block.
 template <class T>
-__global__ void add_up_kernel(Matrix<T> terms, Matrix<double> total) {
+__global__ void add_up_kernel(Matrix<T> terms, double rounder, Matrix<double> total) {
   double sum = 0;
-  for (int64_t row = threadIdx.x; row < terms.rows; row += blockDim.x) sum += terms(row);
+  for (int64_t row = threadIdx.x; row < terms.rows; row += blockDim.x)
+    sum += (terms(row) + rounder) - rounder;
   sum = reduce_block(sum, Sum{});
   if (threadIdx.x == 0) total(0) += sum;
 }
@@ -97,9 +98,9 @@ __global__ void descent_kernel(Matrix<float> weights, Matrix<float> directions, 
 
 }  // namespace
 
-void add_up(const Queue& queue, const Tensor& x, const Tensor& total) {
+void add_up(const Queue& queue, const Tensor& x, double unit, const Tensor& total) {
   launch("to launch add_up", add_up_kernel<float>, blocks(1), threads_for(x.rows), kReduceSharedBytes, queue,
-         x, total);
+         x, rounder_to(unit), total);
 }
 
 void add_squares(const Queue& queue, const Tensor& x, const Tensor& total) {
@@ -109,7 +110,7 @@ void add_squares(const Queue& queue, const Tensor& x, const Tensor& total) {
   launch(kDoing, squares_kernel, grid, threads_for(x.size(), kThreads), kReduceSharedBytes, queue, as_row(x),
          by_block);
   launch(kDoing, add_up_kernel<double>, blocks(1), threads_for(by_block.rows), kReduceSharedBytes, queue,
-         by_block, total);
+         by_block, 0.0, total);
 }
 
 void adamw(const Queue& queue, const AdamW& step) {

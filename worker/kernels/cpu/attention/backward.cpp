@@ -211,7 +211,7 @@ void sweep_backward(const AttentionGrad& op, const Call& call, const Sweep& swee
   const AttentionShape& shape = op.forward.shape;
   Carver memory(call.workspace);
   const PackedHeads packed(op.forward, call, memory);
-  const int64_t workers = workers_a_head(packed.count(), call.threads);
+  const int64_t workers = call.frame.is_exact() ? 1 : workers_a_head(packed.count(), call.threads);
   const int64_t items = packed.count() * workers;
   const Rows d_keys = memory.take(items * shape.seq_len, round_up(shape.head_dim, kPanel));
   const Rows d_values = memory.take(items * shape.seq_len, round_up(shape.value_dim, kPanel));

@@ -35,20 +35,21 @@ void multiply_few_rows(const Matmul& matmul) {
          matmul.depth());
 }
 
-bool has_few_rows(const Matmul& matmul) {
-  return matmul.b_form == Form::transposed && matmul.c.rows < kLeastRowsToPack;
+bool has_few_rows(const Matmul& matmul, const Call& call) {
+  return !call.frame.is_exact() && matmul.b_form == Form::transposed && matmul.c.rows < kLeastRowsToPack;
 }
 
 // For matmuls like this one. A grouped one's number of slots varies, and is given as 0.
 BlockingSearch& search_for(const Matmul& like, const Call& call) {
   static const int64_t reported = ::sysconf(_SC_LEVEL2_CACHE_SIZE);  // 0 where the system does not know
-  const std::array<int64_t, 7> shape{like.c.rows,
-                                     like.c.cols,
-                                     like.depth(),
-                                     static_cast<int64_t>(like.a_form),
-                                     static_cast<int64_t>(like.b_form),
-                                     omp_get_max_threads(),
-                                     register_tiles()};
+  const std::array<int64_t, 7> shape{
+      like.c.rows,
+      like.c.cols,
+      like.depth(),
+      static_cast<int64_t>(like.a_form) + 2 * static_cast<int64_t>(like.c.dtype),
+      static_cast<int64_t>(like.b_form),
+      omp_get_max_threads(),
+      register_tiles()};
   return call.searches
       .try_emplace(shape, register_tiles(), reported > 0 ? reported : 1 << 20,
                    like.a_form == Form::transposed)
@@ -68,6 +69,14 @@ struct ExpertPass {
     return {Form::transposed, y, Form::plain, x, weight, true};
   }
 };
+
+Leaves leaves_by_sequence(const SlotTable& table, int64_t expert, int64_t seq_len) {
+  const Range all = table.rows_of(expert);
+  Leaves ends;
+  for (Range rest = all; !rest.empty(); ends.push_back(rest.begin - all.begin))
+    rest.begin = table.end_of_sequence(rest, seq_len);
+  return ends;
+}
 
 // oneDNN compiles a kernel for each shape, so an expert's last rows are copied, and padded with zeros.
 void multiply_in_few_shapes(const ExpertPass& whole, const Call& call) {
@@ -97,7 +106,7 @@ void multiply_in_few_shapes(const ExpertPass& whole, const Call& call) {
 
 void run(const Matmul& matmul, const Call& call) {
   if (matmul.a.dtype == DType::bfloat16) return call.in_bfloat16.multiply(matmul);
-  if (has_few_rows(matmul)) return multiply_few_rows(matmul);
+  if (has_few_rows(matmul, call)) return multiply_few_rows(matmul);
   BlockingSearch& search = search_for(matmul, call);
   const Stopwatch stopwatch;
   multiply(matmul, search.next(), call.workspace);
@@ -118,25 +127,36 @@ void run(const GroupedMatmul& op, const Call& call) {
     if (pass.x.rows == 0) continue;
     if (pass.x.dtype == DType::bfloat16) {
       multiply_in_few_shapes(pass, call);
-    } else if (has_few_rows(pass.matmul())) {
+    } else if (has_few_rows(pass.matmul(), call)) {
       multiply_few_rows(pass.matmul());
     } else {
-      multiply(pass.matmul(), search.next(), call.workspace);
+      Matmul matmul = pass.matmul();
+      const Leaves leaves =
+          matmul.c.dtype == DType::float64 ? leaves_by_sequence(table, expert, op.slots.seq_len) : Leaves();
+      matmul.leaves = leaves;
+      matmul.units_in_one = call.frame.units_in_one(Grid::parameters);
+      multiply(matmul, search.next(), call.workspace);
     }
   }
   search.record(stopwatch.seconds() / static_cast<double>(table.rows_in_use()));
 }
 
 void run(const Linear& op, const Call& call) {
-  run(Matmul{Form::plain, call[op.x], Form::transposed, call[op.weight], call[op.y], op.accumulates}, call);
+  run(Matmul{Form::plain, call[op.x], Form::transposed, call[op.weight], call[op.y], op.accumulates,
+             op.leaves, call.frame.units_in_one(Linear::kGrid)},
+      call);
 }
 
 void run(const LinearInputGrad& op, const Call& call) {
-  run(Matmul{Form::plain, call[op.dy], Form::plain, call[op.weight], call[op.dx]}, call);
+  run(Matmul{Form::plain, call[op.dy], Form::plain, call[op.weight], call[op.dx], false, op.leaves,
+             call.frame.units_in_one(LinearInputGrad::kGrid)},
+      call);
 }
 
 void run(const LinearWeightGrad& op, const Call& call) {
-  run(Matmul{Form::transposed, call[op.dy], Form::plain, call[op.x], call[op.d_weight], true}, call);
+  run(Matmul{Form::transposed, call[op.dy], Form::plain, call[op.x], call[op.d_weight], true, op.leaves,
+             call.frame.units_in_one(LinearWeightGrad::kGrid)},
+      call);
 }
 
 }  // namespace kerf::cpu

@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include <utility>
 #include <vector>
 
 #include "worker/kernels/cpu/matmul/shares.h"
@@ -41,25 +42,58 @@ class Parts {
   int64_t size_;
 };
 
-Parts terms_of(const Matmul& matmul) {
-  return {{0, matmul.depth()}, kMostDepth, 16};
+// The terms that a sweep takes, and if c is wide, the sizes of the leaves that they are.
+struct Stretch {
+  Range terms;
+  std::vector<int64_t> leaves;
+};
+
+// A long leaf counts as several.
+std::vector<Stretch> stretches_of(const Matmul& matmul) {
+  std::vector<Stretch> stretches;
+  const bool is_wide = !matmul.leaves.empty();
+  for (int64_t leaf = 0, begin = 0; begin < matmul.depth(); ++leaf) {
+    const int64_t end = is_wide ? matmul.leaves[leaf] : matmul.depth();
+    const Parts parts({std::exchange(begin, end), end}, kMostDepth, 16);
+    for (int64_t index = 0; index < parts.count(); ++index) {
+      const Range terms = parts[index];
+      if (!is_wide || stretches.empty() || terms.end - stretches.back().terms.begin > kMostDepth)
+        stretches.push_back({terms});
+      stretches.back().terms.end = terms.end;
+      if (is_wide) stretches.back().leaves.push_back(terms.size());
+    }
+  }
+  return stretches;
+}
+
+int64_t longest_of(std::span<const Stretch> stretches) {
+  int64_t longest = 1;
+  for (const Stretch& stretch : stretches) longest = std::max(longest, stretch.terms.size());
+  return longest;
+}
+
+// Its bytes, for any type.
+Tensor as_floats(const Tensor& c) {
+  const int64_t each = size_of(c.dtype) / size_of(DType::float32);
+  return {c.data, DType::float32, c.rows, c.cols * each, c.stride * each};
 }
 
 class Sweeps {
  public:
-  Sweeps(const Matmul& matmul, const Blocking& blocking, Range cols, float* workspace)
+  Sweeps(const Matmul& matmul, std::span<const Stretch> stretches, const Blocking& blocking, Range cols,
+         float* workspace)
       : matmul_(matmul),
         tile_(kTiles.at(blocking.tile)),
         packs_left_(blocking.packs_left && matmul.a_form == Form::transposed),
-        terms_(terms_of(matmul)),
+        stretches_(stretches),
         cols_(cols,
-              std::max<int64_t>(1, blocking.block_floats / terms_[0].size() / tile_.panel_cols) *
+              std::max<int64_t>(1, blocking.block_floats / longest_of(stretches) / tile_.panel_cols) *
                   tile_.panel_cols,
               tile_.panel_cols),
         right_(workspace),
         left_(workspace + kMostBlockFloats) {}
 
-  int64_t count() const { return terms_.count() * cols_.count(); }
+  int64_t count() const { return std::ssize(stretches_) * cols_.count(); }
 
   void run_whole(const Rectangle& whole, Share& own) const {
     const Parts parts(whole.rows, kMostPackedRows, kGroupRows);
@@ -78,11 +112,13 @@ class Sweeps {
   struct Block {
     Range terms, cols;
     bool is_first = false;  // with these terms
+    std::span<const int64_t> leaves;
   };
 
   Block block_at(int64_t sweep) const {
     if (sweep == count()) return {};
-    return {terms_[sweep / cols_.count()], cols_[sweep % cols_.count()], sweep % cols_.count() == 0};
+    const Stretch& stretch = stretches_[sweep / cols_.count()];
+    return {stretch.terms, cols_[sweep % cols_.count()], sweep % cols_.count() == 0, stretch.leaves};
   }
 
   // Groups are kept only if a later sweep will use them.
@@ -113,7 +149,7 @@ class Sweeps {
       Lookahead ahead(is_packed(sweep + (next_group > 0 ? 0 : 1))
                           ? packed_left(next_group, after.terms)
                           : matmul_.left_of(rows_of(next_group), after.terms),
-                      matmul_.c.row_slice(rows_of(next_group)).col_slice(after.cols),
+                      as_floats(matmul_.c.row_slice(rows_of(next_group)).col_slice(after.cols)),
                       next_right.row_slice(share(next_right.rows, groups, group)));
       float* packed = packs_left_ ? packed_left(group, now.terms).row(0) : nullptr;
       if (packs_left_ && !is_packed(sweep))
@@ -129,19 +165,22 @@ class Sweeps {
   }
 
   void run_rows(Range rows, const Block& part, const float* packed, Lookahead& ahead) const {
-    const auto& [terms, cols, is_first] = part;
+    const auto& [terms, cols, is_first, leaves] = part;
+    const Tensor c = as_floats(matmul_.c.col_slice(cols));
     const int64_t strip_rows = tile_.strip_rows;
     const bool is_plain = matmul_.a_form == Form::plain;
     Tile tile{.depth = terms.size(),
               .a_row_step = is_plain ? matmul_.a.stride : 1,
               .a_depth_step = is_plain ? 1 : (packs_left_ ? strip_rows : matmul_.a.stride),
               .b = right_,
-              .c_stride = matmul_.c.stride,
-              .accumulates = matmul_.accumulates || terms.begin > 0};
+              .c_stride = c.stride,
+              .accumulates = matmul_.accumulates || terms.begin > 0,
+              .leaves = leaves,
+              .units_in_one = matmul_.units_in_one};
     for (int64_t row = rows.begin, strip = 0; row < rows.end; row += strip_rows, ++strip) {
       tile.a = packs_left_ ? packed + strip * strip_floats(terms.size(), strip_rows)
                            : matmul_.left_of({row, rows.end}, terms).row(0);
-      tile.c = matmul_.c.row(row) + cols.begin;
+      tile.c = c.row(row);
       tile_.multiply_strip(std::min(strip_rows, rows.end - row), cols.size(), tile, ahead);
     }
   }
@@ -149,7 +188,7 @@ class Sweeps {
   const Matmul& matmul_;
   const TileKernels& tile_;
   bool packs_left_;
-  Parts terms_;
+  std::span<const Stretch> stretches_;
   Parts cols_;
   float* right_;
   float* left_;
@@ -158,21 +197,22 @@ class Sweeps {
 // In each wave a thread makes the whole of c for one part of the terms, and then all add those up in order.
 void multiply_by_depth(const Matmul& matmul, const Blocking& blocking, float* workspace) {
   const Tensor& c = matmul.c;
-  const Parts terms = terms_of(matmul);
+  const std::vector<Stretch> stretches = stretches_of(matmul);
   const auto partial_of = [&](int64_t thread) {
     return Tensor::dense(workspace + thread * kMatmulThreadFloats + kPackedFloats, DType::float32, c.rows,
                          c.cols);
   };
 #pragma omp parallel
-  for (int64_t first = 0; first < terms.count(); first += omp_get_num_threads()) {
+  for (int64_t first = 0; first < std::ssize(stretches); first += omp_get_num_threads()) {
     const int64_t thread = omp_get_thread_num();
-    const int64_t parts = std::min<int64_t>(omp_get_num_threads(), terms.count() - first);
+    const int64_t parts = std::min<int64_t>(omp_get_num_threads(), std::ssize(stretches) - first);
     if (thread < parts) {
-      const Range own = terms[first + thread];
+      const Range own = stretches[first + thread].terms;
       const Matmul part{matmul.a_form, matmul.left_of({0, c.rows}, own), matmul.b_form,
                         matmul.right_of(own, {0, c.cols}), partial_of(thread)};
       Share alone;
-      Sweeps(part, blocking, {0, c.cols}, workspace + thread * kMatmulThreadFloats)
+      const Stretch all{{0, own.size()}};
+      Sweeps(part, std::span(&all, 1), blocking, {0, c.cols}, workspace + thread * kMatmulThreadFloats)
           .run_whole({{0, c.rows}, {0, c.cols}}, alone);
     }
 #pragma omp barrier
@@ -191,15 +231,17 @@ void multiply_by_depth(const Matmul& matmul, const Blocking& blocking, float* wo
 }
 
 void multiply_on_threads(const Matmul& matmul, const Blocking& blocking, float* workspace) {
-  if (blocking.split == Split::depth && matmul.c.size() <= kMostPartialFloats && matmul.depth() > kMostDepth)
+  if (blocking.split == Split::depth && matmul.leaves.empty() && matmul.c.size() <= kMostPartialFloats &&
+      matmul.depth() > kMostDepth)
     return multiply_by_depth(matmul, blocking, workspace);
   const TileKernels& tile = kTiles.at(blocking.tile);
+  const std::vector<Stretch> stretches = stretches_of(matmul);
   std::vector<Share> shares(omp_get_max_threads());
 #pragma omp parallel
   {
     const int64_t thread = omp_get_thread_num();
     const auto sweeps_over = [&](Range cols) {
-      return Sweeps(matmul, blocking, cols, workspace + thread * kMatmulThreadFloats);
+      return Sweeps(matmul, stretches, blocking, cols, workspace + thread * kMatmulThreadFloats);
     };
     const auto [rows, cols] =
         first_rectangle({{0, matmul.c.rows}, {0, matmul.c.cols}}, tile.strip_rows, tile.panel_cols,

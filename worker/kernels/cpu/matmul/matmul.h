@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "core/tensor.h"
 #include "worker/kernels/cpu/matmul/blocking.h"
 
@@ -16,6 +18,9 @@ struct Matmul {
   Tensor b;
   Tensor c;
   bool accumulates = false;
+  // If c is wide: where each leaf of the depth ends, and c's grid.
+  std::span<const int64_t> leaves = {};
+  float units_in_one = 0;
 
   int64_t depth() const { return a_form == Form::plain ? a.cols : a.rows; }
   // Parts of the factors, as they lie.

@@ -8,6 +8,7 @@
 #include <bit>
 #include <cstring>
 
+#include "worker/kernels/cpu/exact-inl.h"
 #include "worker/kernels/cpu/matmul/matmul.h"
 #include "worker/kernels/cpu/matmul/transpose-inl.h"
 
@@ -69,23 +70,34 @@ struct Tile {
   int64_t a_depth_step;
   const float* b;  // [depth, the panel's columns]
   float* c;
-  int64_t c_stride;
+  int64_t c_stride;  // in floats
   bool accumulates;
+  // If c is wide: the sizes of the leaves that make up the depth, and c's grid.
+  std::span<const int64_t> leaves;
+  float units_in_one;
+
+  int64_t floats_an_element() const { return leaves.empty() ? 1 : 2; }
+  double* wide_row(int64_t row) const { return reinterpret_cast<double*>(c + row * c_stride); }
 };
 
+// Sums in registers, which move on along the depth.
 template <int kRows, int kVectors, int64_t kPanelCols>
-HWY_NOINLINE void multiply_tile(const Tile& tile, Lookahead& ahead) {
+struct TileSums {
+  const float* a;
+  const float* b;
   std::array<std::array<Vec, kVectors>, kRows> sums;
+
+  // Calls body(row, the part of it, its sum).
+  template <class Body>
+  HWY_INLINE void visit(const Body& body) {
 #pragma GCC unroll 12
-  for (int row = 0; row < kRows; ++row) {
+    for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
-    for (int i = 0; i < kVectors; ++i) sums[row][i] = splat(0);
+      for (int i = 0; i < kVectors; ++i) body(row, Whole{i * kLanes}, sums[row][i]);
+    }
   }
-  const float* a = tile.a;
-  const float* b = tile.b;
-  const int64_t row_step = tile.a_row_step;
-  const int64_t depth_step = tile.a_depth_step;
-  const auto add_term = [&]() HWY_ATTR {
+
+  HWY_INLINE void add_term(int64_t row_step, int64_t depth_step) {
     std::array<Vec, kVectors> right;
 #pragma GCC unroll 4
     for (int i = 0; i < kVectors; ++i) right[i] = hn::Load(Floats{}, b + i * kLanes);
@@ -97,32 +109,57 @@ HWY_NOINLINE void multiply_tile(const Tile& tile, Lookahead& ahead) {
     }
     a += depth_step;
     b += kPanelCols;
-  };
-  constexpr int64_t kTermsALine = 8;
-  int64_t left = tile.depth;
-  for (; left >= kTermsALine; left -= kTermsALine) {
-    ahead.step();
-    if (left < kTermsALine * (kRows + 3) && left >= 3 * kTermsALine) {
-      const float* out = tile.c + (left / kTermsALine - 3) * tile.c_stride;
-#pragma GCC unroll 4
-      for (int i = 0; i < kVectors; ++i) __builtin_prefetch(out + i * kLanes, 1, 3);
-    }
-#pragma GCC unroll 2
-    for (int k = 0; k < kTermsALine; ++k) add_term();
   }
-  for (; left > 0; --left) add_term();
 
+  // Of the next terms. Towards their end it fetches so many vectors of each of c's rows.
+  template <int kFetched>
+  HWY_INLINE void find(int64_t terms, const Tile& tile, Lookahead& ahead) {
+    visit([](int /*row*/, Whole /*part*/, Vec& sum) HWY_ATTR { sum = splat(0); });
+    const int64_t row_step = tile.a_row_step;
+    const int64_t depth_step = tile.a_depth_step;
+    constexpr int64_t kTermsALine = 8;
+    for (; terms >= kTermsALine; terms -= kTermsALine) {
+      ahead.step();
+      if (terms < kTermsALine * (kRows + 3) && terms >= 3 * kTermsALine) {
+        const float* out = tile.c + (terms / kTermsALine - 3) * tile.c_stride;
+#pragma GCC unroll 8
+        for (int i = 0; i < kFetched; ++i) __builtin_prefetch(out + i * kLanes, 1, 3);
+      }
+#pragma GCC unroll 2
+      for (int k = 0; k < kTermsALine; ++k) add_term(row_step, depth_step);
+    }
+    for (; terms > 0; --terms) add_term(row_step, depth_step);
+  }
+};
+
+template <int kRows, int kVectors, int64_t kPanelCols>
+HWY_NOINLINE void multiply_leaves(const Tile& tile, Lookahead& ahead) {
+  TileSums<kRows, kVectors, kPanelCols> sums{tile.a, tile.b};
+  double* const c = tile.wide_row(0);
+  const int64_t stride = tile.c_stride / 2;
+  if (!tile.accumulates) {
+    sums.visit([&](int row, Whole part, Vec /*sum*/)
+                   HWY_ATTR { std::fill_n(c + row * stride + part.at, kLanes, 0.0); });
+  }
+  for (const int64_t terms : tile.leaves) {
+    sums.template find<2 * kVectors>(terms, tile, ahead);
+    const Vec scale = splat(tile.units_in_one);
+    sums.visit([&](int row, Whole part, Vec sum)
+                   HWY_ATTR { add_leaves(part, sum, scale, c + row * stride); });
+  }
+}
+
+template <int kRows, int kVectors, int64_t kPanelCols>
+HWY_NOINLINE void multiply_tile(const Tile& tile, Lookahead& ahead) {
+  if (!tile.leaves.empty()) return multiply_leaves<kRows, kVectors, kPanelCols>(tile, ahead);
+  TileSums<kRows, kVectors, kPanelCols> sums{tile.a, tile.b};
+  sums.template find<kVectors>(tile.depth, tile, ahead);
   float* const c = tile.c;
   const int64_t stride = tile.c_stride;
   const bool accumulates = tile.accumulates;
-#pragma GCC unroll 12
-  for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 4
-    for (int i = 0; i < kVectors; ++i) {
-      const Whole part{row * stride + i * kLanes};
-      part.store(accumulates ? sums[row][i] + part.load(c) : sums[row][i], c);
-    }
-  }
+  sums.visit([&](int row, Whole part, Vec sum) HWY_ATTR {
+    part.store(accumulates ? sum + part.load(c + row * stride) : sum, c + row * stride);
+  });
 }
 
 // The sums of a strip of rows by a panel of columns fill three quarters of the registers.
@@ -144,19 +181,26 @@ struct TileShape {
   static HWY_NOINLINE void multiply_edge(int64_t rows, int64_t cols, Tile tile, Lookahead& ahead) {
     const auto advance = [&](int64_t taken) {
       tile.b += taken;
-      tile.c += taken;
+      tile.c += taken * tile.floats_an_element();
       cols -= taken;
     };
     for (; cols >= 2 * kLanes; advance(2 * kLanes)) multiply_rows<kStripRows, 2>(rows, tile, ahead);
     for (; cols >= kLanes; advance(kLanes)) multiply_rows<kStripRows, 1>(rows, tile, ahead);
     if (cols == 0) return;
-    std::array<float, kStripRows * kLanes> sums{};
+    tile.leaves.empty() ? multiply_aside<float>(rows, cols, tile, ahead)
+                        : multiply_aside<double>(rows, cols, tile, ahead);
+  }
+
+  // Of less than a vector.
+  template <class Element>
+  static HWY_INLINE void multiply_aside(int64_t rows, int64_t cols, const Tile& tile, Lookahead& ahead) {
+    std::array<Element, kStripRows * kLanes> sums{};
     Tile aside = tile;
-    aside.c = sums.data();
-    aside.c_stride = kLanes;
+    aside.c = reinterpret_cast<float*>(sums.data());
+    aside.c_stride = kLanes * tile.floats_an_element();
     multiply_rows<kStripRows, 1>(rows, aside, ahead);
     for (int64_t row = 0; row < rows; ++row) {
-      float* out = tile.c + row * tile.c_stride;
+      auto* out = reinterpret_cast<Element*>(tile.c + row * tile.c_stride);
       for (int64_t col = 0; col < cols; ++col)
         out[col] = sums[row * kLanes + col] + (tile.accumulates ? out[col] : 0);
     }
@@ -171,7 +215,7 @@ struct TileShape {
         multiply_rows<4, kPanelVectors>(rows, tile, ahead);
       }
       tile.b += kPanelCols * tile.depth;
-      tile.c += kPanelCols;
+      tile.c += kPanelCols * tile.floats_an_element();
     }
     if (cols > 0) multiply_edge(rows, cols, tile, ahead);
   }

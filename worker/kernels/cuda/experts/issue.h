@@ -32,7 +32,8 @@ inline void issue_on(const Queue& queue, const Dispatch& op, const Frame& f) {
 }
 
 inline void issue_on(const Queue& queue, const GroupedMatmul& op, const Frame& f) {
-  grouped_matmul(queue, SlotTable::of(op.slots, f), op.writes, f[op.x], f[op.weight], f[op.y]);
+  grouped_matmul(queue, SlotTable::of(op.slots, f), {op.writes, f[op.x], f[op.weight], f[op.y]},
+                 op.slots.seq_len);
 }
 
 inline void issue_on(const Queue& queue, const ActivateSlots& op, const Frame& f) {
@@ -46,7 +47,7 @@ inline void issue_on(const Queue& queue, const ActivateSlotsGrad& op, const Fram
 }
 
 inline void issue_on(const Queue& queue, const Combine& op, const Frame& f) {
-  combine(queue, SlotTable::of(op.slots, f), op, f[op.x], f[op.bias], f[op.y]);
+  combine(queue, SlotTable::of(op.slots, f), op, f.units_in_one(op.grid), f[op.x], f[op.bias], f[op.y]);
 }
 
 inline void issue_on(const Queue& queue, const SumSlots& op, const Frame& f) {

@@ -20,8 +20,7 @@ void route_tokens_grad(const Queue& queue, const RouteTokens& op, const RouterTe
 
 void sort_choices(const Queue& queue, const SlotTable& table, int64_t tokens);
 void dispatch(const Queue& queue, const SlotTable& table, const Tensor& x, const Tensor& y);
-void grouped_matmul(const Queue& queue, const SlotTable& table, GroupedMatmul::Writes writes, const Tensor& x,
-                    const Tensor& weight, const Tensor& y);
+void grouped_matmul(const Queue& queue, const SlotTable& table, const LinearPass& pass, int64_t seq_len);
 void activate_slots(const Queue& queue, const SlotTable& table, ActivationKind kind, const Tensor& x,
                     const Tensor& bias, const Tensor& y);
 
@@ -31,8 +30,8 @@ struct SlotGradTensors {
 
 void activate_slots_grad(const Queue& queue, const SlotTable& table, ActivationKind kind,
                          const SlotGradTensors& tensors);
-void combine(const Queue& queue, const SlotTable& table, const Combine& op, const Tensor& x,
-             const Tensor& bias, const Tensor& y);
+void combine(const Queue& queue, const SlotTable& table, const Combine& op, float units_in_one,
+             const Tensor& x, const Tensor& bias, const Tensor& y);
 void sum_slots(const Queue& queue, const SlotTable& table, const SumSlots& op, const Tensor& x,
                const Tensor& total);
 void bias_dots(const Queue& queue, const SlotTable& table, float bias_share, const Tensor& dy,
@@ -45,7 +44,7 @@ inline int64_t blocks_for_rows(const Queue& queue, int64_t rows) {
 
 // The experts' biases, or their gradients, with a row an expert. It may be null.
 inline Tensor by_expert(const Tensor& bias, int64_t cols) {
-  return Tensor::dense(bias.data, DType::float32, bias.size() / cols, cols);
+  return Tensor::dense(bias.data, bias.dtype, bias.size() / cols, cols);
 }
 
 }  // namespace kerf::cuda

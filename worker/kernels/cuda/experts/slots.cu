@@ -1,3 +1,4 @@
+#include "worker/kernels/cuda/exact.cuh"
 #include "worker/kernels/cuda/experts/kernels.h"
 #include "worker/kernels/cuda/packs.cuh"
 
@@ -75,6 +76,40 @@ __global__ void combine_kernel(SlotTable table, bool accumulates, Matrix<T> x, M
   }
 }
 
+// Each slot is a leaf.
+template <class T>
+__global__ void combine_exactly_kernel(SlotTable table, bool accumulates, Matrix<T> x, Matrix<float> bias,
+                                       float bias_share, float units_in_one, Matrix<double> y) {
+  for (int64_t token = blockIdx.x; token < y.rows; token += gridDim.x) {
+    for (int64_t col = threadIdx.x; col < y.cols; col += blockDim.x) {
+      double total = accumulates ? y(token, col) : 0;
+      for (int64_t index = 0; index < table.per_token; ++index) {
+        const SlotTable::Choice choice = table.choice(token, index);
+        const int64_t row = table.row_of(choice);
+        if (row < 0) continue;
+        const float added = bias ? bias_share * choice.weight * bias(choice.expert, col) : 0;
+        total += whole_units(static_cast<float>(x(row, col)) + added, units_in_one);
+      }
+      y(token, col) = total;
+    }
+  }
+}
+
+// A block an expert.
+template <class T>
+__global__ void sum_slots_exactly_kernel(SlotTable table, bool weighs, float scale, Matrix<T> x,
+                                         Matrix<double> total) {
+  const Range rows = table.rows_of(blockIdx.x);
+  for (int64_t col = threadIdx.x; col < x.cols; col += blockDim.x) {
+    double sum = 0;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const float factor = scale * (weighs ? table.choice_in(row).weight : 1);
+      sum += whole_units(factor * static_cast<float>(x(row, col)), units_in_one(Grid::parameters));
+    }
+    total(blockIdx.x, col) += sum;
+  }
+}
+
 constexpr int kSummingWarps = 8;
 
 // A block has a warp's packs of one expert's columns. Its warps share out the rows.
@@ -134,9 +169,14 @@ void dispatch(const Queue& queue, const SlotTable& table, const Tensor& x, const
   });
 }
 
-void combine(const Queue& queue, const SlotTable& table, const Combine& op, const Tensor& x,
-             const Tensor& bias, const Tensor& y) {
-  with_type(y, [&]<class T>(T) {
+void combine(const Queue& queue, const SlotTable& table, const Combine& op, float units_in_one,
+             const Tensor& x, const Tensor& bias, const Tensor& y) {
+  with_type(x, [&]<class T>(T) {
+    if (y.dtype == DType::float64) {
+      return launch("to launch combine_exactly", combine_exactly_kernel<T>,
+                    blocks(blocks_for_rows(queue, y.rows)), threads_for(y.cols), 0, queue, table,
+                    op.accumulates, x, by_expert(bias, y.cols), op.bias_share, units_in_one, y);
+    }
     launch("to launch combine", combine_kernel<T>, blocks(blocks_for_rows(queue, y.rows)),
            threads_for(y.cols), 0, queue, table, op.accumulates, x, by_expert(bias, y.cols), op.bias_share,
            y);
@@ -147,6 +187,11 @@ void sum_slots(const Queue& queue, const SlotTable& table, const SumSlots& op, c
                const Tensor& total) {
   constexpr int kThreads = kSummingWarps * kWarp;
   with_type(x, [&]<class T>(T) {
+    if (total.dtype == DType::float64) {
+      return launch("to launch sum_slots_exactly", sum_slots_exactly_kernel<T>, blocks(table.experts.size()),
+                    threads_for(x.cols * kPack, 1024), 0, queue, table, op.weighs, op.scale, x,
+                    by_expert(total, x.cols));
+    }
     launch("to launch sum_slots", sum_slots_kernel<T>,
            blocks(table.experts.size(), ceil_div(x.cols, int64_t{kWarp} * kPack)), kThreads,
            kThreads * int64_t{sizeof(Pack)}, queue, table, op.weighs, op.scale, x, by_expert(total, x.cols));

@@ -28,6 +28,12 @@ inline float __uint_as_float(uint32_t bits) {
 inline uint32_t __float_as_uint(float value) {
   return std::bit_cast<uint32_t>(value);
 }
+// Threads take turns, and only at barriers.
+template <class T>
+void atomicAdd(T* total, T term) {
+  *total += term;
+}
+
 inline int __ffs(int bits) {
   return __builtin_ffs(bits);
 }
