@@ -141,7 +141,7 @@ class StageBuilder {
 int64_t sequence_leaves(const proto::Config& config) {
   constexpr int64_t kLeastLeaves = 4;
   const int64_t seq_len = config.data().seq_len();
-  const int64_t most_tokens = is_on_gpus(config) ? 2048 : 512;
+  const int64_t most_tokens = is_on_gpus(config) ? 2048 : 1024;
   return config.train().exact() ? std::max(std::min(kLeastLeaves, seq_len), ceil_div(seq_len, most_tokens))
                                 : 0;
 }

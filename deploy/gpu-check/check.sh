@@ -4,9 +4,9 @@ set -euo pipefail
 bundle=$(cd "$(dirname "$0")" && pwd)
 
 # The most important first. A part NAME is parts/NAME.sh, and NAME-WORD is that script with WORD as its argument.
-all_parts=(smoke kernels parity nccl resume bench-1.5B sanitizer bench-0.5B bench-0.5B-packed bench-0.5B-50257)
+all_parts=(smoke kernels parity nccl resume bench-1.5B sanitizer exact bench-0.5B bench-0.5B-packed bench-0.5B-50257)
 # In seconds. They allow for libraries on a cold disk that compile at first use, so only a hang should reach one.
-declare -A limits=([smoke]=240 [kernels]=360 [parity]=420 [nccl]=480 [resume]=240 [sanitizer]=540 [bench]=540)
+declare -A limits=([smoke]=240 [kernels]=360 [parity]=420 [nccl]=480 [resume]=240 [exact]=300 [sanitizer]=540 [bench]=540)
 grace=3
 least_left=30 # of a visit, for a part after the first to start
 

@@ -120,7 +120,7 @@ void check_checksums(Device& device) {
     const Checksums checksums(device, 1);
     for (const Slice& slice : slices)
       checksums.add(0, {tensor, slice}, all.row_slice(slice.rows).col_slice(slice.cols));
-    return checksums.take().front();
+    return checksums.read().front();
   };
   const uint32_t whole = checksum_in({tensor.whole()});
   EXPECT_EQ(checksum_in({tensor.rows({4, kRows}), {{0, 4}, {0, 21}}, {{0, 4}, {21, kCols}}}), whole);

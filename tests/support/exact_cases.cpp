@@ -32,9 +32,10 @@ std::vector<OpCase> exact_cases() {
       exact_mlp_case("exact_matmuls_of_long_leaves", {530}, 9, 1100, 2),
       model_case({.name = "exact_model", .fills_batch = false, .leaves = 3},
                  "kv_heads: 2 tie_embeddings: true qk_norm: QK_NORM_ALL"),
-      model_case({.name = "exact_model_parallel", .leaves = 2},
-                 "preset: PRESET_PALM bias: true head_bias: true qk_norm: QK_NORM_LAYER_BY_HEAD "
-                 "embedding_width: 12"),
+      model_case(
+          {.name = "exact_model_parallel", .leaves = 2},
+          "block: BLOCK_PARALLEL norm: NORM_LAYER bias: true head_bias: true qk_norm: QK_NORM_LAYER_BY_HEAD "
+          "embedding_width: 12"),
       model_case({.name = "exact_model_latent_with_lora", .leaves = 2},
                  "preset: PRESET_DEEPSEEK q_rank: 9 kv_rank: 8 lora {rank: 3 alpha: 2 targets: "
                  "[LORA_TARGET_K, LORA_TARGET_V, LORA_TARGET_DOWN]}"),

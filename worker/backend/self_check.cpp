@@ -83,7 +83,7 @@ std::vector<float> checksum_by_bits(Device& device, const ParameterStore& store)
   const Checksums checksums(device, 1);
   for (const Holding& holding : holdings_of(store.parameters()))
     checksums.add(0, holding.piece, store.compute_weights(holding.parameter).row_slice(holding.rows));
-  const uint32_t sum = checksums.take().front();
+  const uint32_t sum = checksums.read().front();
   std::vector<float> bits(32);
   for (size_t bit = 0; bit < bits.size(); ++bit) bits[bit] = (sum >> bit & 1) != 0 ? 1 : -1;
   return bits;

@@ -5,6 +5,7 @@
 #include "core/stopwatch.h"
 #include "data/cursor.h"
 #include "model/learning_rate.h"
+#include "worker/state/checksums.h"
 #include "worker/state/copy_check.h"
 
 namespace kerf {
@@ -41,8 +42,7 @@ Trainer::Trainer(const proto::Job& job, const World& world, const Backend& backe
                       is_on_gpus(config_)),
       exact_gradient_(config_.train().exact() ? std::make_unique<ExactGradient>(backend.device(), store(),
                                                                                 count_parameters(job.model()))
-                                              : nullptr),
-      digest_(backend.device(), 1) {}
+                                              : nullptr) {}
 
 // It all-reduces the loss too.
 void Trainer::find_norm(const Tensor& squares) {
@@ -80,7 +80,8 @@ void Trainer::issue_step(Range samples, const UpdateStep& update, bool is_diagno
   optimizer_.update(update);
   model_.start_all_gathers();
   for (const Holding& holding : role_.ownership.owned)
-    digest_.add(0, holding.piece, store().state(State::weight, holding));
+    add_checksum(model_.runtime().device, holding.piece, store().state(State::weight, holding),
+                 model_.digest());
 }
 
 proto::StepReport Trainer::step() {
@@ -114,7 +115,7 @@ proto::StepReport Trainer::step() {
   report.set_loss(model_.mean_over_targets(totals.loss));
   report.set_grad_norm(std::sqrt(totals.gradient_squares));
   report.set_lr(lr);
-  report.set_digest(digest_text(digest_.take().front()));
+  report.set_digest(digest_text(totals.digest));
   report.set_step_seconds(stopwatch.seconds());
   report.set_tokens_per_second(tokens / report.step_seconds());
   report.set_samples(samples.end);

@@ -7,7 +7,6 @@
 #include "worker/optim/optimizer.h"
 #include "worker/optim/orthogonalizer.h"
 #include "worker/runtime/rank_model.h"
-#include "worker/state/checksums.h"
 
 namespace kerf {
 
@@ -60,7 +59,6 @@ class Trainer {
   Optimizer optimizer_;
   Orthogonalizer orthogonalizer_;
   std::unique_ptr<ExactGradient> exact_gradient_;  // only in an exact run
-  Checksums digest_;
 };
 
 }  // namespace kerf

@@ -28,7 +28,7 @@ RankModel::RankModel(const proto::Job& job, const World& world, const Backend& b
       store_(device_, role.ownership.layout, compute_type(job.config()), contents,
              job.config().train().exact()),
       totals_memory_(device_.allocate(sizeof(Totals))),
-      totals_(Tensor::dense(totals_memory_.get(), DType::float64, 1, 2)),
+      totals_(Tensor::dense(totals_memory_.get(), DType::float64, 1, 3)),
       runtime_{device_,          backend.transport(), role.groups, store_, totals_.col_slice({0, 1}),
                backend.tracer(), diagnostics,         expert_loads},
       batch_(device_, role.share_of({0, job.config().train().batch()}).size() *
@@ -153,7 +153,8 @@ void RankModel::wait_for_all_gathers() {
 }
 
 void RankModel::all_reduce_totals() const {
-  runtime_.transport.wait(runtime_.transport.start_all_reduce(role_.groups.everyone(), totals_, totals_));
+  const Tensor shared = totals_.col_slice({0, 2});
+  runtime_.transport.wait(runtime_.transport.start_all_reduce(role_.groups.everyone(), shared, shared));
 }
 
 RankModel::Totals RankModel::read_totals() const {

@@ -16,10 +16,11 @@ namespace kerf {
 // no other rank; all ranks call its methods together. Samples that it is given must outlive it.
 class RankModel {
  public:
-  // The two numbers that a step all-reduces over all ranks.
+  // What the host reads of a step. The first two are all-reduced over all ranks.
   struct Totals {
     double loss = 0;
     double gradient_squares = 0;
+    alignas(double) uint32_t digest = 0;  // this rank's term
   };
 
   RankModel(const proto::Job& job, const World& world, const Backend& backend, const Role& role,
@@ -51,8 +52,9 @@ class RankModel {
     return total / static_cast<double>(std::max<int64_t>(1, targets_));
   }
 
-  // Where that total is on the device.
+  // Where those totals are on the device.
   Tensor gradient_squares() const { return totals_.col_slice({1, 2}); }
+  Tensor digest() const { return Tensor::dense(totals_.col_slice({2, 3}).data, DType::int32, 1, 1); }
   void all_reduce_totals() const;
   Totals read_totals() const;
 

@@ -11,21 +11,19 @@ Checksums::Checksums(Device& device, int64_t count)
       memory_(device.allocate(count * size_of(DType::int32))),
       totals_(Tensor::dense(memory_.get(), DType::int32, count, 1)) {}
 
-void Checksums::add(int64_t index, const Piece& piece, const Tensor& values) const {
+void add_checksum(Device& device, const Piece& piece, const Tensor& values, const Tensor& total) {
   const auto& [tensor, slice] = piece;
   const int64_t cols = tensor.whole().cols.size();
   const auto first =
       static_cast<uint32_t>(checksum_of(tensor.name) + slice.rows.begin * cols + slice.cols.begin);
-  device_.add_checksum(
+  device.add_checksum(
       {values.cols == cols ? Tensor::dense(values.data, values.dtype, 1, values.size()) : values, first,
-       static_cast<uint32_t>(cols), totals_.row_slice({index, index + 1})});
+       static_cast<uint32_t>(cols), total});
 }
 
-std::vector<uint32_t> Checksums::take() const {
+std::vector<uint32_t> Checksums::read() const {
   std::vector<uint32_t> sums(totals_.rows);
-  if (sums.empty()) return sums;
-  device_.download(totals_, sums.data());
-  device_.zero(totals_);
+  if (!sums.empty()) device_.download(totals_, sums.data());
   return sums;
 }
 

@@ -7,15 +7,18 @@
 
 namespace kerf {
 
-// Some sums of SliceChecksums, which are worked out on the device.
+// Adds to 32 bits on the device. `values` are one of the piece's states, or a copy of its weights.
+void add_checksum(Device& device, const Piece& piece, const Tensor& values, const Tensor& total);
+
+// Some such totals.
 class Checksums {
  public:
   Checksums(Device& device, int64_t count);
 
-  // `values` are one of the piece's states, or a copy of its weights.
-  void add(int64_t index, const Piece& piece, const Tensor& values) const;
-  // Waits for the device, and starts afresh.
-  std::vector<uint32_t> take() const;
+  void add(int64_t index, const Piece& piece, const Tensor& values) const {
+    add_checksum(device_, piece, values, totals_.row_slice({index, index + 1}));
+  }
+  std::vector<uint32_t> read() const;
 
  private:
   Device& device_;

@@ -60,7 +60,7 @@ proto::CopiesReport report_on(const std::vector<Copy>& copies, int rank, Device&
   for (int64_t index = 0; index < std::ssize(copies); ++index) {
     for (const Tensor& values : copies[index].values) checksums.add(index, copies[index].piece, values);
   }
-  const std::vector<uint32_t> sums = checksums.take();
+  const std::vector<uint32_t> sums = checksums.read();
   proto::CopiesReport report;
   for (size_t index = 0; index < copies.size(); ++index) {
     const auto& [tensor, slice] = copies[index].piece;
