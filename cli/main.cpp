@@ -38,6 +38,12 @@ bool has_written_all_output() {
   return false;
 }
 
+// A checkpoint's name has them, and CLI11 would take such a number for octal.
+std::string without_leading_zeros(std::string digits) {
+  while (digits.size() > 1 && digits.front() == '0') digits.erase(0, 1);
+  return digits;
+}
+
 void add_flag(CLI::App& parser, const Flag& flag) {
   // In its own lists CLI11 takes [a,b] for two entries.
   if (flag.need == Flag::Need::repeated) {
@@ -55,6 +61,9 @@ void add_flag(CLI::App& parser, const Flag& flag) {
                        },
                        [&](auto* value) { return parser.add_option(flag.name, *value, flag.help); }};
   CLI::Option& option = *std::visit(add, flag.value);
+  if (std::holds_alternative<int*>(flag.value) || std::holds_alternative<int64_t*>(flag.value) ||
+      std::holds_alternative<std::optional<int>*>(flag.value))
+    option.transform(without_leading_zeros);
   if (flag.need == Flag::Need::required) {
     option.required();
   } else if (option.nonpositional()) {

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cstdio>
+#include <exception>
 #include <fstream>
 #include <map>
 
@@ -24,39 +25,52 @@ class RecordedSteps {
  public:
   RecordedSteps(const RunFolder& run, Range steps) {
     std::ifstream lines(run.metrics());
-    if (!lines) throw InputError("{} is not the folder of a run that has taken a step", run.root().string());
+    if (!lines)
+      throw InputError("{} is not the folder of a run that has taken a step: there is no {}",
+                       run.root().string(), run.metrics().string());
     int64_t last = 0;
     for (std::string line; std::getline(lines, line);) {
       auto row = nlohmann::json::parse(line, nullptr, false);
       if (!row.contains("step") || !row["step"].is_number_integer()) continue;
       last = row["step"];
+      if (first_ == 0) first_ = row["step"];
       if (steps.contains(last)) rows_[last] = std::move(row);
     }
     if (!rows_.contains(steps.end - 1))
-      throw InputError("{} has no row for step {}; its last is for step {}", run.metrics().string(),
-                       steps.end - 1, last);
+      throw InputError("{} has no row for step {}, only for steps {} to {}", run.metrics().string(),
+                       steps.end - 1, first_, last);
   }
 
+  int first() const { return first_; }
   bool has(int step) const { return rows_.contains(step); }
 
-  // The first of a step's results that is not the run's, from its settings to its update. Older runs have no
-  // digest.
-  std::optional<std::string> difference(const proto::StepReport& replayed) const {
+  // The verdict on a step that differs, by the first result that does. Older runs have no digest.
+  std::exception_ptr difference(const proto::StepReport& replayed) const {
     const auto recorded = rows_.find(replayed.step());
-    if (recorded == rows_.end()) return std::nullopt;
+    if (recorded == rows_.end()) return nullptr;
     const auto now = nlohmann::json::parse(proto::to_json(replayed));
     for (const std::string key : {"lr", "samples", "loss", "grad_norm", "digest"}) {
       if (!recorded->second.contains(key) || recorded->second[key] == now[key]) continue;
-      return fmt::format(
-          "its {} is {}, and was {} in the run{}", key, now[key].dump(),
-          printable(recorded->second[key].dump(), 40),
-          key == "lr" || key == "samples" ? ", whose settings changed at a checkpoint that is gone" : "");
+      const std::string text = fmt::format("its {} is {}, and was {} in the run", key, now[key].dump(),
+                                           printable(recorded->second[key].dump(), 40));
+      if (key == "lr" || key == "samples") {
+        return std::make_exception_ptr(InputError(
+            "step {} cannot be replayed, as the run's settings changed at a checkpoint that is gone: {}",
+            replayed.step(), text));
+      }
+      return std::make_exception_ptr(
+          Error("step {} is the first that differs: {}{}", replayed.step(), text,
+                recorded == rows_.begin()
+                    ? ". Besides a fault, the cause may be another build, other kernels than the run's log "
+                      "names, or settings that changed at a checkpoint that is gone"
+                    : ""));
     }
-    return std::nullopt;
+    return nullptr;
   }
 
  private:
   std::map<int64_t, nlohmann::json> rows_;
+  int first_ = 0;  // of all the run's
 };
 
 class ReplayCommand final : public Command {
@@ -85,7 +99,7 @@ class ReplayCommand final : public Command {
       recorded.emplace(folder,
                        Range{step_, step_ + int64_t{1}});  // a wrong step shows before the data is opened
       check_diagnostics_path();
-      setup = set_up_replay(folder, step_, overrides);
+      setup = set_up_replay(folder, recorded->first(), step_, overrides);
       recorded.emplace(folder, Range{setup.job.start().step() + 1, step_ + int64_t{1}});
       if (diagnostics_) setup.job.mutable_config()->mutable_log()->set_diagnostics_every(step_);
     });
@@ -97,24 +111,24 @@ class ReplayCommand final : public Command {
       announce(setup);
     });
 
-    std::string first_difference;
+    std::exception_ptr first_difference;
     proto::StepReport last;
     const proto::Job job = broadcast(world, setup.job);
-    replay(job, broadcast(world, setup.resumed), world, [&](const proto::StepReport& row) {
+    const auto on_ready = [](const std::string& kernels) { fmt::print("kernels {}\n", kernels); };
+    replay(job, broadcast(world, setup.resumed), world, on_ready, [&](const proto::StepReport& row) {
       last = row;
-      const std::optional<std::string> difference = recorded.value().difference(row);
-      if (difference && first_difference.empty())
-        first_difference = fmt::format("step {} is the first that differs: {}", row.step(), *difference);
+      const std::exception_ptr difference = recorded.value().difference(row);
+      if (!first_difference) first_difference = difference;
       fmt::print("step {}  loss {:7.4f}  grad norm {:7.3f}  digest {}  {}\n", row.step(), row.loss(),
                  row.grad_norm(), row.digest(),
                  difference ? "differs" : (recorded.value().has(row.step()) ? "same" : "not recorded"));
       std::fflush(stdout);
-      return first_difference.empty() || diagnostics_;
+      return !first_difference || diagnostics_;
     });
     world.together([&] {
       if (world.rank() != 0) return;
       if (diagnostics_) write_atomically(*diagnostics_, proto::to_json(last, 1) + "\n");
-      if (!first_difference.empty()) throw Error("{}", first_difference);
+      if (first_difference) std::rethrow_exception(first_difference);
       fmt::print("result  step {} has the same bits as in the run\n", step_);
     });
   }

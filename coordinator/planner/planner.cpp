@@ -37,6 +37,12 @@ void check_heads_fit_gpus(const ModelSpec& model) {
 
 void check_possible(const proto::Config& config, const ModelSpec& model, int ranks) {
   if (is_on_gpus(config)) check_heads_fit_gpus(model);
+  if (config.train().exact() && !is_on_gpus(config) && compute_type(config) == DType::bfloat16) {
+    throw InputError(
+        "train.exact needs train.dtype=float32 on a CPU: its bf16 matmuls are oneDNN's, whose order of sums "
+        "depends on "
+        "their shapes");
+  }
   check_pins(config.parallel(), ranks);
   const std::vector<Mesh> meshes = meshes_matching(config.parallel(), ranks);
   if (std::ranges::any_of(meshes, [&](const Mesh& mesh) { return !mesh_obstacle(config, model, mesh); }))

@@ -147,7 +147,7 @@ Speeds speeds_of(const proto::Config& config, const proto::Cluster& cluster) {
 
   Speeds speeds;
   speeds.on_gpus = on_gpus;
-  speeds.has_cudnn = on_gpus && compute_type(config) == DType::bfloat16 &&
+  speeds.has_cudnn = on_gpus && !config.train().exact() && compute_type(config) == DType::bfloat16 &&
                      config.train().attention() != proto::ATTENTION_KERNEL_KERF;
   if (config.parallel().transport() == proto::TRANSPORT_NCCL)
     speeds.shared_sms = cluster.ranks(0).gpu().sm_count();

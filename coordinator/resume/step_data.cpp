@@ -52,7 +52,12 @@ StepData open_step_data(const RunFolder& run, int step, const proto::DataConfig&
   if (!moved.train().empty()) *data.mutable_train() = moved.train();
   if (!moved.validation().empty()) *data.mutable_validation() = moved.validation();
   found.tokenizer = find_tokenizer(run, found.cursor);
-  found.dataset = open_data_of(found.cursor, found.tokenizer.get(), !moved.train().empty());
+  try {
+    found.dataset = open_data_of(found.cursor, found.tokenizer.get(), !moved.train().empty());
+  } catch (const InputError& fault) {
+    if (!moved.train().empty()) throw;
+    throw InputError("{}; go to the folder where the run was launched, or add data.train=PATH", fault.what());
+  }
   if (!is_data_of(found.cursor, found.dataset)) {
     throw InputError("{} no longer holds the data of step {}; if that is elsewhere now, add data.train=PATH",
                      data.train().empty() ? "data.train" : data.train(0).path(), step);

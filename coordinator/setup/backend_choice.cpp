@@ -11,13 +11,6 @@ namespace {
 
 BackendChoice on_cpus(proto::Config config, const proto::Cluster& cluster, const std::string& why) {
   const bool in_bfloat16 = config.train().dtype() == proto::PRECISION_BFLOAT16;
-  if (in_bfloat16 && config.train().exact()) {
-    throw InputError(
-        "train.exact needs train.dtype=float32 on a CPU ({}): its bf16 matmuls are oneDNN's, whose order of "
-        "sums "
-        "depends on their shapes",
-        why);
-  }
   for (int rank = 0; in_bfloat16 && rank < cluster.ranks_size(); ++rank) {
     if (!cluster.ranks(rank).lacks_bfloat16()) continue;
     throw InputError(
@@ -59,7 +52,6 @@ BackendChoice on_gpus(proto::Config config, const proto::Cluster& cluster) {
                              : fmt::format(", over MPI through host memory ({})",
                                            shared ? "ranks share a GPU" : "parallel.transport=mpi");
   }
-  if (config.train().exact()) config.mutable_train()->set_attention(proto::ATTENTION_KERNEL_KERF);
   config.mutable_train()->set_device(proto::DEVICE_CUDA);
   config.mutable_train()->set_dtype(in_float32 ? proto::PRECISION_FLOAT32 : proto::PRECISION_BFLOAT16);
   config.mutable_parallel()->set_transport(uses_nccl ? proto::TRANSPORT_NCCL : proto::TRANSPORT_MPI);

@@ -6,8 +6,10 @@
 #include "checkpoint/stored_model.h"
 #include "coordinator/planner/planner.h"
 #include "coordinator/report/stored_job.h"
+#include "coordinator/resume/origin.h"
 #include "coordinator/resume/step_data.h"
 #include "coordinator/setup/backend_choice.h"
+#include "core/units.h"
 #include "model/stage.h"
 #include "proto/fields.h"
 
@@ -30,20 +32,39 @@ void find_settings(const RunFolder& run, const std::optional<fs::path>& next, Re
   *setup.job.mutable_model() = stored.model();
 }
 
-void find_weights(std::optional<fs::path> before, ReplaySetup& setup) {
-  const proto::Config& config = setup.original;
-  if (!before && config.run().has_branch_from()) {
-    // A run's folder stands for the checkpoint that was its newest then.
-    const fs::path named = config.run().branch_from();
-    const bool is_known = setup.next && !fs::exists(manifest_path(named));
-    before = is_known ? RunFolder(named).checkpoint(setup.next->origin().branch().step()) : named;
+// A run's folder stands for the checkpoint that was its newest then, and that run may have gone on.
+fs::path as_it_was(const fs::path& named, int step) {
+  return step_in_name(named) || fs::exists(manifest_path(named)) ? named : RunFolder(named).checkpoint(step);
+}
+
+// Only a checkpoint knows what they were.
+void find_loaded_weights(ReplaySetup& setup) {
+  const proto::ModelConfig& keys = setup.original.model();
+  const proto::Origin origin = setup.next ? setup.next->origin() : proto::Origin();
+  const fs::path path =
+      origin.model().has_step() ? as_it_was(keys.from(), origin.model().step()) : fs::path(keys.from());
+  const std::unique_ptr<StoredModel> model = open_model(path);
+  setup.job.set_weights_from(model->folder());
+  if (!origin.model().has_weights()) {
+    setup.notes.push_back(
+        fmt::format("{} must still have the weights that the run began with", path.string()));
+  } else if (describe_ancestor(*model, path).weights() != origin.model().weights()) {
+    throw InputError("{} no longer has the weights that the run began with", path.string());
   }
+  if (origin.has_adapter() && describe_adapter(keys.lora().from()).weights() != origin.adapter().weights())
+    throw InputError("{} no longer has the adapter that the run began with", keys.lora().from());
+}
+
+void find_weights(std::optional<fs::path> before, int first_step, ReplaySetup& setup) {
+  const proto::Config& config = setup.original;
+  if (!before && config.run().has_branch_from())
+    before = as_it_was(config.run().branch_from(), first_step - 1);
   if (!before) {
-    if (config.model().has_from()) setup.job.set_weights_from(open_model(config.model().from())->folder());
+    if (config.model().has_from()) find_loaded_weights(setup);
     return;
   }
   std::optional<PinnedCheckpoint> pin = PinnedCheckpoint::at(*before);
-  if (!pin) throw InputError("{}, which that step goes on from, is gone", before->string());
+  if (!pin) throw InputError("{}, which that step goes on from, is not there", before->string());
   setup.pin = std::make_shared<PinnedCheckpoint>(std::move(*pin));
   setup.job.set_resume_from(setup.pin->folder());
   setup.resumed = read_manifest(setup.pin->folder());
@@ -65,11 +86,11 @@ void describe_data(const proto::DataCursor& cursor, proto::Job& job) {
 }  // namespace
 
 std::vector<std::string> replay_keys() {
-  return {"parallel.*", "train.device",    "train.dtype",     "train.threads",
-          "data.train", "data.validation", "run.hang_timeout"};
+  return {"parallel.*",    "train.device", "train.dtype",     "train.exact",
+          "train.threads", "data.train",   "data.validation", "run.hang_timeout"};
 }
 
-ReplaySetup set_up_replay(const RunFolder& run, int step, const proto::Config& overrides) {
+ReplaySetup set_up_replay(const RunFolder& run, int first_step, int step, const proto::Config& overrides) {
   std::optional<fs::path> before;
   std::optional<fs::path> next;
   for (const fs::path& checkpoint : run.committed_checkpoints()) {
@@ -81,11 +102,8 @@ ReplaySetup set_up_replay(const RunFolder& run, int step, const proto::Config& o
   }
   ReplaySetup setup;
   find_settings(run, next, setup);
-  find_weights(before, setup);
+  find_weights(before, first_step, setup);
   const proto::Progress& progress = setup.resumed.progress();
-  if (progress.step() >= step)
-    throw InputError("{} branched off after step {}; replay the run that it came from", run.root().string(),
-                     progress.step());
 
   proto::Job& job = setup.job;
   proto::Config& config = *job.mutable_config() = setup.original;
@@ -105,8 +123,8 @@ ReplaySetup set_up_replay(const RunFolder& run, int step, const proto::Config& o
 void plan_replay(ReplaySetup& setup, const proto::Cluster& cluster) {
   proto::Job& job = setup.job;
   const proto::Config& original = setup.original;
-  const bool keeps_layout =
-      !setup.pins_layout && Layout::of(original.parallel()).mesh.size() == cluster.ranks_size();
+  const int ranks = Layout::of(original.parallel()).mesh.size();
+  const bool keeps_layout = !setup.pins_layout && ranks == cluster.ranks_size();
   if (keeps_layout) *job.mutable_config()->mutable_parallel() = original.parallel();
   const bool is_same_device = job.config().train().device() == original.train().device();
   if (keeps_layout && !is_same_device) job.mutable_config()->mutable_parallel()->clear_transport();
@@ -117,12 +135,14 @@ void plan_replay(ReplaySetup& setup, const proto::Cluster& cluster) {
   *job.mutable_plan() = keeps_layout && setup.next ? plan_resume(job, *setup.next, cluster)
                                                    : make_plan(config, job.model(), cluster);
 
-  if (config.train().device() != original.train().device() ||
-      config.train().dtype() != original.train().dtype()) {
-    setup.notes.emplace_back("the run had another device or dtype, so the bits will differ");
-  } else if (!config.train().exact()) {
-    setup.notes.emplace_back(
-        "the run did not have train.exact, so only its own layout and threads can repeat its bits");
+  const proto::TrainConfig& now = config.train();
+  const proto::TrainConfig& then = original.train();
+  if (now.device() != then.device() || now.dtype() != then.dtype() || now.exact() != then.exact()) {
+    setup.notes.emplace_back("the run had another train.device, dtype or exact, so the bits will differ");
+  } else if (!now.exact() && !keeps_layout) {
+    setup.notes.push_back(fmt::format(
+        "the run did not have train.exact, so only its own layout repeats its bits; for that, replay on {}",
+        counted(ranks, "rank")));
   }
 }
 

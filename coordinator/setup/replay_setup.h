@@ -29,8 +29,8 @@ struct ReplaySetup {
 // Those that may be overridden.
 std::vector<std::string> replay_keys();
 
-// All but the plan.
-ReplaySetup set_up_replay(const RunFolder& run, int step, const proto::Config& overrides);
+// All but the plan. `first_step` is the run's, which for a branch is not 1.
+ReplaySetup set_up_replay(const RunFolder& run, int first_step, int step, const proto::Config& overrides);
 // On as many ranks as the run had, it takes the run's layout.
 void plan_replay(ReplaySetup& setup, const proto::Cluster& cluster);
 

@@ -44,6 +44,7 @@ proto::Config with_inherited_keys(proto::Config config, const RunStart& start) {
   if (!start.resumed) return config;
 
   const proto::Config& stored = start.resumed->config();
+  if (!config.train().has_exact()) config.mutable_train()->set_exact(stored.train().exact());
   const auto paths = [](const proto::Config& of) {
     return std::views::transform(of.data().train(), &proto::DataSource::path);
   };

@@ -28,7 +28,7 @@ struct RunStart {
 // Throws an InputError if the config asks for another start than its checkpoint had.
 RunStart find_start(const proto::Config& config, std::unique_ptr<StoredModel> (*open)(const fs::path&));
 
-// A resume keeps the keys whose defaults would delete checkpoints or change the data.
+// A resume keeps the keys whose defaults would delete checkpoints or change the data or the sums.
 proto::Config with_inherited_keys(proto::Config config, const RunStart& start);
 
 // For a job that begins a run or a branch, once it knows its data.

@@ -11,6 +11,10 @@ Placement gradient_placement(Placement placement) {
   return placement == Placement::partial ? Placement::shared : placement;
 }
 
+Kernel sum_of(const Graph& graph, ValueId x, ValueId term, ValueId sum, Grid grid) {
+  return graph[sum].is_wide() ? Kernel(AddExactly{x, term, sum, grid}) : Add{{x, term}, sum};
+}
+
 ValueId Gradients::buffer_for(ValueId x) {
   const Value value = graph_[x];
   const bool is_part = value.storage == Storage::view && value.cols < graph_[value.source].cols;
@@ -44,8 +48,7 @@ void Gradients::add(ValueId x, ValueId term) {
   if (const ValueId earlier = take_terms(x); earlier != kNoValue) {
     const bool is_wide = given.is_wide() || graph_[earlier].is_wide();
     const ValueId sum = is_wide ? terms_for(x) : graph_.activation_like(term, "d_" + value.name);
-    graph_.emit(is_wide ? Kernel(AddExactly{earlier, term, sum, Grid::gradients})
-                        : Add{{earlier, term}, sum});
+    graph_.emit(sum_of(graph_, earlier, term, sum));
     term = sum;
   }
   gradient_[x] = term;

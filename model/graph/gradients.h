@@ -11,6 +11,9 @@ namespace kerf {
 // of a sum gets the whole of it.
 Placement gradient_placement(Placement placement);
 
+// sum = x + term, exactly if that is wide. Either may be absent.
+Kernel sum_of(const Graph& graph, ValueId x, ValueId term, ValueId sum, Grid grid = Grid::gradients);
+
 // The gradient of each activation so far, while backward rules add their nodes to a graph.
 class Gradients {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "model/graph/gradients.h"
 #include "model/state/step_collectives.h"
 
 namespace kerf {
@@ -89,10 +90,6 @@ class ShardedPass {
     int64_t size;
   };
 
-  Kernel sum_of(ValueId x, ValueId term, ValueId sum) const {
-    return graph_.is_exact() ? Kernel(AddExactly{x, term, sum, Grid::parameters}) : Add{{x, term}, sum};
-  }
-
   Peers peers_for(size_t index) const {
     const Bucket& bucket = layout_.buckets()[index];
     return {axis_for(bucket.is_spread, Axis::shard), bucket.replicas};
@@ -140,12 +137,13 @@ class ShardedPass {
         waits.emplace(due, Wait{whole, own});
         if (rows.empty()) continue;
         const ValueId total = value_of_bucket(graph_, layout_, bucket, Storage::gradient_bucket);
-        waits.emplace(due, sum_of(own, total, total));
+        waits.emplace(due, sum_of(graph_, own, total, total, Grid::parameters));
       }
     }
     before_.insert(waits.begin(), waits.end());
     // Last, so that it may take the memory of one that has just been waited for.
-    for (const Use& use : updates) before_.emplace(use.nodes.begin, sum_of(kNoValue, kNoValue, use.buffer));
+    for (const Use& use : updates)
+      before_.emplace(use.nodes.begin, sum_of(graph_, kNoValue, kNoValue, use.buffer, Grid::parameters));
   }
 
   const StateLayout& layout_;

@@ -45,7 +45,7 @@ TEST_F(Replay, RepeatsAPlainRunOnItsOwnLayoutAlone) {
   expect_same(replay(4, 5), "4 to 5");
   const Outcome alone = replay(1, 5);
   expect_one_error(alone, 1, "step 4 is the first that differs");
-  EXPECT_THAT(alone.out, HasSubstr("did not have train.exact"));
+  EXPECT_THAT(alone.out, HasSubstr("replay on 4 ranks"));
 }
 
 // The faulty launch has other weights after step 5, with the same settings on record.
@@ -78,6 +78,8 @@ TEST_F(Replay, FollowsARewindsSkipsAndALongerSchedule) {
   bench.train("run", {1, 1, 2}, exact + Words{"train.steps=9", "checkpoint.keep=9"});
   expect_same(replay(1, 2), "1 to 2");
   expect_same(replay(1, 6), "4 to 6");
+  fs::remove_all(run.checkpoint(3));
+  expect_one_error(replay(1, 6), 2, "settings changed at a checkpoint that is gone");
 }
 
 TEST_F(Replay, StartsFromWhatABranchOrALoadedModelDid) {
@@ -85,6 +87,16 @@ TEST_F(Replay, StartsFromWhatABranchOrALoadedModelDid) {
   bench.train("run", {}, exact + Words{"run.branch_from=" + bench.scratch() / "trunk", "optimizer.lr=0.001"});
   bench.train("trunk", {}, exact + Words{"checkpoint.keep=9"});
   expect_same(replay(2, 3), "3 to 3");
+  fs::remove_all(run.checkpoints());
+  expect_same(replay(1, 4), "3 to 4");
+  fs::remove_all(run.root());
+  bench.train("base", {}, {"run.stop_after=1"});
+  bench.train("run", {}, exact + Words{"model.from=" + bench.scratch() / "base"});
+  bench.train("base");
+  expect_same(replay(1, 1), "1 to 1");
+  fs::remove_all(bench.scratch() / "base");
+  bench.train("base", {}, {"run.stop_after=1", "train.seed=5"});
+  expect_one_error(replay(1, 1), 2, "no longer has the weights");
   fs::remove_all(run.root());
   bench.train("run", {}, exact + from_family("qwen2"));
   expect_same(replay(2, 2), "1 to 2");
@@ -109,7 +121,9 @@ TEST_F(Replay, TakesStepsAfterTheLastCheckpointAndRefusesThoseNeverTaken) {
   bench.train("run", {}, exact);
   fs::remove_all(run.checkpoint(7));
   expect_same(replay(1, 7), "7 to 7");
-  for (const int step : {0, 8}) expect_one_error(replay(1, step), 2, "its last is for step 7");
+  expect_same(run_kerf(1, {"replay", run.root(), "--step", "00000007"}), "7 to 7");
+  expect_one_error(run_kerf(1, {"replay", run.root(), "--step", "00000010"}), 2, "no row for step 10,");
+  for (const int step : {0, 8}) expect_one_error(replay(1, step), 2, "only for steps 1 to 7");
   expect_one_error(replay(1, 2, {"optimizer.lr=1"}), 2, "optimizer.lr");
 }
 

@@ -12,7 +12,7 @@ TEST_F(OnDoubles, TheLogSaysWhichAttentionRunsAndWhy) {
   EXPECT_THAT(bench.train("library", {}, keys),
               HasSubstr("cuDNN attention (its backward pass is not deterministic"));
   EXPECT_THAT(bench.train("own", {}, keys + Words{"train.attention=kerf"}),
-              HasSubstr("own attention (train.attention=kerf)"));
+              HasSubstr("own attention (train.attention=kerf, or train.exact)"));
   EXPECT_EQ(bench.results("library"), bench.results("own"))
       << "the double of cuDNN was told of other tensors";
   EXPECT_THAT(bench.train("exact", {}, keys + float32), HasSubstr("own attention (cuDNN has no float32"));

@@ -30,7 +30,7 @@ void agree_on_instruction_set(const World& world) {
 }
 
 std::unique_ptr<GpuDevice> open_gpu(const proto::Config& config, int rank_on_host) {
-  const bool may_vary = config.train().attention() == proto::ATTENTION_KERNEL_AUTO;
+  const bool may_vary = config.train().attention() == proto::ATTENTION_KERNEL_AUTO && !config.train().exact();
   return load_gpu_plugin().open({.rank_on_host = rank_on_host,
                                  .library_attention = may_vary,
                                  .repeats_bits = !may_vary || compute_type(config) == DType::float32,

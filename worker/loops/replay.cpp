@@ -7,6 +7,7 @@
 namespace kerf {
 
 void replay(const proto::Job& job, proto::Manifest resumed, const World& world,
+            const std::function<void(const std::string& kernels)>& on_ready,
             const std::function<bool(const proto::StepReport&)>& goes_on) {
   with_backend(job, world, [&](const Backend& backend) {
     const Role role(job, world.rank(), backend.transport());
@@ -18,6 +19,7 @@ void replay(const proto::Job& job, proto::Manifest resumed, const World& world,
     });
     trainer->gather_weights();
     const Pulse::Task task(world.pulse(), "replaying");
+    if (world.rank() == 0) on_ready(backend.device().description());
     StepAccounts accounts(world);
     for (bool is_wanted = true; is_wanted && trainer->progress().step() < job.last_step();) {
       world.pulse().begin_step(trainer->progress().step() + 1);

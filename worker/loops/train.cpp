@@ -221,7 +221,8 @@ class TrainingLoop {
     const int last_update = now.step() - now.skipped_in_a_row();
     if (saver_.has_started() && saved_.step() >= last_update) world_.together([&] { saver_.finish(); });
     throw divergence(fmt::format(
-        "since the update of step {}, the loss of samples that were sound is not finite", last_update));
+        "since the update of step {}, the loss of samples that were sound is not finite{}", last_update,
+        config_.train().exact() ? ", or an activation is beyond the range of train.exact" : ""));
   }
 
   void save(bool in_background) {

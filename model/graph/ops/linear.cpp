@@ -85,9 +85,7 @@ void add_low_rank_terms(Graph& graph, ValueId x, const std::vector<LowRankTerm>&
       const ValueId term = is_first ? total : backward.activation_like(total, "d_term");
       emit_linear_grads(backward, backward.column_view(x, inputs), weight, backward.column_view(dy, outputs),
                         term);
-      if (!is_first)
-        backward.emit(backward[dx].is_wide() ? Kernel(AddExactly{total, term, total, Grid::gradients})
-                                             : Add{{total, term}, total});
+      if (!is_first) backward.emit(sum_of(backward, total, term, total));
     }
     gradients.add(x, dx);
     gradients.add(y, dy);  // for the matmul that made y

@@ -62,9 +62,7 @@ TEST_P(FlippedBit, IsNamedAndNeverSaved) {
     ++tries;
   ::kill(rank, SIGUSR1);
 
-  expect_one_error(job.wait(), 1,
-                   "copies of " + fault.tensor + " have other bits on " +
-                       fmt::format(fmt::runtime(fault.named), host_name()));
+  expect_one_error(job.wait(), 1, fmt::format(fmt::runtime(fault.named), host_name()));
   const RunFolder run(bench.scratch() / "run");
   EXPECT_EQ(run.committed_checkpoints(), std::vector{run.checkpoint(1)});
   bench.train("run", fault.mesh, keys + Words{"run.stop_after=2"});
@@ -73,23 +71,28 @@ TEST_P(FlippedBit, IsNamedAndNeverSaved) {
 
 INSTANTIATE_TEST_SUITE_P(
     InOneCopy, FlippedBit,
-    testing::Values(
-        Fault{"OfThreeReplicas", {.data = 3}, {}, "layers.1.up.weight", "rank 1 on {0} than on most ranks"},
-        Fault{"OfTwoExactReplicas",
-              {.data = 2},
-              {"train.exact=true"},
-              "head.weight",
-              "rank 0 on {0} and rank 1 on {0}, and no majority"},
-        Fault{"OfATiedEmbedding",
-              {.pipeline = 2},
-              {"model.tie_embeddings=true"},
-              "embedding.weight",
-              "rank 0 on {0} and rank 1"},
-        Fault{"OfThreeTensorRanks",
-              {.tensor = 3},
-              {"model.position=learned"},
-              "positions.weight",
-              "rank 1 on {0} than"}),
+    testing::Values(Fault{"OfThreeReplicas",
+                          {.data = 3},
+                          {},
+                          "layers.1.up.weight",
+                          "of layers.1.up.weight have other bits on rank 1 on {0} than on most ranks"},
+                    Fault{
+                        "OfTwoExactReplicas",
+                        {.data = 2},
+                        {"train.exact=true"},
+                        "head.weight",
+                        "of head.weight have other bits on rank 0 on {0} and rank 1 on {0}, and no majority"},
+                    Fault{"OfATiedEmbedding",
+                          {.pipeline = 2},
+                          {"model.tie_embeddings=true"},
+                          "embedding.weight",
+                          "of embedding.weight have other bits on rank 0 on {0} and rank 1"},
+                    // That rank's gradients of its gains soon differ too.
+                    Fault{"OfThreeTensorRanks",
+                          {.tensor = 3},
+                          {"model.position=learned"},
+                          "positions.weight",
+                          "have other bits on rank 1 on {0} than"}),
     testing::PrintToStringParamName());
 
 }  // namespace

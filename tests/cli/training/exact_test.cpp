@@ -43,6 +43,15 @@ TEST_F(Exact, HoldsForLoraOnExamplesOfUnequalLengths) {
   bench.expect_same_bits("context", "alone");
 }
 
+TEST_F(Exact, IsKeptByAResumeUnlessThatSaysOtherwise) {
+  bench.train("straight", {}, exact);
+  bench.train("resumed", {}, exact + Words{"run.stop_after=1"});
+  bench.train("resumed", {2, 1, 1});
+  bench.expect_same_bits("resumed", "straight");
+  EXPECT_THAT(bench.train("resumed", {}, {"train.steps=4", "train.exact=false"}),
+              testing::Not(HasSubstr("sums are exact")));
+}
+
 TEST_F(Exact, HoldsForAnEvaluation) {
   bench.train("run");
   const auto evaluate = [&](const Mesh& mesh) {

@@ -67,7 +67,7 @@ std::string describe(const AttentionCase& c) {
 AttentionChoice::AttentionChoice(cudaStream_t stream, const cudaDeviceProp& card, bool use_library)
     : library_(use_library ? make_library_attention(stream) : nullptr),
       ragged_(library_ ? std::make_unique<RaggedAttention>(*library_, card) : nullptr),
-      why_no_library_(use_library ? "this build has no cuDNN" : "train.attention=kerf") {}
+      why_no_library_(use_library ? "this build has no cuDNN" : "train.attention=kerf, or train.exact") {}
 
 const LibraryAttention::Verdict& AttentionChoice::verdict_on(const AttentionShape& shape,
                                                              const AttentionCase& wanted) {
