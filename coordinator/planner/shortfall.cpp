@@ -33,7 +33,7 @@ struct Effort {
 std::optional<Arrangement> leanest_on(Estimator& estimator, const proto::Config& config, int ranks,
                                       double most, Effort& effort) {
   // Each expert has tensors of its own to lay out.
-  const int64_t layers = estimator.model().layers() * (1 + estimator.model().experts() / 16);
+  const int64_t layers = int64_t{estimator.model().layers()} * (1 + estimator.model().experts() / 16);
   effort.left -= layers;
   std::multimap<double, std::pair<Layout, Cuts>> by_bound;
   for (const Mesh& mesh : meshes_to_try(config, estimator.model(), ranks)) {

@@ -203,7 +203,7 @@ TEST_F(Exchanges, DispatchAndCombineRowsUnderAnyRouting) {
     for (int64_t i = 0; i + 2 < std::ssize(choices); ++i)
       choices[i] = static_cast<float>(Random(0, "choices").bits(i) % experts_in_use);
     const auto needs = [&](int member, int64_t row) {
-      const Range own = share(2 * size, size, member);
+      const Range own = share(int64_t{2} * size, size, member);
       return own.contains(static_cast<int64_t>(choices[2 * row])) ||
              own.contains(static_cast<int64_t>(choices[2 * row + 1]));
     };

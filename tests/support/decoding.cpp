@@ -65,8 +65,8 @@ std::vector<std::string> decoding_cases() {
       "latent: true window: 6 attention_cap: 2 block: BLOCK_PARALLEL",
       "latent: true position: POSITION_SHAW pattern {} pattern {position: POSITION_T5}",
       "latent: true position: POSITION_ALIBI",
-      "latent: true attention_sinks: true experts: 6 expert_groups: 3 choice_bias: true shared_expert_width: "
-      "9 dense_layers: 2",
+      ("latent: true attention_sinks: true experts: 6 expert_groups: 3 choice_bias: true "
+       "shared_expert_width: 9 dense_layers: 2"),
       "rope {scaling: ROPE_SCALING_YARN factor: 4 original_positions: 8}"};
   for (int preset = proto::Preset_MIN; preset <= proto::Preset_MAX; ++preset) {
     const std::string named = "preset: " + proto::Preset_Name(static_cast<proto::Preset>(preset));

@@ -4,14 +4,14 @@
 namespace kerf::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kElementThreads = 256;
 
 dim3 blocks_for(const Tensor& matrix) {
-  return blocks(std::min<int64_t>(1 << 16, ceil_div(matrix.size(), int64_t{kThreads} * kPack)));
+  return blocks(std::min<int64_t>(1 << 16, ceil_div(matrix.size(), int64_t{kElementThreads} * kPack)));
 }
 
 int threads_for_all(const Tensor& matrix) {
-  return threads_for(matrix.size(), kThreads);
+  return threads_for(matrix.size(), kElementThreads);
 }
 
 // Calls body(row, column) for this thread's share of the grid's elements.
@@ -126,8 +126,8 @@ void add_all_rows(const Queue& queue, const Tensor& x, const Tensor& s, const Te
                   float units_in_one, const Tensor& total) {
   const int64_t items = ceil_div(x.rows, kRunTokens) * x.cols;
   with_type(x, [&]<class T>(T) {
-    launch("to launch add_all_rows", add_all_rows_kernel<T>, blocks(ceil_div(items, kThreads)),
-           threads_for(items * kPack, kThreads), 0, queue, x, s, stats, units_in_one, as_row(total));
+    launch("to launch add_all_rows", add_all_rows_kernel<T>, blocks(ceil_div(items, kElementThreads)),
+           threads_for(items * kPack, kElementThreads), 0, queue, x, s, stats, units_in_one, as_row(total));
   });
 }
 
