@@ -36,6 +36,8 @@ class RecordedSteps {
       if (first_ == 0) first_ = row["step"];
       if (steps.contains(last)) rows_[last] = std::move(row);
     }
+    if (first_ == 0)
+      throw InputError("{} has no steps as kerf writes them, an object a line", run.metrics().string());
     if (!rows_.contains(steps.end - 1))
       throw InputError("{} has no row for step {}, only for steps {} to {}", run.metrics().string(),
                        steps.end - 1, first_, last);
