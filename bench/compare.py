@@ -176,6 +176,14 @@ def alternate(pairs: int, ours: Callable[[], Ours], theirs: Callable[[], Theirs]
     return [(ours(), theirs()) if pair % 2 == 0 else (theirs(), ours())[::-1] for pair in range(pairs)]
 
 
+def exit_after(main: Callable[[], None]) -> None:
+    """A trainer's failure is a message and status 1."""
+    try:
+        main()
+    except TrainerError as error:
+        sys.exit(str(error))
+
+
 def beside(target: float | None, reached: float) -> str:
     return "none" if target is None else f"{target:,}: {'met' if reached >= target else 'missed'}"
 

@@ -24,6 +24,7 @@ from compare import (
     Timing,
     TrainerError,
     alternate,
+    exit_after,
     positive,
     print_header,
     print_row,
@@ -216,7 +217,7 @@ PARTS = {
 }
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=DEFAULT_MODELS["cpu"])
@@ -239,16 +240,11 @@ def main() -> int:
         # The compiler's cache must not be shared with native runs.
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(args.kerf.resolve().parent / "inductor-avx2")
     setup = Setup(args.kerf, "cpu", len(cores), args.micro_batch)
-    try:
-        print(f"The peak of {len(cores)} cores is {peak_flops(setup) / 1e9:.0f} GFLOP/s.", flush=True)
-        for part in args.parts:
-            print()
-            PARTS[part](setup, args)
-    except TrainerError as error:
-        print(error, file=sys.stderr)
-        return 1
-    return 0
+    print(f"The peak of {len(cores)} cores is {peak_flops(setup) / 1e9:.0f} GFLOP/s.", flush=True)
+    for part in args.parts:
+        print()
+        PARTS[part](setup, args)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_after(main)

@@ -19,6 +19,7 @@ from compare import (
     Setup,
     TrainerError,
     alternate,
+    exit_after,
     positive,
     print_table,
     read_metrics,
@@ -116,7 +117,7 @@ def train_on_text(args: argparse.Namespace, experts: int) -> list[str]:
     ]
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
@@ -125,23 +126,18 @@ def main() -> int:
     args, cores = parse_for_two_cores(parser)
     os.sched_setaffinity(0, cores)
     rows = [["Beside", "kerf, tokens/s", "The other", "Ratio (range)"]]
-    try:
-        if "dense" in args.parts:
-            pairs = alternate(args.pairs, partial(time_kerf, args, SPARSE), partial(time_kerf, args, DENSE))
-            rows.append(row_of("a dense model of the same active size", pairs))
-        if "transformers" in args.parts:
-            rows.append(beside_transformers(args))
-        if "ranks" in args.parts:
-            rows.append(beside_unrelated_jobs(args, cores))
-        print_table(rows)
-        if args.text:
-            heading = ["Experts", "Parameters / active", f"Loss, last {LAST_STEPS} steps", "Most unused", "Worst load"]
-            print_table([heading, *(train_on_text(args, experts) for experts in (0, 8))])
-    except TrainerError as error:
-        print(error, file=sys.stderr)
-        return 1
-    return 0
+    if "dense" in args.parts:
+        pairs = alternate(args.pairs, partial(time_kerf, args, SPARSE), partial(time_kerf, args, DENSE))
+        rows.append(row_of("a dense model of the same active size", pairs))
+    if "transformers" in args.parts:
+        rows.append(beside_transformers(args))
+    if "ranks" in args.parts:
+        rows.append(beside_unrelated_jobs(args, cores))
+    print_table(rows)
+    if args.text:
+        heading = ["Experts", "Parameters / active", f"Loss, last {LAST_STEPS} steps", "Most unused", "Worst load"]
+        print_table([heading, *(train_on_text(args, experts) for experts in (0, 8))])
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_after(main)

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from compare import HERE, TrainerError, alternate, positive, print_table, read_metrics, run, spread
+from compare import HERE, TrainerError, alternate, exit_after, positive, print_table, read_metrics, run, spread
 from jobs import parse_for_two_cores
 
 STEPS, BATCH, SEQ_LEN, LORA_RANK = 3, 4, 512, 16  # the first step warms up
@@ -97,7 +97,7 @@ def compare(args: argparse.Namespace, folder: Path, dtype: str, rank: int) -> li
     ]
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="the folder of a Llama-style model with a chat template")
     parser.add_argument("--dtypes", nargs="+", choices=("float32", "bfloat16"), default=["float32", "bfloat16"])
@@ -108,17 +108,12 @@ def main() -> int:
     rows = [["Training", "kerf, targets/s", "The peer's best", "Ratio (range)", "Peak MB, kerf / peer", "kerf's least"]]
     with tempfile.TemporaryDirectory() as scratch:
         write_conversations(Path(scratch, "chats.jsonl"))
-        try:
-            for dtype in args.dtypes:
-                for rank in (0, LORA_RANK):
-                    rows.append(compare(args, Path(scratch), dtype, rank))
-                    print(rows[-1], file=sys.stderr, flush=True)
-        except TrainerError as error:
-            print(error, file=sys.stderr)
-            return 1
+        for dtype in args.dtypes:
+            for rank in (0, LORA_RANK):
+                rows.append(compare(args, Path(scratch), dtype, rank))
+                print(rows[-1], file=sys.stderr, flush=True)
     print_table(rows)
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_after(main)

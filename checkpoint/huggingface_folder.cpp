@@ -8,6 +8,7 @@
 #include <set>
 
 #include "checkpoint/safetensors.h"
+#include "checkpoint/tokenizer_files.h"
 #include "core/error.h"
 #include "core/hub_cache.h"
 #include "core/input_limits.h"
@@ -27,9 +28,7 @@ huggingface::Description read_description(const fs::path& path) {
   const std::string text = read_file_under(path, kDescriptionLimit, "a model's config");
   try {
     huggingface::Description description = huggingface::parse_config(text);
-    for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
-      if (fs::exists(folder / name)) description.tokenizer.set_kind("external");
-    }
+    if (TokenizerFiles::has_vocabulary_in(folder)) description.tokenizer.set_kind("external");
     return description;
   } catch (const InputError& fault) {
     throw InputError("cannot use {}: {}", path.string(), fault.what());

@@ -76,6 +76,10 @@ bool TokenizerFiles::has_vocabulary() const {
   return std::ranges::any_of(kVocabularies, [&](const char* name) { return contents_.contains(name); });
 }
 
+bool TokenizerFiles::has_vocabulary_in(const fs::path& folder) {
+  return std::ranges::any_of(kVocabularies, [&](const char* name) { return fs::exists(folder / name); });
+}
+
 bool TokenizerFiles::has_vocabulary_of(const TokenizerFiles& other) const {
   for (const char* name : kVocabularies) {
     if (contents_.contains(name) && other.contents_.contains(name)) {

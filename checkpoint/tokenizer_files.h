@@ -26,6 +26,7 @@ class TokenizerFiles {
 
   // Whether any of them lists the tokens, as against settings alone.
   bool has_vocabulary() const;
+  static bool has_vocabulary_in(const fs::path& folder);
   // Whether those that list the tokens have the same bytes.
   bool has_vocabulary_of(const TokenizerFiles& other) const;
 

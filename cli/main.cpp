@@ -117,8 +117,10 @@ const Command* choose_command(std::span<const std::unique_ptr<Command>> commands
     return nullptr;
   } catch (const CLI::ParseError& failure) {
     const std::vector<std::string> words(argv + 1, argv + argc);
+    const std::string command =
+        app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
     throw InputError("{}", suggest_correction(usages_of(commands), words)
-                               .value_or(fmt::format("{}; see kerf --help", failure.what())));
+                               .value_or(fmt::format("{}; see kerf {}--help", failure.what(), command)));
   }
   if (chosen == nullptr) throw InputError("no command was given; see kerf --help");
   return chosen;

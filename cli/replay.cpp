@@ -60,12 +60,11 @@ class RecordedSteps {
             "step {} cannot be replayed, as the run's settings changed at a checkpoint that is gone: {}",
             replayed.step(), text));
       }
-      return std::make_exception_ptr(
-          Error("step {} is the first that differs: {}{}", replayed.step(), text,
-                recorded == rows_.begin()
-                    ? ". Besides a fault, the cause may be another build, other kernels than the run's log "
-                      "names, or settings that changed at a checkpoint that is gone"
-                    : ""));
+      return std::make_exception_ptr(Error(
+          "step {} is the first that differs: {}{}", replayed.step(), text,
+          recorded == rows_.begin() ? ". Besides a fault, the cause may be another build, anything noted "
+                                      "above, or settings that changed at a checkpoint that is gone"
+                                    : ""));
     }
     return nullptr;
   }
@@ -148,7 +147,10 @@ class ReplayCommand final : public Command {
   static void announce(const ReplaySetup& setup) {
     const proto::Job& job = setup.job;
     const std::string weights = job.has_weights_from() ? job.weights_from() : "the initial weights";
-    fmt::print("replay  steps {} to {}, from {}\ndevice  {}\n{}\n", job.start().step() + 1, job.last_step(),
+    const int first = job.start().step() + 1;
+    fmt::print("replay  {}, from {}\ndevice  {}\n{}\n",
+               first == job.last_step() ? fmt::format("step {}", first)
+                                        : fmt::format("steps {} to {}", first, job.last_step()),
                job.has_resume_from() ? job.resume_from() : weights, setup.device,
                describe_layout(job.plan()));
     for (const std::string& note : setup.notes) fmt::print("note    {}\n", note);

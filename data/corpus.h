@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <string>
@@ -8,6 +9,11 @@
 #include "data/token_source.h"
 
 namespace kerf {
+
+// Sample i is tokens i * seq_len to (i + 1) * seq_len inclusive.
+constexpr int64_t samples_among(int64_t tokens, int64_t seq_len) {
+  return std::max<int64_t>(0, tokens - 1) / seq_len;
+}
 
 // Files, or parts of them, end to end as one stream of ids. Copies share the files.
 class Corpus {
@@ -22,8 +28,7 @@ class Corpus {
 
   bool has_examples() const { return has_examples_; }
   int64_t size() const { return starts_.back(); }
-  // Sample i is tokens i * seq_len to (i + 1) * seq_len inclusive.
-  int64_t samples(int64_t seq_len) const { return std::max<int64_t>(0, size() - 1) / seq_len; }
+  int64_t samples(int64_t seq_len) const { return samples_among(size(), seq_len); }
 
   // An id that is not below `vocab` is an InputError that names its file and offset. Examples keep their
   // marks.

@@ -74,8 +74,7 @@ void recognize_examples(std::vector<DataFile>& files, const std::string& source,
   if (kind == ExampleKind::none && are_declared) {
     throw InputError(
         "{} is declared as examples, but does not start with a record that has messages, conversations, "
-        "prompt and "
-        "completion, instruction and output, or input_ids",
+        "prompt and completion, instruction and output, or input_ids",
         source);
   }
   if (kind == ExampleKind::none) return;
@@ -180,8 +179,7 @@ void take_out_validation(std::vector<DataFile>& files, const std::string& source
   if (kept.empty()) {
     throw InputError(
         "all of {} in data.train is validation data too; name other files, or use data.validation_split in "
-        "place "
-        "of data.validation",
+        "place of data.validation",
         source);
   }
   note_files(held_out, source, "left out of {}, as they are validation data", notes);
@@ -219,8 +217,7 @@ void refuse_overlap_under_split(const std::vector<std::vector<DataFile>>& source
         if (is_new) continue;
         throw InputError(
             "data.train has the same data twice, as {} and {}, so what data.validation_split holds out of "
-            "one "
-            "could be trained on in the other; name it once",
+            "one could be trained on in the other; name it once",
             earlier->second.string(), file.path.string());
       }
     }

@@ -36,8 +36,7 @@ IdType read_llmc_header(const SteadyFile& file) {
   if (kind == nullptr) {
     throw InputError(
         "cannot read {}: No such file, and {} has no llm.c header either; if it is bare 16-bit ids, as "
-        "nanoGPT "
-        "writes, set data.format=nanogpt, and for 32-bit ones data.format=uint32",
+        "nanoGPT writes, set data.format=nanogpt, and for 32-bit ones data.format=uint32",
         partner_of(path, ".idx").string(), path);
   }
   if (file.size() < kLlmcHeaderBytes) throw InputError("{} is cut short, inside its llm.c header", path);

@@ -54,9 +54,43 @@ Branch mlp_branch(StageParts& parts, const Mlp& mlp) {
   return {first, finish, model.ffn_bias() ? mlp.name + "down" : ""};
 }
 
-// `mlps` are the rank's, of `count`.
+// The rows of a rank's routes. Expert ranks all have as many, though context ranks may differ in their
+// tokens.
+int64_t routed_rows(const StageOptions& options) {
+  int64_t most = 0;
+  for (ContextRank peer{0, options.context_rank.count, options.context_rank.leaves}; peer.index < peer.count;
+       ++peer.index)
+    most = std::max(most, peer.tokens_of(options.seq_len));
+  return options.micro_batch * most;
+}
+
+// Of the table that has the routes of each expert rank in turn. Those are consecutive context ranks.
+TokenLeaves token_leaves_of(StageParts& parts, ExpertRank rank) {
+  if (!parts.graph.is_exact() || !parts.graph.training()) return {};
+  const int64_t rows = routed_rows(parts.options);
+  const int64_t sequences = parts.options.micro_batch;
+  const ContextRank own = parts.options.context_rank;
+  const auto fill = [=, seq_len = parts.options.seq_len](std::span<float> rest) {
+    std::ranges::fill(rest, 1.0F);
+    for (int member = 0; member < rank.count; ++member) {
+      ContextRank peer = own;
+      peer.index = (own.index + member - rank.index % own.count + own.count) % own.count;
+      auto next = rest.begin() + member * rows;
+      for (int64_t sequence = 0; sequence < sequences; ++sequence) {
+        for (const Range leaf : peer.parts_of(seq_len)) {
+          for (int64_t left = leaf.size(); left > 0; --left) *next++ = static_cast<float>(left);
+        }
+      }
+    }
+  };
+  return {
+      parts.graph.constant(fmt::format("rest_of_leaf_on_{}_ranks", rank.count), rank.count * rows, 1, fill),
+      rank.count * sequences * ceil_div(own.leaves, own.count)};
+}
+
+// `mlps` are the rank's, of `count`, and each one's width has at most so many `leaves`.
 Experts experts_of(StageParts& parts, const std::string& name, const std::vector<Mlp>& mlps, int64_t count,
-                   ExpertRank rank) {
+                   ExpertRank rank, int64_t leaves) {
   const ModelSpec& model = parts.model;
   const bool is_spread = rank.count > 1;
   Parameter in{.name = name + "in.weight", .placement = Placement::split_rows, .is_spread = is_spread};
@@ -64,6 +98,9 @@ Experts experts_of(StageParts& parts, const std::string& name, const std::vector
   for (const Mlp& mlp : mlps) {
     std::ranges::move(first_pieces(parts, mlp), std::back_inserter(in.pieces));
     down.pieces.push_back(parts.output_columns(mlp.name + "down", mlp.width, mlp.held));
+  }
+  for (Parameter* matrix : {&in, &down}) {
+    for (Piece& piece : matrix->pieces) piece.tensor.leaves = leaves;
   }
   const auto bias = [&](const char* site, const Parameter& of, Placement placement) {
     return model.ffn_bias() ? parts.bias_of(name + site, of.pieces, placement, is_spread) : kNoValue;
@@ -77,7 +114,7 @@ Experts experts_of(StageParts& parts, const std::string& name, const std::vector
           rank,
           parts.options.backward.overlaps,
           parts.options.packs_rows,
-          parts.options.seq_len};
+          token_leaves_of(parts, rank)};
 }
 
 class ExpertLayer {
@@ -101,7 +138,8 @@ class ExpertLayer {
       mlps.push_back(
           {fmt::format("{}experts.{}.", name_, expert), model_.expert_width(), parts_.slices.expert_ffn});
     const Routes routes = route(parts_.graph, x, router());
-    const Experts experts = experts_of(parts_, name_ + "experts_", mlps, model_.experts(), rank);
+    const Experts experts =
+        experts_of(parts_, name_ + "experts_", mlps, model_.experts(), rank, expert_leaves(model_));
     ValueId shared = kNoValue;
     const ValueId routed = mix_experts(parts_.graph, x, routes, experts, [&] { shared = shared_expert(x); });
     return add(parts_.graph, {shared, routed});
@@ -112,12 +150,11 @@ class ExpertLayer {
 
   Router router_of(const std::string& site, int64_t experts, const RouterKind& kind) const {
     const StageOptions& options = parts_.options;
-    const int context_ranks = options.context_rank.count;
     return {.weight = parts_.whole(parts_.matrix(name_ + site, experts, model_.width()), Placement::shared),
             .kind = kind,
-            .rows = options.micro_batch * ContextRank{0, context_ranks}.tokens_of(options.seq_len),
+            .rows = routed_rows(options),
             .seq_len = options.context_rank.tokens_of(options.seq_len),
-            .context_ranks = context_ranks};
+            .context_ranks = options.context_rank.count};
   }
 
   Router router() const {
@@ -147,7 +184,7 @@ class ExpertLayer {
     // A gate is the router of a lone expert.
     const Routes routes = route(parts_.graph, x, router_of("shared_router", 1, {.is_sigmoid = true}));
     return mix_experts(parts_.graph, x, routes,
-                       experts_of(parts_, name_ + "shared_expert_", {shared_}, 1, {}));
+                       experts_of(parts_, name_ + "shared_expert_", {shared_}, 1, {}, model_.heads()));
   }
 
   StageParts& parts_;

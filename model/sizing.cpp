@@ -265,8 +265,7 @@ ModelSpec with_wide_enough_experts(Request request) {
   if (idle <= 0 || request.wanted <= 0) {
     throw InputError(
         "with {} of {} experts chosen, more than model.active_params={} of model.params={} are active; raise "
-        "it, or leave "
-        "out model.experts",
+        "it, or leave out model.experts",
         chosen_experts(keys), keys.experts(), format_count(keys.active_params()),
         format_count(keys.params()));
   }

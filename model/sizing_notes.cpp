@@ -47,8 +47,7 @@ std::vector<std::string> sizing_notes(const proto::ModelConfig& asked, const Mod
       asked.has_params() && share > kMostEmbeddingShare) {
     notes.push_back(fmt::format(
         "the embeddings take {:.0f}% of the budget, and leave {} for {} of width {}; raise model.params, "
-        "{}or use a "
-        "smaller vocabulary than {}",
+        "{}or use a smaller vocabulary than {}",
         std::floor(100 * share), format_count(count - embeddings), counted(model.layers(), "layer"),
         model.width(), model.tie_embeddings() ? "" : "set model.tie_embeddings=true, ", model.vocab()));
   }

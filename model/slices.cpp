@@ -7,11 +7,11 @@
 namespace kerf {
 namespace {
 
-// Of an MLP's width, or of the vocabulary. Those have as many leaves as there are heads.
-Range share_of_rows(int64_t total, int64_t heads, TensorRank tensor_rank) {
+// Of an MLP's width, or of the vocabulary.
+Range share_of_rows(int64_t total, int64_t most_leaves, TensorRank tensor_rank) {
   if (!tensor_rank.cuts_at_leaves || total == 0)
     return aligned_share(total, tensor_rank.count, tensor_rank.index);
-  const int64_t leaves = std::min(heads, total);
+  const int64_t leaves = std::min(most_leaves, total);
   const Range own = tensor_rank.of(leaves);
   return {leaf_of(total, leaves, own.begin).begin, leaf_of(total, leaves, own.end).begin};
 }
@@ -25,7 +25,7 @@ Slices slices_of(const ModelSpec& model, TensorRank tensor_rank) {
           attention.kv_heads(),
           share_of_rows(model.ffn_width(), model.heads(), tensor_rank),
           share_of_rows(model.vocab(), model.heads(), tensor_rank),
-          share_of_rows(model.expert_width(), model.heads(), tensor_rank),
+          share_of_rows(model.expert_width(), expert_leaves(model), tensor_rank),
           share_of_rows(model.shared_expert_width(), model.heads(), tensor_rank)};
 }
 

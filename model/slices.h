@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -22,6 +23,11 @@ struct Slices {
 // The inner columns that tell most about a model: its experts', if it has any.
 inline Range Slices::* shown_ffn(const ModelSpec& model) {
   return model.experts() > 0 ? &Slices::expert_ffn : &Slices::ffn;
+}
+
+// Of an expert's width, for exact sums. Experts are narrow, and short leaves are slow.
+inline int expert_leaves(const ModelSpec& model) {
+  return std::min(model.heads(), 8);
 }
 
 Slices slices_of(const ModelSpec& model, TensorRank tensor_rank);

@@ -227,8 +227,7 @@ void settle_latents(ModelSpec& model) {
   if (model.qk_norm() != proto::QK_NORM_OFF) {
     throw InputError(
         "model.qk_norm makes no sense with model.latent=true: the latents are normed already, and normed "
-        "keys could "
-        "not be cached as latents");
+        "keys could not be cached as latents");
   }
   if (!model.has_kv_rank()) model.set_kv_rank(std::min(4 * model.head_dim(), model.width()));
   if (!model.has_value_dim()) model.set_value_dim(model.head_dim());

@@ -16,8 +16,7 @@ void fill_optimizer_keys(proto::Config& config) {
   } else if (optimizer.has_momentum()) {
     throw InputError(
         "optimizer.momentum is for optimizer.kind=muon, and AdamW has optimizer.beta1 for that; remove the "
-        "key, or "
-        "add optimizer.momentum=null");
+        "key, or add optimizer.momentum=null");
   }
 
   const auto word = [](proto::RateSchedule schedule) {

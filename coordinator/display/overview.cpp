@@ -93,7 +93,7 @@ Lines describe_blend(const proto::Job& job) {
   std::vector<Row> rows{{"share", "tokens", "to read", "epochs", "source"}};
   for (int i = 0; i < job.train_sources_size(); ++i) {
     const int64_t tokens = job.train_sources(i).tokens();
-    const int64_t per_epoch = std::max<int64_t>(1, (tokens - 1) / data.seq_len());
+    const int64_t per_epoch = std::max<int64_t>(1, samples_among(tokens, data.seq_len()));
     rows.push_back({fmt::format("{:.3g}%", 100 * blend.share_of(i)), format_count(tokens),
                     format_count(consumed[i] * data.seq_len()),
                     fmt::format("{:.2f}", static_cast<double>(consumed[i]) / static_cast<double>(per_epoch)),

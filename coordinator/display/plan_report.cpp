@@ -96,10 +96,10 @@ std::string describe_cluster(const proto::Cluster& cluster, const proto::Config&
   std::set<std::string_view> hosts;
   for (const proto::RankResources& rank : cluster.ranks()) hosts.insert(rank.host());
   const std::string& gpu = cluster.ranks(0).gpu().name();
-  return fmt::format("cluster {}: {} on {}, {} in {}", cluster.has_name() ? cluster.name() : "this machine",
+  return fmt::format("cluster {}: {} on {}, {} in {}{}", cluster.has_name() ? cluster.name() : "this machine",
                      counted(cluster.ranks_size(), "rank"), counted(std::ssize(hosts), "host"),
                      is_on_gpus(config) ? (gpu.empty() ? "GPUs" : gpu) : "CPUs",
-                     name_of(compute_type(config)));
+                     name_of(compute_type(config)), config.train().exact() ? "; sums are exact" : "");
 }
 
 std::string describe_launch(const proto::Job& job, const proto::Cluster& cluster,

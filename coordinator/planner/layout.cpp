@@ -43,12 +43,10 @@ int64_t fewest_tokens(const proto::Config& config, const Mesh& mesh) {
 std::optional<std::string> exactness_obstacle(const proto::Config& config, const ModelSpec& model,
                                               const Mesh& mesh) {
   if (!config.train().exact()) return std::nullopt;
-  if (model.experts() > 0 && mesh.tensor * mesh.context > 1) {
+  if (model.experts() > 0 && mesh.tensor > expert_leaves(model) && mesh.tensor <= model.heads()) {
     return fmt::format(
-        "train.exact cannot have parallel.{}={} with experts, as it sums an expert's whole width and all its "
-        "tokens of "
-        "a sequence in one piece; use parallel.expert, data or pipeline",
-        mesh.tensor > 1 ? "tensor" : "context", mesh.tensor > 1 ? mesh.tensor : mesh.context);
+        "parallel.tensor={} is more than the {} parts that train.exact cuts an expert's width into",
+        mesh.tensor, expert_leaves(model));
   }
   if (mesh.context <= sequence_leaves(config)) return std::nullopt;
   return fmt::format(

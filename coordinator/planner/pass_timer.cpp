@@ -9,6 +9,10 @@ namespace {
 // Adding a leaf to a wide sum takes as long as so many more terms of it.
 double slowdown_by_leaves(const Kernel& kernel, const Speeds& speeds) {
   const double terms = speeds.on_gpus ? 256 : 12;
+  if (const auto* op = std::get_if<GroupedMatmul>(&kernel); op != nullptr && op->token_leaves.count > 0) {
+    const auto leaves = static_cast<double>(op->token_leaves.count * op->slots.experts.size());
+    return 1 + terms * leaves / std::max(leaves, op->slots.expected_rows);
+  }
   return visit_op(kernel, [&](const auto& op) {
     if constexpr (requires { op.leaves; }) {
       if (!op.leaves.empty())

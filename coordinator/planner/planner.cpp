@@ -40,8 +40,7 @@ void check_possible(const proto::Config& config, const ModelSpec& model, int ran
   if (config.train().exact() && !is_on_gpus(config) && compute_type(config) == DType::bfloat16) {
     throw InputError(
         "train.exact needs train.dtype=float32 on a CPU: its bf16 matmuls are oneDNN's, whose order of sums "
-        "depends on "
-        "their shapes");
+        "depends on their shapes");
   }
   check_pins(config.parallel(), ranks);
   const std::vector<Mesh> meshes = meshes_matching(config.parallel(), ranks);

@@ -64,11 +64,10 @@ std::optional<Arrangement> leanest_on(Estimator& estimator, const proto::Config&
 // Each rank holds a slice of a whole unit at least, however many there are.
 bool could_ever_fit(Estimator& estimator, const proto::Config& config) {
   const ModelSpec& model = estimator.model();
-  int most_slices = model.heads();
+  int most_slices = config.train().exact() && model.experts() > 0 ? expert_leaves(model) : model.heads();
   while (slicing_obstacle(model, most_slices)) --most_slices;
   Mesh finest{config.parallel().has_tensor() ? config.parallel().tensor() : most_slices, 1,
               least_batch(config.train()), most_context_ranks(config)};
-  if (config.train().exact() && model.experts() > 0) finest.tensor = finest.context = 1;
   // Some fewer replicas may have a larger divisor.
   finest.expert =
       expert_degrees(config.parallel(), model,

@@ -66,8 +66,7 @@ bool set_aside_if_damaged(const RunFolder& run, std::span<const fs::path> files,
   if (std::ranges::any_of(files, [&](const fs::path& file) { return is_everyones_base(run, file); })) {
     throw InputError(
         "{}. The run's checkpoints share that file, so none was set aside. To make it anew, train one step "
-        "of LoRA from the "
-        "same model.from in another run.dir, and copy that checkpoint's {} into its place",
+        "of LoRA from the same model.from in another run.dir, and copy that checkpoint's {} into its place",
         complaint, kBaseName);
   }
   const Log log(run.log());

@@ -14,7 +14,7 @@ struct Epochs {
   int64_t tokens;
   int64_t seq_len;
 
-  int64_t samples() const { return std::max<int64_t>(1, (tokens - 1) / seq_len); }
+  int64_t samples() const { return std::max<int64_t>(1, samples_among(tokens, seq_len)); }
 };
 
 // The count of samples that is in the same epoch as `consumed` was, and as many tokens into it.

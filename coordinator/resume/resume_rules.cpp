@@ -62,7 +62,7 @@ bool merely_follows(const std::string& key, bool is_by_ratio, const proto::Confi
 std::vector<FoundChange> find_changes(const proto::Manifest& stored, const ResumeRequest& request,
                                       const proto::Job& job) {
   const std::set<std::string> of_one_launch{"run.dir", "run.stop_after", "run.allow_change",
-                                            "run.branch_from"};
+                                            "run.branch_from", "train.instruction_set"};
   std::vector<FoundChange> changes;
   for (const proto::Difference& difference : proto::differences(stored.config(), job.config())) {
     const std::string& key = difference.key;

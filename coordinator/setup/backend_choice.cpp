@@ -5,12 +5,19 @@
 
 #include "core/error.h"
 #include "parallel/nccl_terms.h"
+#include "proto/fields.h"
 
 namespace kerf {
 namespace {
 
 BackendChoice on_cpus(proto::Config config, const proto::Cluster& cluster, const std::string& why) {
   const bool in_bfloat16 = config.train().dtype() == proto::PRECISION_BFLOAT16;
+  if (in_bfloat16 && config.train().has_instruction_set() &&
+      config.train().instruction_set() != proto::INSTRUCTION_SET_AVX512) {
+    throw InputError(
+        "train.dtype=bfloat16 needs AVX-512 on a CPU, but train.instruction_set={}; leave one of them out",
+        proto::word_for(config.train().instruction_set()));
+  }
   for (int rank = 0; in_bfloat16 && rank < cluster.ranks_size(); ++rank) {
     if (!cluster.ranks(rank).lacks_bfloat16()) continue;
     throw InputError(
@@ -81,6 +88,27 @@ BackendChoice choose_backend(const proto::Config& config, const proto::Cluster& 
         rank, ranks[rank].host(), ranks[rank].gpu_expected(), ranks[rank].why_no_gpu());
   }
   return on_cpus(config, cluster, lacking->why_no_gpu());
+}
+
+std::optional<std::string> choose_instruction_set(proto::Config& config, const proto::Cluster& cluster,
+                                                  const proto::Config& earlier) {
+  if (config.train().device() != proto::DEVICE_CPU) return std::nullopt;
+  proto::TrainConfig& train = *config.mutable_train();
+  std::string cause;
+  for (const proto::RankResources& rank : cluster.ranks()) {
+    if (!rank.has_instruction_set() ||
+        (train.has_instruction_set() && train.instruction_set() <= rank.instruction_set()))
+      continue;
+    train.set_instruction_set(rank.instruction_set());
+    cause = fmt::format(", the best that {} has", rank.host());
+  }
+  const proto::TrainConfig& before = earlier.train();
+  if (!train.has_instruction_set() || !before.has_instruction_set() ||
+      before.instruction_set() == train.instruction_set())
+    return std::nullopt;
+  return fmt::format("train.instruction_set was {} in the run, and is now {}{}, so the bits will differ",
+                     proto::word_for(before.instruction_set()), proto::word_for(train.instruction_set()),
+                     cause);
 }
 
 }  // namespace kerf

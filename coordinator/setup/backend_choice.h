@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "proto/cluster.pb.h"
@@ -16,5 +17,11 @@ struct BackendChoice {
 
 // Throws an InputError if the ranks lack what the config asks for.
 BackendChoice choose_backend(const proto::Config& config, const proto::Cluster& cluster);
+
+// Lowers train.instruction_set to one that every rank has: vectors of another width add in another order, and
+// copies of a weight would drift apart. `earlier` is the config of steps that these go on from or repeat. If
+// those had another set, it returns a note.
+std::optional<std::string> choose_instruction_set(proto::Config& config, const proto::Cluster& cluster,
+                                                  const proto::Config& earlier = {});
 
 }  // namespace kerf

@@ -40,8 +40,7 @@ std::vector<std::string> check_dataset(const Dataset& dataset, const proto::Job&
   if (is_split && dataset.validation.has_examples() && dataset.training.tokens() == 0) {
     throw InputError(
         "the examples fill so few samples that data.validation_split leaves none to train on; set it to 0, "
-        "or "
-        "lower data.seq_len={}",
+        "or lower data.seq_len={}",
         data.seq_len());
   }
   require_samples(dataset.training, data.train(),

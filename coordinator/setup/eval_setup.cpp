@@ -50,10 +50,25 @@ Dataset open_eval_data(const TokenizerChoice& tokenizer, int threads, EvalSetup&
 }  // namespace
 
 std::vector<std::string> eval_keys() {
-  return {"parallel.*",          "train.device",        "train.dtype",       "train.exact", "train.threads",
-          "train.batch",         "data.tokenizer",      "data.eod",          "data.format", "data.field",
-          "data.skip_bad_lines", "data.mask_documents", "data.prepared_dir", "data.bos",    "data.every_file",
-          "data.pack",           "data.chat_template",  "run.hang_timeout"};
+  return {"parallel.*",
+          "train.device",
+          "train.dtype",
+          "train.exact",
+          "train.instruction_set",
+          "train.threads",
+          "train.batch",
+          "data.tokenizer",
+          "data.eod",
+          "data.format",
+          "data.field",
+          "data.skip_bad_lines",
+          "data.mask_documents",
+          "data.prepared_dir",
+          "data.bos",
+          "data.every_file",
+          "data.pack",
+          "data.chat_template",
+          "run.hang_timeout"};
 }
 
 proto::Config eval_config(const std::string& model, const std::string& data, int seq_len,
@@ -68,6 +83,7 @@ proto::Config eval_config(const std::string& model, const std::string& data, int
 
 EvalSetup set_up_eval(const proto::Config& asked, const proto::Cluster& cluster) {
   BackendChoice backend = choose_backend(asked, cluster);
+  choose_instruction_set(backend.config, cluster);
   const std::shared_ptr<StoredModel> source = open_model(asked.model().from());
   if (const proto::Manifest* manifest = source->manifest())
     mask_as_trained(manifest->config().data(), *backend.config.mutable_data());

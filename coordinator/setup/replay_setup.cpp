@@ -86,7 +86,7 @@ void describe_data(const proto::DataCursor& cursor, proto::Job& job) {
 }  // namespace
 
 std::vector<std::string> replay_keys() {
-  return {"parallel.*",    "train.device", "train.dtype",     "train.exact",
+  return {"parallel.*",    "train.device", "train.dtype",     "train.exact",     "train.instruction_set",
           "train.threads", "data.train",   "data.validation", "run.hang_timeout"};
 }
 
@@ -131,6 +131,7 @@ void plan_replay(ReplaySetup& setup, const proto::Cluster& cluster) {
   BackendChoice backend = choose_backend(job.config(), cluster);
   setup.device = backend.explanation;
   proto::Config& config = *job.mutable_config() = std::move(backend.config);
+  if (const auto note = choose_instruction_set(config, cluster, original)) setup.notes.push_back(*note);
   proto::fill_defaults(*config.mutable_parallel());
   *job.mutable_plan() = keeps_layout && setup.next ? plan_resume(job, *setup.next, cluster)
                                                    : make_plan(config, job.model(), cluster);

@@ -47,7 +47,7 @@ int count_steps(const proto::TrainConfig& asked, const proto::Job& job) {
   auto left =
       static_cast<double>(ceil_div(std::max<int64_t>(0, asked.tokens() - progress.tokens()), seq_len));
   if (asked.has_epochs()) {
-    const int64_t an_epoch = (job.train_tokens() - 1) / seq_len;
+    const int64_t an_epoch = samples_among(job.train_tokens(), seq_len);
     const Blend one_source(weights_of(job.config().data().train()));
     const int64_t read = consumed_before(progress.samples(), one_source, progress.blend_start()).front();
     left =

@@ -12,6 +12,7 @@
 #include "coordinator/resume/data_cursors.h"
 #include "coordinator/resume/resume_rules.h"
 #include "coordinator/resume/rewinds.h"
+#include "coordinator/setup/backend_choice.h"
 #include "coordinator/setup/data_checks.h"
 #include "coordinator/setup/evaluations.h"
 #include "coordinator/setup/model_choice.h"
@@ -266,6 +267,9 @@ RunSetup set_up_plan(proto::Config config, const fs::path& config_path) {
 void plan_run(RunSetup& setup, const proto::Cluster& cluster, std::optional<double> cpu_peak) {
   proto::Job& job = setup.job;
   const std::optional<proto::Manifest>& resumed = setup.start.resumed;
+  if (const auto note = choose_instruction_set(*job.mutable_config(), cluster,
+                                               resumed ? resumed->config() : proto::Config()))
+    setup.notes.push_back(*note);
   *job.mutable_plan() =
       resumed ? plan_resume(job, *resumed, cluster) : make_plan(job.config(), job.model(), cluster);
   plan_evaluations(job);

@@ -45,6 +45,9 @@ proto::Config with_inherited_keys(proto::Config config, const RunStart& start) {
 
   const proto::Config& stored = start.resumed->config();
   if (!config.train().has_exact()) config.mutable_train()->set_exact(stored.train().exact());
+  if (config.train().exact() && stored.train().exact() && stored.train().has_instruction_set() &&
+      !config.train().has_instruction_set())
+    config.mutable_train()->set_instruction_set(stored.train().instruction_set());
   const auto paths = [](const proto::Config& of) {
     return std::views::transform(of.data().train(), &proto::DataSource::path);
   };

@@ -268,8 +268,7 @@ void TokenizerChoice::choose_chat_template(const proto::DataConfig& data, bool h
   if (!files_.has_vocabulary()) {
     throw InputError(
         "conversations and chat templates need a tokenizer with special tokens; set model.from or "
-        "data.tokenizer to a "
-        "model's folder");
+        "data.tokenizer to a model's folder");
   }
   const fs::path folder = fs::is_directory(path_) ? path_ : path_.parent_path();
   // A run that has a checkpoint no longer needs the file that it began with.

@@ -98,8 +98,7 @@ ChatRenderer::ChatRenderer(const proto::ChatTemplate& chat) {
   }
   throw InputError(
       "chat templates need Python with Jinja2 3, which {} does not have; run deploy/setup.sh, install "
-      "python3-jinja2, or "
-      "name another interpreter in KERF_PYTHON",
+      "python3-jinja2, or name another interpreter in KERF_PYTHON",
       printable(pythons.back()));
 }
 

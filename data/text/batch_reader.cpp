@@ -29,10 +29,8 @@ proto::DataFormat settle_json_format(const DataFile& file) {
   if (shape.layout == array || shape.has_field) return proto::DATA_FORMAT_JSON;
   throw InputError(
       "{} does not start as JSON Lines do, with one object a line that has the field {:?}, nor as an array "
-      "of "
-      "such; convert it (for an array under a key: jq -c '.KEY[]'), name the field with data.field (for "
-      "prepare, --field), "
-      "or declare it text or jsonl with data.format (for prepare, --format)",
+      "of such; convert it (for an array under a key: jq -c '.KEY[]'), name the field with data.field (for "
+      "prepare, --field), or declare it text or jsonl with data.format (for prepare, --format)",
       file.path.string(), file.field);
 }
 

@@ -176,11 +176,11 @@ class Table final : public Records {
                     .line = row->line};
     }
     if (doubts_quotes_ && may_be_merged_rows(cells)) {
-      return Record{.fault =
-                        "a quoted cell spans lines that each look like a row; set data.format (for prepare, "
-                        "--format) to "
-                        "unquoted_tsv if quotes in this file are plain text, and otherwise to csv",
-                    .line = row->line};
+      return Record{
+          .fault =
+              "a quoted cell spans lines that each look like a row; set data.format (for prepare, --format) "
+              "to unquoted_tsv if quotes in this file are plain text, and otherwise to csv",
+          .line = row->line};
     }
     std::string& text = cells[place_];
     if (const size_t at = std::min(find_invalid_utf8(text), text.find('\0')); at != std::string::npos) {
@@ -203,8 +203,8 @@ class Table final : public Records {
     if (places.empty()) {
       throw StreamFault(
           "the first row has no column {:?} (it has \"{}\"); name the right one with data.field (for "
-          "prepare, --field), "
-          "or make the header the first row; prompts and completions to fine-tune on must be JSON or Parquet",
+          "prepare, --field), or make the header the first row; prompts and completions to fine-tune on must "
+          "be JSON or Parquet",
           column_, printable(fmt::format("{}", fmt::join(names, "\", \"")), 300));
     }
     place_ = places.front();

@@ -69,6 +69,7 @@ class Graph {
   bool is_exact() const { return !sequence_leaves_.empty(); }
   // The type of the terms of a sum that ranks may share.
   DType term_type() const { return is_exact() ? DType::float64 : compute_; }
+  DType gradient_type() const { return is_exact() ? DType::float64 : DType::float32; }
   // Those among some tokens, counted from the first. None unless the graph is exact.
   Leaves leaves_among(Range tokens) const;
   const std::vector<Value>& values() const { return values_; }
@@ -129,7 +130,6 @@ class Graph {
   void on_backward(ValueId output, std::function<void(Gradients&, ValueId)> rule);
 
  private:
-  DType gradient_type() const { return is_exact() ? DType::float64 : DType::float32; }
   ValueId add(Value value);
   // Adds a value with rows of its own, unless one of that storage and name is there.
   ValueId add_once(Value value);

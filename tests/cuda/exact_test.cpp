@@ -22,11 +22,13 @@ TEST_F(OnDoubles, ExactSumsHaveTheSameBitsOnAnyLayoutInEitherType) {
   EXPECT_TRUE(bench.agree("full", "cpu"));
 }
 
-TEST_F(OnDoubles, ExactSumsHaveTheSameBitsOnAnyExpertRanks) {
+TEST_F(OnDoubles, ExactSumsHaveTheSameBitsWithExperts) {
   const Words keys = bfloat16 + kExactAndShort + Words{"model.experts=5", "model.ffn_bias=true"};
   bench.train("alone", {}, keys);
   bench.train("spread", {.data = 3, .expert = 3}, keys);
+  bench.train("cut", {.tensor = 2, .context = 2, .expert = 2}, keys);
   bench.expect_same_bits("spread", "alone");
+  bench.expect_same_bits("cut", "alone");
 }
 
 }  // namespace

@@ -181,8 +181,12 @@ Mesh mesh_in(const Words& levels) {
     const auto found = std::ranges::find_if(levels, [&](const std::string& l) { return l.starts_with(key); });
     return found == levels.end() ? 1 : std::stoi(found->substr(key.size()));
   };
-  return {degree("parallel.tensor="), degree("parallel.pipeline="), degree("parallel.data="),
-          degree("parallel.context=")};
+  return {degree("parallel.tensor="),
+          degree("parallel.pipeline="),
+          degree("parallel.data="),
+          degree("parallel.context="),
+          1,
+          degree("parallel.expert=")};
 }
 
 }  // namespace kerf::test

@@ -22,13 +22,6 @@ bool nccl_sms_agree(const World& world) {
 
 }  // namespace
 
-// Vectors of another width add in another order, and copies of a weight would drift apart.
-void agree_on_instruction_set(const World& world) {
-  std::array worst{static_cast<double>(cpu::best_instruction_set())};
-  world.all_reduce_max(worst);
-  cpu::limit_instruction_set(static_cast<int64_t>(worst.front()));
-}
-
 std::unique_ptr<GpuDevice> open_gpu(const proto::Config& config, int rank_on_host) {
   const bool may_vary = config.train().attention() == proto::ATTENTION_KERNEL_AUTO && !config.train().exact();
   return load_gpu_plugin().open({.rank_on_host = rank_on_host,
@@ -47,6 +40,7 @@ RankPlace place_in(const World& world) {
 Backend::Backend(const proto::Job& job, const World& world) : between_hosts_(make_mpi_transport(world)) {
   const proto::Config& config = job.config();
   if (config.train().device() == proto::DEVICE_CPU) {
+    if (config.train().has_instruction_set()) cpu::limit_instruction_set(config.train().instruction_set());
     device_ = make_cpu_device(job.plan().threads(world.rank()), /*gives_way=*/true);
   } else {
     open_gpu_and_transport(config, world);
@@ -71,7 +65,6 @@ void with_backend(const proto::Job& job, const World& world,
                   const std::function<void(const Backend&)>& work) {
   const bool is_agreed =
       job.config().parallel().transport() != proto::TRANSPORT_NCCL || nccl_sms_agree(world);
-  if (!is_on_gpus(job.config())) agree_on_instruction_set(world);
   std::unique_ptr<Backend> backend;
   world.together([&] {
     if (!is_agreed) {

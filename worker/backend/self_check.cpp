@@ -196,10 +196,8 @@ std::string check_gpu_once(const DiskCache& passed, int rank_on_host, DType comp
         if (error <= tolerance) continue;
         throw Error(
             "this GPU failed kerf's self-check: in a tiny {} model, {} is {:.2g}% off the CPU's, where "
-            "rounding "
-            "explains {}%. The card, its driver or this build is faulty; deploy/gpu-check.sh shows which "
-            "kernel, "
-            "and train.device=cpu avoids it",
+            "rounding explains {}%. The card, its driver or this build is faulty; deploy/gpu-check.sh shows "
+            "which kernel, and train.device=cpu avoids it",
             name_of(dtype), wanted[i].first, 100 * error, 100 * tolerance);
       }
     }

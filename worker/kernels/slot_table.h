@@ -51,9 +51,10 @@ struct SlotTable {
     return choice(number / static_cast<uint32_t>(per_token), number % static_cast<uint32_t>(per_token));
   }
 
-  // Of one expert's rows, the end of those that are from the same sequence as the first.
-  constexpr int64_t end_of_sequence(Range rows, int64_t seq_len) const {
-    const int64_t end_token = (choice_in(rows.begin).token / seq_len + 1) * seq_len;
+  // Of one expert's rows, the end of those whose tokens are in the same leaf as the first's. See TokenLeaves.
+  constexpr int64_t end_of_leaf(Range rows, const float* rest) const {
+    const int64_t first_token = choice_in(rows.begin).token;
+    const int64_t end_token = first_token + static_cast<int64_t>(rest[first_token]);
     while (!rows.empty()) {
       const int64_t middle = (rows.begin + rows.end) / 2;
       rows = choice_in(middle).token < end_token ? Range{middle + 1, rows.end} : Range{rows.begin, middle};

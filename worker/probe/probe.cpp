@@ -12,6 +12,7 @@
 #include "model/stage.h"
 #include "worker/backend/gpu_plugin.h"
 #include "worker/kernels/cpu/cpu_device.h"
+#include "worker/kernels/cpu/processor.h"
 #include "worker/kernels/cpu/resident_memory.h"
 #include "worker/probe/control_groups.h"
 #include "worker/probe/kernel_throughput.h"
@@ -96,6 +97,7 @@ proto::RankResources probe_resources(int rank_on_host, bool look_for_gpu) {
   if (look_for_gpu) probe_gpu(rank_on_host, resources);
   resources.set_host(host_name());
   if (!cpu_has_bfloat16()) resources.set_lacks_bfloat16(true);
+  resources.set_instruction_set(cpu::best_instruction_set());
   resources.set_host_cpus(static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN)));
   const int64_t memory = int64_t{::sysconf(_SC_PHYS_PAGES)} * ::sysconf(_SC_PAGESIZE);
   const GroupLimits limits = control_group_limits();

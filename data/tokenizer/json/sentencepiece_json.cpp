@@ -162,8 +162,7 @@ json as_tokenizer_json(const SpModel& model, const TokenizerSettings& settings) 
       !model.normalizer().escape_whitespaces() || !is_text) {
     throw UnsupportedTokenizer(
         "transformers has no tokenizer for a SentencePiece model of words, of pieces that are not UTF-8, or "
-        "with "
-        "other spaces than \u2581 before a word");
+        "with other spaces than \u2581 before a word");
   }
   json file{{"version", "1.0"}, {"model", model_json(model)}, {"added_tokens", json::array()}};
   const bool is_transformers = is_read_as_by_transformers(model, settings);

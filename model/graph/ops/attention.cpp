@@ -35,6 +35,16 @@ Cost Attention::cost(const Graph& graph) const {
           .bytes = graph.bytes_moved(operands())};
 }
 
+AttentionGrad AttentionGrad::of(const Attention& op, ValueId dy, Gradients& gradients) {
+  const ValueId by_bucket = op.bias.by_bucket;
+  return {op,
+          dy,
+          gradients.buffer_for(op.q),
+          gradients.buffer_for(op.k),
+          gradients.buffer_for(op.v),
+          by_bucket == kNoValue ? kNoValue : gradients.buffer_for(by_bucket)};
+}
+
 Operands AttentionGrad::operands() const {
   Operands all{
       {dy}, {dq, Access::write}, {dk, Access::write}, {dv, Access::write}, {d_by_bucket, Access::write}};
@@ -61,20 +71,14 @@ ValueId attention(Graph& graph, Attention op, ValueId sinks) {
   graph.emit(op);
   emit_sinks(graph, op, sinks);
   graph.on_backward(op.y, [=](Gradients& gradients, ValueId dy) {
-    const ValueId by_bucket = op.bias.by_bucket;
-    const AttentionGrad grad{op,
-                             dy,
-                             gradients.buffer_for(op.q),
-                             gradients.buffer_for(op.k),
-                             gradients.buffer_for(op.v),
-                             by_bucket == kNoValue ? kNoValue : gradients.buffer_for(by_bucket)};
+    const AttentionGrad grad = AttentionGrad::of(op, dy, gradients);
     Graph& backward = gradients.graph();
     emit_sink_grad(backward, grad, sinks, backward.gradient_of_parameter(sinks));
     backward.emit(grad);
     gradients.add(op.q, grad.dq);
     gradients.add(op.k, grad.dk);
     gradients.add(op.v, grad.dv);
-    if (by_bucket != kNoValue) gradients.add(by_bucket, grad.d_by_bucket);
+    if (grad.d_by_bucket != kNoValue) gradients.add(op.bias.by_bucket, grad.d_by_bucket);
   });
   return op.y;
 }

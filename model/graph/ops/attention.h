@@ -7,6 +7,8 @@
 
 namespace kerf {
 
+class Gradients;
+
 // One dense pass of attention, over the pairs whose distance lies in a range and is a multiple of `step`. It
 // cuts a sequence into `step` strands: element n of strand r is the sequence's element r + n step.
 struct Sweep {
@@ -114,6 +116,8 @@ struct AttentionGrad {
   ValueId dy, dq, dk, dv;
   ValueId d_by_bucket = kNoValue;
 
+  // With new memory for its results.
+  static AttentionGrad of(const Attention& op, ValueId dy, Gradients& gradients);
   Operands operands() const;
   Cost cost(const Graph& graph) const;
 };

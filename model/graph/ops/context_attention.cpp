@@ -86,13 +86,7 @@ class ContextAttention {
 
   void backward(Gradients& gradients, ValueId dy) {
     Graph& graph = gradients.graph();
-    const ValueId by_bucket = op_.bias.by_bucket;
-    const AttentionGrad all{op_,
-                            dy,
-                            gradients.buffer_for(op_.q),
-                            gradients.buffer_for(op_.k),
-                            gradients.buffer_for(op_.v),
-                            by_bucket == kNoValue ? kNoValue : gradients.buffer_for(by_bucket)};
+    const AttentionGrad all = AttentionGrad::of(op_, dy, gradients);
     std::optional<std::pair<const Turn*, Wait>> scattering;
     const auto finish_scattering = [&] {
       if (!scattering) return;
@@ -118,7 +112,7 @@ class ContextAttention {
     gradients.add(op_.q, all.dq);
     gradients.add(op_.k, all.dk);
     gradients.add(op_.v, all.dv);
-    if (by_bucket != kNoValue) gradients.add(by_bucket, all.d_by_bucket);
+    if (all.d_by_bucket != kNoValue) gradients.add(op_.bias.by_bucket, all.d_by_bucket);
   }
 
  private:

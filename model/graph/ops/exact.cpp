@@ -18,12 +18,12 @@ ValueId rounded(Graph& graph, ValueId x, Grid grid) {
   return y;
 }
 
-Leaves leaves_of(const Graph& graph, ValueId weight) {
+Leaves leaves_of(const Graph& graph, ValueId weight, int64_t experts) {
   const Parameter& parameter = graph.parameters().at(graph[weight].source);
   const auto side = parameter.placement == Placement::split_rows ? &Slice::rows : &Slice::cols;
   Leaves ends;
   int64_t before = 0;
-  for (const auto& [tensor, slice] : parameter.pieces) {
+  for (const auto& [tensor, slice] : std::span(parameter.pieces).first(parameter.pieces.size() / experts)) {
     const int64_t total = (tensor.whole().*side).size();
     const int64_t count = std::min(total, tensor.leaves);
     for (int64_t index = 0; index < count; ++index) {
@@ -31,7 +31,7 @@ Leaves leaves_of(const Graph& graph, ValueId weight) {
         ends.push_back(before += leaf.size());
     }
   }
-  ensure(before == (Slice{{0, parameter.rows()}, {0, parameter.cols()}}.*side).size(),
+  ensure(before == (Slice{{0, graph[weight].rows.size() / experts}, {0, parameter.cols()}}.*side).size(),
          "{} is cut within a leaf", parameter.name);
   return ends;
 }

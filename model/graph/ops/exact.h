@@ -44,7 +44,8 @@ struct RoundSum {
 // x itself, unless it is wide.
 ValueId rounded(Graph& graph, ValueId x, Grid grid);
 
-// The leaves of a split weight, along the side on which it is split.
-Leaves leaves_of(const Graph& graph, ValueId weight);
+// The leaves of a split weight, along the side on which it is split. If it is a stack of experts, those of
+// one.
+Leaves leaves_of(const Graph& graph, ValueId weight, int64_t experts = 1);
 
 }  // namespace kerf

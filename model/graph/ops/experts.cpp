@@ -18,7 +18,7 @@ double Slots::bytes_of(const Graph& graph, std::initializer_list<ValueId> values
 Operands GroupedMatmul::operands() const {
   if (writes == Writes::y) return slots.with({{x}, {weight}, {y, Access::write}});
   if (writes == Writes::x) return slots.with({{y}, {weight}, {x, Access::write}});
-  return slots.with({{y}, {x}, {weight, Access::update}});
+  return slots.with({{token_leaves.rest}, {y}, {x}, {weight, Access::update}});
 }
 
 Cost GroupedMatmul::cost(const Graph& graph) const {

@@ -20,11 +20,16 @@ struct Slots {
   Range experts;
   Range round;
   double expected_rows = 0;  // in use, under even routing
-  int64_t seq_len = 1;       // an expert's slots from one sequence are a leaf of its weights' gradient
 
   Operands with(Operands others) const;
   // Of those rows, in each of the values.
   double bytes_of(const Graph& graph, std::initializer_list<ValueId> values) const;
+};
+
+// An expert's slots from one leaf of a sequence are a leaf of its matrices' gradients.
+struct TokenLeaves {
+  ValueId rest = kNoValue;  // [as the routes, 1]: the tokens from each one to the end of its leaf
+  int64_t count = 0;        // about
 };
 
 struct SortChoices {
@@ -57,7 +62,13 @@ struct GroupedMatmul {
   Writes writes;
   ValueId x, weight, y;  // [slots, in], [experts * out, in], [slots, out]
   bool may_be_deferred = false;
+  Leaves leaves = {};             // of an expert's width, if y or x is written and wide
+  TokenLeaves token_leaves = {};  // if the weight is
 
+  Grid grid() const {
+    return writes == Writes::y ? Grid::activations
+                               : (writes == Writes::x ? Grid::gradients : Grid::parameters);
+  }
   Operands operands() const;
   Cost cost(const Graph& graph) const;
 };
@@ -79,7 +90,8 @@ struct ActivateSlotsGrad {
   static constexpr std::string_view kName = "activate_slots_grad";
   ActivateSlots forward;
   ValueId dy, dx;
-  ValueId d_weights;  // [tokens, per_token], float32: it sets those of its slots
+  // [tokens, per_token]: it sets those of its slots. Float32, or wide with a leaf for each column of y.
+  ValueId d_weights;
 
   Operands operands() const {
     return forward.slots.with({{forward.x},
@@ -93,7 +105,8 @@ struct ActivateSlotsGrad {
 };
 
 // Each token gets the sum of its slots' rows, in the order of its choices, or has that added. With each
-// comes its weight times `bias_share` of its expert's bias.
+// comes its weight times `bias_share` of its expert's bias. If y is wide, so is x, and each such bias is a
+// leaf.
 struct Combine {
   static constexpr std::string_view kName = "combine";
   Slots slots;
@@ -101,7 +114,6 @@ struct Combine {
   bool accumulates = false;
   ValueId bias = kNoValue;
   float bias_share = 1;
-  Grid grid = Grid::activations;  // if y is wide; each slot is then a leaf
 
   Operands operands() const {
     return slots.with({{x}, {bias}, {y, accumulates ? Access::update : Access::write}});
@@ -122,7 +134,8 @@ struct SumSlots {
   Cost cost(const Graph& graph) const { return {.bytes = slots.bytes_of(graph, {x})}; }
 };
 
-// What Combine's bias adds to the weights' gradient: each slot's += bias_share * dy . its expert's bias.
+// What Combine's bias adds to the weights' gradient: each slot's += bias_share * dy . its expert's bias,
+// which is one leaf.
 struct BiasDots {
   static constexpr std::string_view kName = "bias_dots";
   Slots slots;

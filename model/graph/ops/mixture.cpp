@@ -41,15 +41,16 @@ class Rounds {
                 graph.buffer("slots_of_choices", tokens, chosen, DType::int32),
                 own,
                 {0, kept},
-                usual_slots(own.size()),
-                experts.seq_len};
+                usual_slots(own.size())};
     graph.emit(SortChoices{slots});
     const int64_t later = std::max(kept, ceil_div(most - kept, kMostLaterRounds));
     for (; !slots.round.empty(); slots.round = {slots.round.end, std::min(most, slots.round.end + later)}) {
       rounds_.push_back(slots);
       slots.expected_rows = 0;
     }
-    bias_share_ = 1 / static_cast<float>(graph.tensor_rank().count);
+    // An equal share would depend on the layout.
+    const TensorRank rank = graph.tensor_rank();
+    bias_share_ = graph.is_exact() ? static_cast<float>(rank.index == 0) : 1 / static_cast<float>(rank.count);
   }
 
   void forward(Graph& graph, ValueId x, ValueId y) {
@@ -68,7 +69,7 @@ class Rounds {
   // matrix gradients come after it.
   void backward(Graph& graph, ValueId x, ValueId dy, ValueId dx, ValueId d_weights,
                 const std::function<void()>& has_inputs) const {
-    graph.emit(Add{{}, d_weights});
+    graph.emit(sum_of(graph, kNoValue, kNoValue, d_weights));
     const Round first = input_grads(graph, rounds_.front(), kept_, dy, dx, d_weights);
     for (const Slots& slots : std::span(rounds_).subspan(1)) {
       const ValueId inputs = dispatch(graph, slots, x);
@@ -87,8 +88,16 @@ class Rounds {
     ValueId d_outputs, activated, d_inner;
   };
 
-  static ValueId rows_for(Graph& graph, const Slots& slots, const char* name, int64_t cols) {
-    return graph.buffer(name, slots.round.size(), cols, graph.compute());
+  static ValueId rows_for(Graph& graph, const Slots& slots, const char* name, int64_t cols,
+                          bool is_wide = false) {
+    return graph.buffer(name, slots.round.size(), cols, is_wide ? DType::float64 : graph.compute());
+  }
+
+  // Of a matmul that sums along that side of the weight.
+  static Leaves leaves_along(const Graph& graph, const Slots& slots, ValueId weight, Placement side) {
+    return graph.is_exact() && graph[weight].placement == side
+               ? leaves_of(graph, weight, slots.experts.size())
+               : Leaves();
   }
 
   ValueId dispatch(Graph& graph, const Slots& slots, ValueId x) const {
@@ -98,14 +107,17 @@ class Rounds {
   }
 
   static ValueId multiply(Graph& graph, const Slots& slots, ValueId x, ValueId weight) {
-    const ValueId y = rows_for(graph, slots, "by_expert", graph[weight].rows.size() / slots.experts.size());
-    graph.emit(GroupedMatmul{slots, GroupedMatmul::Writes::y, x, weight, y});
+    const Leaves leaves = leaves_along(graph, slots, weight, Placement::split_columns);
+    const ValueId y = rows_for(graph, slots, "by_expert", graph[weight].rows.size() / slots.experts.size(),
+                               !leaves.empty());
+    graph.emit(GroupedMatmul{slots, GroupedMatmul::Writes::y, x, weight, y, false, leaves});
     return y;
   }
 
   static ValueId multiply_back(Graph& graph, const Slots& slots, ValueId dy, ValueId weight) {
-    const ValueId dx = rows_for(graph, slots, "d_by_expert", graph[weight].cols);
-    graph.emit(GroupedMatmul{slots, GroupedMatmul::Writes::x, dx, weight, dy});
+    const Leaves leaves = leaves_along(graph, slots, weight, Placement::split_rows);
+    const ValueId dx = rows_for(graph, slots, "d_by_expert", graph[weight].cols, !leaves.empty());
+    graph.emit(GroupedMatmul{slots, GroupedMatmul::Writes::x, dx, weight, dy, false, leaves});
     return dx;
   }
 
@@ -124,8 +136,8 @@ class Rounds {
     if (experts_.down_bias != kNoValue)
       graph.emit(BiasDots{slots, d_outputs, experts_.down_bias, d_weights, bias_share_});
     if (dx != kNoValue)
-      graph.emit(Combine{slots, multiply_back(graph, slots, grad.dx, experts_.in), dx, slots.round.begin > 0,
-                         kNoValue, 1, Grid::gradients});
+      graph.emit(
+          Combine{slots, multiply_back(graph, slots, grad.dx, experts_.in), dx, slots.round.begin > 0});
     return {slots, d_outputs, grad.forward.y, grad.dx};
   }
 
@@ -138,11 +150,23 @@ class Rounds {
     if (const ValueId total = graph.gradient_of_parameter(experts_.in_bias); total != kNoValue)
       graph.emit(SumSlots{slots, round.d_inner, total});
     if (const ValueId total = graph.gradient_of_parameter(experts_.down); total != kNoValue)
-      graph.emit(GroupedMatmul{slots, GroupedMatmul::Writes::weight, round.activated, total, round.d_outputs,
-                               may_be_deferred});
+      graph.emit(GroupedMatmul{slots,
+                               GroupedMatmul::Writes::weight,
+                               round.activated,
+                               total,
+                               round.d_outputs,
+                               may_be_deferred,
+                               {},
+                               experts_.token_leaves});
     if (const ValueId total = graph.gradient_of_parameter(experts_.in); total != kNoValue)
-      graph.emit(GroupedMatmul{slots, GroupedMatmul::Writes::weight, inputs(), total, round.d_inner,
-                               may_be_deferred});
+      graph.emit(GroupedMatmul{slots,
+                               GroupedMatmul::Writes::weight,
+                               inputs(),
+                               total,
+                               round.d_inner,
+                               may_be_deferred,
+                               {},
+                               experts_.token_leaves});
   }
 
   Experts experts_;
@@ -153,7 +177,24 @@ class Rounds {
 };
 
 ValueId weights_gradient(Graph& graph, ValueId routes) {
-  return graph.buffer("d_weights", graph[routes].rows.size(), graph[routes].cols / 2, DType::float32);
+  return graph.buffer("d_weights", graph[routes].rows.size(), graph[routes].cols / 2, graph.gradient_type());
+}
+
+// Tensor ranks have terms of it. Wide ones are settled, as collectives.h has it for values with a row a
+// token.
+void add_weights_gradient(Gradients& gradients, const Routes& routes, ValueId terms) {
+  Graph& graph = gradients.graph();
+  if (!graph.is_exact()) return gradients.add(routes.weights, terms);
+  const TensorRank rank = graph.tensor_rank();
+  ValueId sum = terms;
+  if (rank.count > 1) {
+    sum = weights_gradient(graph, routes.table);
+    graph.emit(StartAllReduce{{Axis::tensor, rank.count}, terms, sum});
+    graph.emit(Wait{terms, sum});
+  }
+  const ValueId settled = graph.buffer("d_weights", graph[sum].rows.size(), graph[sum].cols, DType::float32);
+  graph.emit(rank.index == 0 ? Kernel(RoundSum{sum, settled, Grid::gradients}) : Add{{}, settled});
+  gradients.add(routes.weights, settled);
 }
 
 ValueId mix_own_experts(Graph& graph, ValueId x, const Routes& routes, const Experts& experts) {
@@ -166,7 +207,7 @@ ValueId mix_own_experts(Graph& graph, ValueId x, const Routes& routes, const Exp
     const ValueId d_weights = weights_gradient(backward, routes.table);
     rounds.backward(backward, x, dy, dx, d_weights, [] {});
     if (dx != kNoValue) gradients.add(x, dx);
-    gradients.add(routes.weights, d_weights);
+    add_weights_gradient(gradients, routes, d_weights);
   });
   return y;
 }
@@ -229,7 +270,7 @@ class SpreadExperts {
     }
     wait_for_all(graph);
     if (dx != kNoValue) gradients.add(x_, dx);
-    gradients.add(routes_.weights, d_weights);
+    add_weights_gradient(gradients, routes_, d_weights);
   }
 
  private:

@@ -9,13 +9,13 @@ namespace kerf {
 // A rank's experts, one after the other in each parameter, and cut over the tensor ranks as an MLP is.
 struct Experts {
   ValueId in, in_bias;
-  ValueId down, down_bias;  // every tensor rank has the whole of this bias, and adds its share
+  ValueId down, down_bias;  // every tensor rank has the whole of this bias
   ActivationKind activation;
   int64_t count = 1;  // of all ranks
   ExpertRank rank;
-  bool overlaps = true;     // the all-to-alls with the matmuls
-  bool packs_rows = false;  // the transport sends only those that are needed, and so needs staging
-  int64_t seq_len = 1;
+  bool overlaps = true;           // the all-to-alls with the matmuls
+  bool packs_rows = false;        // the transport sends only those that are needed, and so needs staging
+  TokenLeaves token_leaves = {};  // of all expert ranks, if the graph is exact
   // The first round has room for this many times the slots that even routing fills.
   double headroom = 1.5;
 };

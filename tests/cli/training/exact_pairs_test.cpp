@@ -35,8 +35,7 @@ class RandomPair {
             draw_levels(true) + Words{fmt::format("parallel.context={}", draw(1, 2) == 1 ? 1 : draw(2, 4)),
                                       fmt::format("parallel.data={}", draw(1, 3)),
                                       fmt::format("train.threads={}", draw(1, 3))};
-        layout.push_back(
-            fmt::format("parallel.expert={}", has(common, "model.experts=6") ? mesh_in(layout).data : 1));
+        layout.push_back(fmt::format("parallel.expert={}", has(common, "model.experts=6") ? draw(1, 4) : 1));
       } while (!is_possible(layout, seq_len));
     }
   }
@@ -76,8 +75,7 @@ class RandomPair {
   bool is_possible(const Words& layout, int seq_len) const {
     constexpr int kMostRanks = 8;
     const Mesh mesh = mesh_in(layout);
-    return mesh.size() <= kMostRanks &&
-           (!has(common, "model.experts=6") || mesh.tensor * mesh.context == 1) &&
+    return mesh.size() <= kMostRanks && mesh.copies() % mesh.expert == 0 &&
            (!has(layout, "parallel.sequence=true") || seq_len / 4 >= mesh.tensor);
   }
 

@@ -1,4 +1,5 @@
 #include "tests/support/runs.h"
+#include "worker/kernels/cpu/cpu_device.h"
 
 namespace kerf::test {
 namespace {
@@ -43,6 +44,19 @@ TEST_F(Exact, HoldsForLoraOnExamplesOfUnequalLengths) {
   bench.expect_same_bits("context", "alone");
 }
 
+// Expert ranks that span replicas and context ranks have unequal shares of the tokens.
+TEST_F(Exact, HoldsForExpertsOnEveryAxis) {
+  const Words keys = exact + Words{"model.experts=5",        "model.expert_width=29",
+                                   "model.ffn_bias=true",    "model.shared_expert_width=13",
+                                   "model.router_bias=true", "model.shared_expert_gate=true",
+                                   "train.balance_loss=0.1", "data.seq_len=18"};
+  bench.train("alone", {}, keys);
+  bench.train("tensor", {.tensor = 3, .data = 2, .expert = 2}, keys + Words{"parallel.sequence=true"});
+  bench.train("context", {.data = 2, .context = 3, .expert = 2}, keys + Words{"parallel.micro_batch=2"});
+  bench.train("both", {.tensor = 2, .context = 3, .expert = 3}, keys + Words{"parallel.recompute=full"});
+  for (const char* run : {"tensor", "context", "both"}) bench.expect_same_bits(run, "alone");
+}
+
 TEST_F(Exact, IsKeptByAResumeUnlessThatSaysOtherwise) {
   bench.train("straight", {}, exact);
   bench.train("resumed", {}, exact + Words{"run.stop_after=1"});
@@ -77,11 +91,13 @@ TEST_F(Exact, SkipsAStepWhoseSumsAreOutOfRange) {
 
 TEST_F(Exact, RefusesWhatItCannotKeepItsPromiseFor) {
   expect_one_error(try_training({.context = 5}, {}), 2, "more than the 4 parts that train.exact cuts");
-  expect_one_error(try_training({.tensor = 2}, {"model.experts=4"}), 2,
-                   "cannot have parallel.tensor=2 with experts");
-  expect_one_error(try_training({.context = 2}, {"model.experts=4"}), 2,
-                   "cannot have parallel.context=2 with experts");
-  expect_one_error(try_training({}, {"train.dtype=bf16"}), 2, "train.exact needs train.dtype=float32");
+  expect_one_error(try_training({.tensor = 9}, {"model.experts=4", "model.heads=12"}), 2,
+                   "more than the 8 parts that train.exact cuts an expert's width into");
+  expect_one_error(
+      try_training({}, {"train.dtype=bf16"}), 2,
+      cpu_has_bfloat16() ? "train.exact needs train.dtype=float32" : "train.dtype=bfloat16 needs a GPU");
+  expect_one_error(try_training({}, {"train.exact=false", "train.dtype=bf16", "train.instruction_set=avx2"}),
+                   2, "but train.instruction_set=avx2");
 }
 
 TEST_F(Exact, IsPricedByThePlanner) {
@@ -118,6 +134,22 @@ TEST_F(Exact, RanksOnUnlikeCpusTakeTheirCommonInstructionSet) {
   bench.environment = {"KERF_MAX_ISA=sse4"};
   bench.train("limited", {}, exact);
   bench.expect_same_bits("mixed", "limited");
+}
+
+TEST_F(Exact, AResumeOrAReplayOnABetterCpuKeepsTheRunsInstructionSet) {
+  bench.train("straight", {}, exact + Words{"train.instruction_set=baseline"});
+  bench.train("moved", {}, exact + Words{"train.instruction_set=baseline", "run.stop_after=1"});
+  bench.train("moved", {2, 1, 1});
+  bench.expect_same_bits("moved", "straight");
+  EXPECT_THAT(run_kerf(1, {"replay", bench.scratch() / "moved", "--step", "2"}).out,
+              HasSubstr("has the same bits"));
+  EXPECT_THAT(
+      bench.train("moved", {}, {"train.steps=4", "train.instruction_set=sse4"}),
+      testing::AllOf(HasSubstr("was baseline in the run, and is now sse4"), HasSubstr("SSE4 kernels")));
+  const Outcome other =
+      run_kerf(1, {"replay", bench.scratch() / "moved", "--step", "2", "train.instruction_set=sse4"});
+  EXPECT_THAT(other.out, HasSubstr("so the bits will differ"));
+  EXPECT_THAT(other.err, HasSubstr("is the first that differs"));
 }
 #endif
 

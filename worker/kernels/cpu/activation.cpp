@@ -1,9 +1,12 @@
+#include <numeric>
+
 #include "worker/kernels/cpu/kernels.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/kernels/cpu/activation.cpp"
 #include <hwy/foreach_target.h>
+#include "worker/kernels/cpu/exact-inl.h"
 #include "worker/kernels/cpu/functions-inl.h"
 // clang-format on
 
@@ -155,19 +158,30 @@ void activate_slots_forward(const ActivateSlots& op, const Call& call) {
 
 void activate_slots_backward(const ActivateSlotsGrad& op, const Call& call) {
   const SlotTable table = SlotTable::of(op.forward.slots, call);
+  const Tensor d_weights = call[op.d_weights];
   const int64_t rows = table.rows_in_use();
 #pragma omp parallel for
   for (int64_t row = 0; row < rows; ++row) {
     const SlotTable::Choice choice = table.choice_in(row);
     const Row out = Row::of(call[op.forward.y], row);
-    Vec dot = splat(0);
-    inputs_in_slot(op.forward, call, row, choice.expert)
-        .differentiate(choice.weight, Row::of(call[op.dy], row), Row::of(call[op.dx], row),
-                       [&](auto part, Vec y, Vec dy) HWY_ATTR {
-                         dot = hn::MulAdd(y, dy, dot);
-                         part.store(y * splat(choice.weight), out);
-                       });
-    call[op.d_weights].row(choice.token)[choice.index] = sum_of(dot);
+    const auto differentiate = [&](const auto& add_product) HWY_ATTR {
+      inputs_in_slot(op.forward, call, row, choice.expert)
+          .differentiate(choice.weight, Row::of(call[op.dy], row), Row::of(call[op.dx], row),
+                         [&](auto part, Vec y, Vec dy) HWY_ATTR {
+                           add_product(y, dy);
+                           part.store(y * splat(choice.weight), out);
+                         });
+    };
+    if (d_weights.dtype == DType::float64) {
+      std::array<double, kLanes> units{};
+      const Vec scale = splat(call.frame.units_in_one(Grid::gradients));
+      differentiate([&](Vec y, Vec dy) HWY_ATTR { add_leaves(Whole{}, y * dy, scale, units.data()); });
+      d_weights.row<double>(choice.token)[choice.index] = std::reduce(units.begin(), units.end());
+    } else {
+      Vec dot = splat(0);
+      differentiate([&](Vec y, Vec dy) HWY_ATTR { dot = hn::MulAdd(y, dy, dot); });
+      d_weights.row(choice.token)[choice.index] = sum_of(dot);
+    }
   }
 }
 

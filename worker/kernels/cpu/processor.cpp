@@ -3,10 +3,13 @@
 #include <hwy/targets.h>
 #include <oneapi/dnnl/dnnl.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <string_view>
 
 #include "core/error.h"
+#include "proto/config.pb.h"
 #include "worker/kernels/cpu/cpu_device.h"
 
 namespace kerf {
@@ -44,13 +47,18 @@ void set_flush_bits_of_team(uint64_t bits) {
   set_float_control((float_control() & ~kFlushBits) | (bits & kFlushBits));
 }
 
+// Better targets have lower bits.
+constexpr std::array kTargets{std::pair{proto::INSTRUCTION_SET_AVX512, int64_t{HWY_AVX3}},
+                              std::pair{proto::INSTRUCTION_SET_AVX2, int64_t{HWY_AVX2}},
+                              std::pair{proto::INSTRUCTION_SET_SSE4, int64_t{HWY_SSE4}}};
+
 void apply_max_isa() {
   const char* text = std::getenv("KERF_MAX_ISA");
   const std::string_view name = text == nullptr ? "" : text;
   if (name.empty() || name == "avx512") return;
   if (name != "avx2" && name != "sse4")
     throw InputError("KERF_MAX_ISA={} must be avx512, avx2 or sse4", name);
-  hwy::DisableTargets((name == "avx2" ? HWY_AVX2 : HWY_SSE4) - 1);  // better targets have lower bits
+  hwy::DisableTargets((name == "avx2" ? HWY_AVX2 : HWY_SSE4) - 1);
   dnnl_set_max_cpu_isa(name == "avx2" ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
 }
 
@@ -60,14 +68,21 @@ void limit_instruction_set() {
   [[maybe_unused]] static const bool is_applied = (apply_max_isa(), true);
 }
 
-int64_t best_instruction_set() {
+proto::InstructionSet best_instruction_set() {
   limit_instruction_set();
-  const int64_t targets = hwy::SupportedTargets();
-  return targets & -targets;
+  for (const auto& [set, target] : kTargets) {
+    if ((hwy::SupportedTargets() & target) != 0) return set;
+  }
+  return proto::INSTRUCTION_SET_BASELINE;
 }
 
-void limit_instruction_set(int64_t best) {
-  hwy::DisableTargets(best - 1);
+void limit_instruction_set(proto::InstructionSet best) {
+  best = std::min(best, best_instruction_set());
+  int64_t disabled = 0;
+  for (const auto& [set, target] : kTargets) {
+    if (set > best) disabled = 2 * target - 1;
+  }
+  hwy::DisableTargets(disabled);
 }
 
 // AMD's cores issue the two at one rate. Intel's spend their speed in bf16 on AMX.

@@ -2,16 +2,20 @@
 
 #include <cstdint>
 
+namespace kerf::proto {
+enum InstructionSet : int;
+}  // namespace kerf::proto
+
 // Settings of the CPU itself.
 namespace kerf::cpu {
 
 // Applies KERF_MAX_ISA to our kernels and to oneDNN's. It comes before any of them runs.
 void limit_instruction_set();
 
-// The best that our kernels may use. A worse one has a larger number.
-int64_t best_instruction_set();
+// The best that our kernels may use.
+proto::InstructionSet best_instruction_set();
 // From here on they use none that is better.
-void limit_instruction_set(int64_t best);
+void limit_instruction_set(proto::InstructionSet best);
 
 // Whether AVX-512's dot product of bf16 pairs beats two multiply-adds. It changes the bits, so it is not
 // timed.

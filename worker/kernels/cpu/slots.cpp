@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "model/graph/cpu_workspace.h"
 #include "worker/kernels/cpu/kernels.h"
 
@@ -32,7 +34,7 @@ void combine_rows(const Combine& op, const Call& call) {
 #pragma omp parallel if (y.rows > 1)
   {
     struct Term {
-      Row row;
+      int64_t row;
       const float* bias;
       float weight;
     };
@@ -43,27 +45,32 @@ void combine_rows(const Combine& op, const Call& call) {
       for (int64_t index = 0; index < table.per_token; ++index) {
         const SlotTable::Choice choice = table.choice(token, index);
         if (const int64_t row = table.row_of(choice); row >= 0)
-          terms.at(count++) = {Row::of(x, row), biases != nullptr ? biases + choice.expert * y.cols : nullptr,
+          terms.at(count++) = {row, biases != nullptr ? biases + choice.expert * y.cols : nullptr,
                                op.bias_share * choice.weight};
       }
       if (op.accumulates && count == 0) continue;
-      const auto row_of = [](const Term& term, auto part) HWY_ATTR {
-        return hn::MulAdd(load_or(part, term.bias, 0), splat(term.weight), part.load(term.row));
-      };
       if (y.dtype == DType::float64) {
         auto* sum = y.row<double>(token);
         if (!op.accumulates) std::fill_n(sum, y.cols, 0.0);
-        const Vec scale = splat(call.frame.units_in_one(op.grid));
-        for (const Term& term : std::span(terms).first(count))
-          for_each_part(y.cols,
-                        [&](auto part) HWY_ATTR { add_leaves(part, row_of(term, part), scale, sum); });
+        for (const Term& term : std::span(terms).first(count)) {
+          const auto* wide = x.row<double>(term.row);
+#pragma omp simd
+          for (int64_t col = 0; col < y.cols; ++col) sum[col] += wide[col];
+          if (term.bias == nullptr) continue;
+          for_each_part(y.cols, [&](auto part) HWY_ATTR {
+            add_leaves(part, part.load(term.bias) * splat(term.weight),
+                       splat(units_in_one(Grid::activations)), sum);
+          });
+        }
         continue;
       }
       const Row out = Row::of(y, token);
       const Row before = op.accumulates ? out : Row{};
       for_each_part(y.cols, [&](auto part) HWY_ATTR {
         Vec total = load_or(part, before, 0);
-        for (const Term& term : std::span(terms).first(count)) total = total + row_of(term, part);
+        for (const Term& term : std::span(terms).first(count))
+          total = total + hn::MulAdd(load_or(part, term.bias, 0), splat(term.weight),
+                                     part.load(Row::of(x, term.row)));
         part.store(total, out);
       });
     }
@@ -117,7 +124,14 @@ void dot_biases(const BiasDots& op, const Call& call) {
     for_each_part(dy.cols, [&](auto part) HWY_ATTR {
       dot = hn::MulAdd(part.load(Row::of(dy, row)), part.load(bias), dot);
     });
-    call[op.d_weights].row(choice.token)[choice.index] += op.bias_share * sum_of(dot);
+    const Tensor d_weights = call[op.d_weights];
+    const float term = op.bias_share * sum_of(dot);
+    if (d_weights.dtype == DType::float64) {
+      d_weights.row<double>(choice.token)[choice.index] +=
+          std::rint(term * call.frame.units_in_one(Grid::gradients));
+    } else {
+      d_weights.row(choice.token)[choice.index] += term;
+    }
   }
 }
 

@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "worker/kernels/cuda/exact.cuh"
 #include "worker/kernels/cuda/experts/kernels.h"
-#include "worker/kernels/cuda/packs.cuh"
 
 // A block a row. A thread reads all that it needs before it writes, so results may overwrite inputs.
 namespace kerf::cuda {
@@ -150,17 +150,17 @@ __global__ void activate_slots_kernel(SlotTable table, Inputs<T, kSwiGlu> in, Ma
   }
 }
 
-template <class T, bool kSwiGlu>
+template <class T, bool kSwiGlu, class Total>
 __global__ void activate_slots_grad_kernel(SlotTable table, Inputs<T, kSwiGlu> in, Matrix<T> dy, Matrix<T> dx,
-                                           Matrix<T> y, Matrix<float> d_weights) {
+                                           Matrix<T> y, float units_in_one, Matrix<Total> d_weights) {
   const int64_t rows = table.rows_in_use();
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
     const SlotTable::Choice choice = table.choice_in(row);
-    float dot = 0;
+    Total dot = 0;
     in.differentiate({row, choice.expert, choice.weight}, dy, dx,
                      [&](int64_t col, Pack values, const Pack& given) {
                        each([&](int i) {
-                         dot += values.at[i] * given.at[i];
+                         dot += term_of<Total>(values.at[i] * given.at[i], units_in_one);
                          values.at[i] *= choice.weight;
                        });
                        y.put(row, col, values);
@@ -205,14 +205,16 @@ void activate_slots(const Queue& queue, const SlotTable& table, ActivationKind k
   });
 }
 
-void activate_slots_grad(const Queue& queue, const SlotTable& table, ActivationKind kind,
+void activate_slots_grad(const Queue& queue, const SlotTable& table, ActivationKind kind, float units_in_one,
                          const SlotGradTensors& tensors) {
   const SlotGradTensors& t = tensors;
   with_activation_variant(kind, t.x, t.bias, [&]<class T, bool kSwiGlu>() {
-    launch("to launch activate_slots_grad", activate_slots_grad_kernel<T, kSwiGlu>,
-           blocks(blocks_for_rows(queue, t.y.rows)), threads_for(t.y.cols), kReduceSharedBytes, queue, table,
-           Inputs<T, kSwiGlu>{kind, t.x, by_expert(t.bias, t.x.cols), t.y.cols}, t.dy, t.dx, t.y,
-           t.d_weights);
+    with_sum_type(t.d_weights, [&]<class Total>(Total) {
+      launch("to launch activate_slots_grad", activate_slots_grad_kernel<T, kSwiGlu, Total>,
+             blocks(blocks_for_rows(queue, t.y.rows)), threads_for(t.y.cols), kReduceSharedBytes, queue,
+             table, Inputs<T, kSwiGlu>{kind, t.x, by_expert(t.bias, t.x.cols), t.y.cols}, t.dy, t.dx, t.y,
+             units_in_one, t.d_weights);
+    });
   });
 }
 

@@ -170,9 +170,9 @@ struct Product {
 
 // How a launch cuts its depth into leaves.
 struct Depth {
-  Range terms;          // unless they are an expert's slots
-  int64_t leaf = 0;     // the size of each, if they are equal
-  int64_t seq_len = 0;  // or else the tokens of a sequence, whose slots are one
+  Range terms;                          // unless they are an expert's slots
+  int64_t leaf = 0;                     // the size of each, if they are equal
+  const float* rest_of_leaf = nullptr;  // or else see TokenLeaves
 };
 
 // The squares of all experts are numbered through, and dealt to the blocks in turn. Without a table, there is
@@ -192,8 +192,8 @@ __global__ void own_matmul_kernel(SlotTable table, Depth depth, Product<T, kWrit
     for (; square < squares; square += gridDim.x) {
       for (Range leaf{terms.begin, terms.begin}; leaf.end < terms.end;) {
         leaf = {leaf.end, depth.leaf > 0 ? leaf.end + depth.leaf : terms.end};
-        if (kWrites == Writes::weight && depth.seq_len > 0)
-          leaf.end = table.end_of_sequence(leaf, depth.seq_len);
+        if (kWrites == Writes::weight && depth.rest_of_leaf != nullptr)
+          leaf.end = table.end_of_leaf(leaf, depth.rest_of_leaf);
         own.add_to_square(block(c.rows, kSide, square % down), block(c.cols, kSide, square / down), leaf,
                           own.result.accumulates || leaf.begin > 0);
       }
@@ -227,23 +227,22 @@ int64_t depth_of(const LinearPass& pass) {
 
 }  // namespace
 
-void grouped_matmul(const Queue& queue, const SlotTable& table, const LinearPass& pass, int64_t seq_len) {
-  const Depth depth{.terms = {0, depth_of(pass)},
-                    .seq_len = pass.weight.dtype == DType::float64 ? seq_len : 0};
-  launch_pass(queue, table, depth, pass, units_in_one(Grid::parameters));
-}
-
 // Each run of equal leaves takes a launch.
-void multiply_in_fixed_order(const Queue& queue, const LinearPass& pass, const Leaves& leaves,
-                             float units_in_one) {
+void grouped_matmul(const Queue& queue, const SlotTable& table, const LinearPass& pass, const Leaves& leaves,
+                    const float* rest_of_leaf, float units_in_one) {
   const int64_t all = depth_of(pass);
-  if (leaves.empty()) return launch_pass(queue, {}, {{0, all}}, pass, units_in_one);
+  if (leaves.empty()) return launch_pass(queue, table, {{0, all}, 0, rest_of_leaf}, pass, units_in_one);
   auto next = leaves.begin();
   for (Depth run; run.terms.end < all;) {
     run = {{run.terms.end, run.terms.end}, *next - run.terms.end};
     while (run.terms.end < all && *next - run.terms.end == run.leaf) run.terms.end = *next++;
-    launch_pass(queue, {}, run, pass, units_in_one);
+    launch_pass(queue, table, run, pass, units_in_one);
   }
+}
+
+void multiply_in_fixed_order(const Queue& queue, const LinearPass& pass, const Leaves& leaves,
+                             float units_in_one) {
+  grouped_matmul(queue, {}, pass, leaves, nullptr, units_in_one);
 }
 
 }  // namespace kerf::cuda

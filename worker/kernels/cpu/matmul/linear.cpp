@@ -70,11 +70,11 @@ struct ExpertPass {
   }
 };
 
-Leaves leaves_by_sequence(const SlotTable& table, int64_t expert, int64_t seq_len) {
+Leaves leaves_of_slots(const SlotTable& table, int64_t expert, const float* rest_of_leaf) {
   const Range all = table.rows_of(expert);
   Leaves ends;
   for (Range rest = all; !rest.empty(); ends.push_back(rest.begin - all.begin))
-    rest.begin = table.end_of_sequence(rest, seq_len);
+    rest.begin = table.end_of_leaf(rest, rest_of_leaf);
   return ends;
 }
 
@@ -131,10 +131,11 @@ void run(const GroupedMatmul& op, const Call& call) {
       multiply_few_rows(pass.matmul());
     } else {
       Matmul matmul = pass.matmul();
+      const float* rest_of_leaf = call[op.token_leaves.rest].row(0);
       const Leaves leaves =
-          matmul.c.dtype == DType::float64 ? leaves_by_sequence(table, expert, op.slots.seq_len) : Leaves();
+          rest_of_leaf != nullptr ? leaves_of_slots(table, expert, rest_of_leaf) : op.leaves;
       matmul.leaves = leaves;
-      matmul.units_in_one = call.frame.units_in_one(Grid::parameters);
+      matmul.units_in_one = call.frame.units_in_one(op.grid());
       multiply(matmul, search.next(), call.workspace);
     }
   }

@@ -32,8 +32,8 @@ inline void issue_on(const Queue& queue, const Dispatch& op, const Frame& f) {
 }
 
 inline void issue_on(const Queue& queue, const GroupedMatmul& op, const Frame& f) {
-  grouped_matmul(queue, SlotTable::of(op.slots, f), {op.writes, f[op.x], f[op.weight], f[op.y]},
-                 op.slots.seq_len);
+  grouped_matmul(queue, SlotTable::of(op.slots, f), {op.writes, f[op.x], f[op.weight], f[op.y]}, op.leaves,
+                 f[op.token_leaves.rest].row(0), f.units_in_one(op.grid()));
 }
 
 inline void issue_on(const Queue& queue, const ActivateSlots& op, const Frame& f) {
@@ -42,12 +42,12 @@ inline void issue_on(const Queue& queue, const ActivateSlots& op, const Frame& f
 
 inline void issue_on(const Queue& queue, const ActivateSlotsGrad& op, const Frame& f) {
   const ActivateSlots& forward = op.forward;
-  activate_slots_grad(queue, SlotTable::of(forward.slots, f), forward.kind,
+  activate_slots_grad(queue, SlotTable::of(forward.slots, f), forward.kind, f.units_in_one(Grid::gradients),
                       {f[forward.x], f[forward.bias], f[op.dy], f[op.dx], f[forward.y], f[op.d_weights]});
 }
 
 inline void issue_on(const Queue& queue, const Combine& op, const Frame& f) {
-  combine(queue, SlotTable::of(op.slots, f), op, f.units_in_one(op.grid), f[op.x], f[op.bias], f[op.y]);
+  combine(queue, SlotTable::of(op.slots, f), op, f[op.x], f[op.bias], f[op.y]);
 }
 
 inline void issue_on(const Queue& queue, const SumSlots& op, const Frame& f) {
@@ -55,7 +55,8 @@ inline void issue_on(const Queue& queue, const SumSlots& op, const Frame& f) {
 }
 
 inline void issue_on(const Queue& queue, const BiasDots& op, const Frame& f) {
-  bias_dots(queue, SlotTable::of(op.slots, f), op.bias_share, f[op.dy], f[op.bias], f[op.d_weights]);
+  bias_dots(queue, SlotTable::of(op.slots, f), op.bias_share, f.units_in_one(Grid::gradients), f[op.dy],
+            f[op.bias], f[op.d_weights]);
 }
 
 template <class Op>

@@ -20,7 +20,8 @@ void route_tokens_grad(const Queue& queue, const RouteTokens& op, const RouterTe
 
 void sort_choices(const Queue& queue, const SlotTable& table, int64_t tokens);
 void dispatch(const Queue& queue, const SlotTable& table, const Tensor& x, const Tensor& y);
-void grouped_matmul(const Queue& queue, const SlotTable& table, const LinearPass& pass, int64_t seq_len);
+void grouped_matmul(const Queue& queue, const SlotTable& table, const LinearPass& pass, const Leaves& leaves,
+                    const float* rest_of_leaf, float units_in_one);
 void activate_slots(const Queue& queue, const SlotTable& table, ActivationKind kind, const Tensor& x,
                     const Tensor& bias, const Tensor& y);
 
@@ -28,14 +29,14 @@ struct SlotGradTensors {
   Tensor x, bias, dy, dx, y, d_weights;
 };
 
-void activate_slots_grad(const Queue& queue, const SlotTable& table, ActivationKind kind,
+void activate_slots_grad(const Queue& queue, const SlotTable& table, ActivationKind kind, float units_in_one,
                          const SlotGradTensors& tensors);
-void combine(const Queue& queue, const SlotTable& table, const Combine& op, float units_in_one,
-             const Tensor& x, const Tensor& bias, const Tensor& y);
+void combine(const Queue& queue, const SlotTable& table, const Combine& op, const Tensor& x,
+             const Tensor& bias, const Tensor& y);
 void sum_slots(const Queue& queue, const SlotTable& table, const SumSlots& op, const Tensor& x,
                const Tensor& total);
-void bias_dots(const Queue& queue, const SlotTable& table, float bias_share, const Tensor& dy,
-               const Tensor& bias, const Tensor& d_weights);
+void bias_dots(const Queue& queue, const SlotTable& table, float bias_share, float units_in_one,
+               const Tensor& dy, const Tensor& bias, const Tensor& d_weights);
 
 // For up to that many rows, with a block a row.
 inline int64_t blocks_for_rows(const Queue& queue, int64_t rows) {

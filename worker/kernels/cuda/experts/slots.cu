@@ -76,10 +76,8 @@ __global__ void combine_kernel(SlotTable table, bool accumulates, Matrix<T> x, M
   }
 }
 
-// Each slot is a leaf.
-template <class T>
-__global__ void combine_exactly_kernel(SlotTable table, bool accumulates, Matrix<T> x, Matrix<float> bias,
-                                       float bias_share, float units_in_one, Matrix<double> y) {
+__global__ void combine_exactly_kernel(SlotTable table, bool accumulates, Matrix<double> x,
+                                       Matrix<float> bias, float bias_share, Matrix<double> y) {
   for (int64_t token = blockIdx.x; token < y.rows; token += gridDim.x) {
     for (int64_t col = threadIdx.x; col < y.cols; col += blockDim.x) {
       double total = accumulates ? y(token, col) : 0;
@@ -87,8 +85,10 @@ __global__ void combine_exactly_kernel(SlotTable table, bool accumulates, Matrix
         const SlotTable::Choice choice = table.choice(token, index);
         const int64_t row = table.row_of(choice);
         if (row < 0) continue;
-        const float added = bias ? bias_share * choice.weight * bias(choice.expert, col) : 0;
-        total += whole_units(static_cast<float>(x(row, col)) + added, units_in_one);
+        total += x(row, col);
+        if (bias)
+          total += whole_units(bias_share * choice.weight * bias(choice.expert, col),
+                               units_in_one(Grid::activations));
       }
       y(token, col) = total;
     }
@@ -133,9 +133,9 @@ __global__ void sum_slots_kernel(SlotTable table, bool weighs, float scale, Matr
   total.put(blockIdx.x, col, sum += total.pack(blockIdx.x, col));
 }
 
-template <class T>
-__global__ void bias_dots_kernel(SlotTable table, float bias_share, Matrix<T> dy, Matrix<float> bias,
-                                 Matrix<float> d_weights) {
+template <class T, class Total>
+__global__ void bias_dots_kernel(SlotTable table, float bias_share, float units_in_one, Matrix<T> dy,
+                                 Matrix<float> bias, Matrix<Total> d_weights) {
   const int64_t rows = table.rows_in_use();
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
     const SlotTable::Choice choice = table.choice_in(row);
@@ -146,7 +146,8 @@ __global__ void bias_dots_kernel(SlotTable table, float bias_share, Matrix<T> dy
       each([&](int i) { dot += given.at[i] * own.at[i]; });
     });
     dot = reduce_block(dot, Sum{});
-    if (threadIdx.x == 0) d_weights(choice.token, choice.index) += bias_share * dot;
+    if (threadIdx.x == 0)
+      d_weights(choice.token, choice.index) += term_of<Total>(bias_share * dot, units_in_one);
   }
 }
 
@@ -169,18 +170,14 @@ void dispatch(const Queue& queue, const SlotTable& table, const Tensor& x, const
   });
 }
 
-void combine(const Queue& queue, const SlotTable& table, const Combine& op, float units_in_one,
-             const Tensor& x, const Tensor& bias, const Tensor& y) {
-  with_type(x, [&]<class T>(T) {
-    if (y.dtype == DType::float64) {
-      return launch("to launch combine_exactly", combine_exactly_kernel<T>,
-                    blocks(blocks_for_rows(queue, y.rows)), threads_for(y.cols), 0, queue, table,
-                    op.accumulates, x, by_expert(bias, y.cols), op.bias_share, units_in_one, y);
-    }
-    launch("to launch combine", combine_kernel<T>, blocks(blocks_for_rows(queue, y.rows)),
-           threads_for(y.cols), 0, queue, table, op.accumulates, x, by_expert(bias, y.cols), op.bias_share,
-           y);
-  });
+void combine(const Queue& queue, const SlotTable& table, const Combine& op, const Tensor& x,
+             const Tensor& bias, const Tensor& y) {
+  const auto start = [&](auto kernel) {
+    launch("to launch combine", kernel, blocks(blocks_for_rows(queue, y.rows)), threads_for(y.cols), 0, queue,
+           table, op.accumulates, x, by_expert(bias, y.cols), op.bias_share, y);
+  };
+  if (y.dtype == DType::float64) return start(combine_exactly_kernel);
+  with_type(y, [&]<class T>(T) { start(combine_kernel<T>); });
 }
 
 void sum_slots(const Queue& queue, const SlotTable& table, const SumSlots& op, const Tensor& x,
@@ -198,12 +195,14 @@ void sum_slots(const Queue& queue, const SlotTable& table, const SumSlots& op, c
   });
 }
 
-void bias_dots(const Queue& queue, const SlotTable& table, float bias_share, const Tensor& dy,
-               const Tensor& bias, const Tensor& d_weights) {
+void bias_dots(const Queue& queue, const SlotTable& table, float bias_share, float units_in_one,
+               const Tensor& dy, const Tensor& bias, const Tensor& d_weights) {
   with_type(dy, [&]<class T>(T) {
-    launch("to launch bias_dots", bias_dots_kernel<T>, blocks(blocks_for_rows(queue, dy.rows)),
-           threads_for(dy.cols), kReduceSharedBytes, queue, table, bias_share, dy, by_expert(bias, dy.cols),
-           d_weights);
+    with_sum_type(d_weights, [&]<class Total>(Total) {
+      launch("to launch bias_dots", bias_dots_kernel<T, Total>, blocks(blocks_for_rows(queue, dy.rows)),
+             threads_for(dy.cols), kReduceSharedBytes, queue, table, bias_share, units_in_one, dy,
+             by_expert(bias, dy.cols), d_weights);
+    });
   });
 }
 
