@@ -35,6 +35,7 @@ inline proto::Cluster gather_cluster(const World& world, const proto::Config& as
 inline proto::Job probing_job(const proto::Config& asked, const proto::Cluster& cluster) {
   proto::Job job;
   *job.mutable_config() = choose_backend(asked, cluster).config;
+  choose_instruction_set(*job.mutable_config(), cluster);
   for (const int threads : share_cores(cluster))
     job.mutable_plan()->add_threads(asked.train().has_threads() ? asked.train().threads() : threads);
   return job;

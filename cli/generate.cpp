@@ -234,8 +234,9 @@ class GenerateCommand final : public Command {
   }
 
   std::string model_;
-  const std::vector<std::string> keys_{"train.device",   "train.dtype", "train.threads",
-                                       "data.tokenizer", "data.bos",    "data.chat_template"};
+  const std::vector<std::string> keys_{"train.device",      "train.dtype",    "train.instruction_set",
+                                       "train.threads",     "data.tokenizer", "data.bos",
+                                       "data.chat_template"};
   std::vector<std::string> overrides_;
   std::optional<std::string> text_;
   std::optional<std::string> ids_;

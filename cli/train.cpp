@@ -45,7 +45,8 @@ class TrainCommand final : public Command {
  private:
   // From the run's newest checkpoint. `probe` completes the cluster.
   void launch(const World& world, const proto::Config& asked, const RunLock* lock,
-              const proto::Cluster& cluster, const std::function<void()>& probe, fs::path& source) const;
+              const proto::Cluster& cluster, const std::function<void(const proto::TrainConfig&)>& probe,
+              fs::path& source) const;
 
   std::string config_;
   std::vector<std::string> overrides_;
@@ -62,8 +63,10 @@ void TrainCommand::run(const World& world) const {
   const std::unique_ptr<RunLock> lock = claim_run(world, asked, config_);
   proto::Cluster cluster = gather_cluster(world, asked);
   bool is_probed = false;
-  const auto probe_once = [&] {
-    if (!std::exchange(is_probed, true)) measure_unless_pinned(world, asked, cluster);
+  const auto probe_once = [&](const proto::TrainConfig& inherited) {
+    proto::Config probed = asked;
+    *probed.mutable_train() = inherited;
+    if (!std::exchange(is_probed, true)) measure_unless_pinned(world, probed, cluster);
   };
   launch_with_fall_back(world, RunFolder(asked.run().dir()), [&](fs::path& source) {
     launch(world, asked, lock.get(), cluster, probe_once, source);
@@ -71,7 +74,8 @@ void TrainCommand::run(const World& world) const {
 }
 
 void TrainCommand::launch(const World& world, const proto::Config& asked, const RunLock* lock,
-                          const proto::Cluster& cluster, const std::function<void()>& probe,
+                          const proto::Cluster& cluster,
+                          const std::function<void(const proto::TrainConfig&)>& probe,
                           fs::path& source) const {
   const RunFolder folder(asked.run().dir());
   BackendChoice backend;
@@ -88,7 +92,7 @@ void TrainCommand::launch(const World& world, const proto::Config& asked, const 
     if (const auto& note = lock->note()) setup.notes.push_back(*note);
   });
   verify_if_finished(world, setup);
-  probe();
+  probe(setup.job.config().train());
 
   std::optional<Coordinator> coordinator;
   world.together([&] {

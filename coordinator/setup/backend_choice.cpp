@@ -12,18 +12,19 @@ namespace {
 
 BackendChoice on_cpus(proto::Config config, const proto::Cluster& cluster, const std::string& why) {
   const bool in_bfloat16 = config.train().dtype() == proto::PRECISION_BFLOAT16;
-  if (in_bfloat16 && config.train().has_instruction_set() &&
-      config.train().instruction_set() != proto::INSTRUCTION_SET_AVX512) {
-    throw InputError(
-        "train.dtype=bfloat16 needs AVX-512 on a CPU, but train.instruction_set={}; leave one of them out",
-        proto::word_for(config.train().instruction_set()));
-  }
   for (int rank = 0; in_bfloat16 && rank < cluster.ranks_size(); ++rank) {
     if (!cluster.ranks(rank).lacks_bfloat16()) continue;
     throw InputError(
         "train.dtype=bfloat16 needs a GPU, or a CPU with AMX or AVX-512 BF16. This run is on the CPU ({}), "
         "and that of rank {} on {} has neither; leave train.dtype out",
         why, rank, cluster.ranks(rank).host());
+  }
+  if (in_bfloat16 && config.train().has_instruction_set() &&
+      config.train().instruction_set() != proto::INSTRUCTION_SET_AVX512) {
+    throw InputError(
+        "train.dtype=bfloat16 needs AVX-512 on a CPU, but train.instruction_set={}; set that to avx512, or "
+        "leave train.dtype out",
+        proto::word_for(config.train().instruction_set()));
   }
   if (config.parallel().transport() == proto::TRANSPORT_NCCL) {
     throw InputError("parallel.transport=nccl needs GPUs, and this run is on the CPU ({})", why);
@@ -93,22 +94,32 @@ BackendChoice choose_backend(const proto::Config& config, const proto::Cluster& 
 std::optional<std::string> choose_instruction_set(proto::Config& config, const proto::Cluster& cluster,
                                                   const proto::Config& earlier) {
   if (config.train().device() != proto::DEVICE_CPU) return std::nullopt;
+  const auto& ranks = cluster.ranks();
+  const auto [worst, best] = std::minmax_element(
+      ranks.begin(), ranks.end(),
+      [](const auto& a, const auto& b) { return a.instruction_set() < b.instruction_set(); });
+  if (!worst->has_instruction_set()) return std::nullopt;  // the cluster is only described
+
   proto::TrainConfig& train = *config.mutable_train();
-  std::string cause;
-  for (const proto::RankResources& rank : cluster.ranks()) {
-    if (!rank.has_instruction_set() ||
-        (train.has_instruction_set() && train.instruction_set() <= rank.instruction_set()))
-      continue;
-    train.set_instruction_set(rank.instruction_set());
-    cause = fmt::format(", the best that {} has", rank.host());
+  const bool is_given = train.has_instruction_set();
+  const proto::InstructionSet wanted = is_given ? train.instruction_set() : best->instruction_set();
+  train.set_instruction_set(std::min(wanted, worst->instruction_set()));
+  const std::string chosen = proto::word_for(train.instruction_set());
+  if (train.instruction_set() != wanted) {
+    const std::string lack =
+        fmt::format("rank {} on {} lacks {}", worst - ranks.begin(), worst->host(), proto::word_for(wanted));
+    if (is_given && train.exact()) {
+      throw InputError(
+          "{}, which is this exact run's train.instruction_set. Use CPUs that have it, or accept other bits "
+          "with train.instruction_set={}",
+          lack, chosen);
+    }
+    return fmt::format("{}, so all ranks use {}, which gives other bits", lack, chosen);
   }
   const proto::TrainConfig& before = earlier.train();
-  if (!train.has_instruction_set() || !before.has_instruction_set() ||
-      before.instruction_set() == train.instruction_set())
-    return std::nullopt;
-  return fmt::format("train.instruction_set was {} in the run, and is now {}{}, so the bits will differ",
-                     proto::word_for(before.instruction_set()), proto::word_for(train.instruction_set()),
-                     cause);
+  if (!before.has_instruction_set() || before.instruction_set() == wanted) return std::nullopt;
+  return fmt::format("train.instruction_set is {} in the checkpoint, and now {}, which gives other bits",
+                     proto::word_for(before.instruction_set()), chosen);
 }
 
 }  // namespace kerf

@@ -139,7 +139,9 @@ void plan_replay(ReplaySetup& setup, const proto::Cluster& cluster) {
   const proto::TrainConfig& now = config.train();
   const proto::TrainConfig& then = original.train();
   if (now.device() != then.device() || now.dtype() != then.dtype() || now.exact() != then.exact()) {
-    setup.notes.emplace_back("the run had another train.device, dtype or exact, so the bits will differ");
+    setup.notes.push_back(fmt::format(
+        "the run had another train.{}, so the bits will differ",
+        now.device() != then.device() ? "device" : (now.dtype() != then.dtype() ? "dtype" : "exact")));
   } else if (!now.exact() && !keeps_layout) {
     setup.notes.push_back(fmt::format(
         "the run did not have train.exact, so only its own layout repeats its bits; for that, replay on {}",

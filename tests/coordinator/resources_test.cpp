@@ -12,6 +12,13 @@ TEST(Backend, OneHostWithoutItsGpuDoesNotMakeACpuJob) {
   EXPECT_THAT([&] { choose_backend({}, cluster); }, RefusedWith("rank 1 on b has no usable GPU: no driver"));
 }
 
+TEST(Backend, Bfloat16OnACpuNeedsAvx512Kernels) {
+  const auto config =
+      from_text<proto::Config>("train { dtype: PRECISION_BFLOAT16 instruction_set: INSTRUCTION_SET_AVX2 }");
+  const auto cluster = from_text<proto::Cluster>("ranks { instruction_set: INSTRUCTION_SET_AVX512 }");
+  EXPECT_THAT([&] { choose_backend(config, cluster); }, RefusedWith("but train.instruction_set=avx2"));
+}
+
 TEST(Cores, AreSharedAmongTheRanksThatMayUseThem) {
   const auto cluster = from_text<proto::Cluster>(R"(
       ranks { host: "a" cpus: [0, 1, 2, 3, 4, 5] host_cpus: 6 }

@@ -27,8 +27,10 @@ TEST_F(OnDoubles, ExactSumsHaveTheSameBitsWithExperts) {
   bench.train("alone", {}, keys);
   bench.train("spread", {.data = 3, .expert = 3}, keys);
   bench.train("cut", {.tensor = 2, .context = 2, .expert = 2}, keys);
+  bench.train("uneven", {.context = 3, .expert = 3}, keys);
   bench.expect_same_bits("spread", "alone");
   bench.expect_same_bits("cut", "alone");
+  bench.expect_same_bits("uneven", "alone");
 }
 
 }  // namespace

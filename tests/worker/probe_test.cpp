@@ -240,5 +240,28 @@ TEST(Probe, RunsUnlessTheRunIsPinnedAndLeavesNoMarkOnItsPeakMemory) {
   EXPECT_LT(peak("probed"), 1.3 * peak("pinned"));
 }
 
+#ifdef __x86_64__
+// In processes of their own, as a limit lasts.
+TEST(ProbeDeathTest, TimesTheInstructionSetThatTheRunWillHave) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto name_kernels = [] {
+    std::fputs(make_cpu_device(1)->description().c_str(), stderr);
+    std::_Exit(0);
+  };
+  const auto with_variable = [&] {
+    ::setenv("KERF_MAX_ISA", "sse4", 1);
+    probe_resources(0, false);
+    name_kernels();
+  };
+  const auto with_key = [&] {
+    probe_this_machine(
+        1, from_text<proto::Config>("train { device: DEVICE_CPU instruction_set: INSTRUCTION_SET_SSE4 }"));
+    name_kernels();
+  };
+  EXPECT_EXIT(with_variable(), testing::ExitedWithCode(0), "SSE4");
+  EXPECT_EXIT(with_key(), testing::ExitedWithCode(0), "SSE4");
+}
+#endif
+
 }  // namespace
 }  // namespace kerf::test

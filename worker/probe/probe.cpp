@@ -148,6 +148,7 @@ void measure_cluster(const World& world, const proto::Job& job, proto::Cluster& 
 void measure_this_machine(const proto::Job& job, proto::Cluster& cluster) {
   constexpr int kMostLinkThreads = 8;
   const proto::Config& config = job.config();
+  if (config.train().has_instruction_set()) cpu::limit_instruction_set(config.train().instruction_set());
   const int ranks = cluster.ranks_size();
   const int threads = job.plan().threads(0);
   const double room = room_for_ranks(job, cluster);

@@ -96,8 +96,6 @@ TEST_F(Exact, RefusesWhatItCannotKeepItsPromiseFor) {
   expect_one_error(
       try_training({}, {"train.dtype=bf16"}), 2,
       cpu_has_bfloat16() ? "train.exact needs train.dtype=float32" : "train.dtype=bfloat16 needs a GPU");
-  expect_one_error(try_training({}, {"train.exact=false", "train.dtype=bf16", "train.instruction_set=avx2"}),
-                   2, "but train.instruction_set=avx2");
 }
 
 TEST_F(Exact, IsPricedByThePlanner) {
@@ -130,7 +128,9 @@ TEST_F(Exact, RanksOnUnlikeCpusTakeTheirCommonInstructionSet) {
   const Outcome mixed = Process(launcher(2) + Words{"sh", "-c", limit, "sh", KERF_BINARY} +
                                 bench.arguments("mixed", layout_keys({2, 1, 1}) + exact))
                             .wait();
-  ASSERT_THAT(mixed.out, HasSubstr("SSE4 kernels")) << mixed.err;
+  ASSERT_THAT(mixed.out,
+              testing::AllOf(HasSubstr("SSE4 kernels"), testing::ContainsRegex("rank 1 on .* lacks avx")))
+      << mixed.err;
   bench.environment = {"KERF_MAX_ISA=sse4"};
   bench.train("limited", {}, exact);
   bench.expect_same_bits("mixed", "limited");
@@ -145,11 +145,21 @@ TEST_F(Exact, AResumeOrAReplayOnABetterCpuKeepsTheRunsInstructionSet) {
               HasSubstr("has the same bits"));
   EXPECT_THAT(
       bench.train("moved", {}, {"train.steps=4", "train.instruction_set=sse4"}),
-      testing::AllOf(HasSubstr("was baseline in the run, and is now sse4"), HasSubstr("SSE4 kernels")));
+      testing::AllOf(HasSubstr("is baseline in the checkpoint, and now sse4"), HasSubstr("SSE4 kernels")));
   const Outcome other =
       run_kerf(1, {"replay", bench.scratch() / "moved", "--step", "2", "train.instruction_set=sse4"});
-  EXPECT_THAT(other.out, HasSubstr("so the bits will differ"));
+  EXPECT_THAT(other.out, HasSubstr("which gives other bits"));
   EXPECT_THAT(other.err, HasSubstr("is the first that differs"));
+}
+
+TEST_F(Exact, AResumeOrAReplayOnAWorseCpuMustAcceptOtherBits) {
+  bench.train("run", {}, exact + Words{"run.stop_after=1"});
+  bench.environment = {"KERF_MAX_ISA=sse4"};
+  for (const Words& command :
+       {bench.arguments("run"), Words{"replay", bench.scratch() / "run", "--step", "1"}})
+    expect_one_error(run_kerf(1, command, bench.environment), 2,
+                     "accept other bits with train.instruction_set=sse4");
+  EXPECT_THAT(bench.train("run", {}, {"train.instruction_set=sse4"}), HasSubstr("SSE4 kernels"));
 }
 #endif
 

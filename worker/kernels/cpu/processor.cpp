@@ -52,37 +52,49 @@ constexpr std::array kTargets{std::pair{proto::INSTRUCTION_SET_AVX512, int64_t{H
                               std::pair{proto::INSTRUCTION_SET_AVX2, int64_t{HWY_AVX2}},
                               std::pair{proto::INSTRUCTION_SET_SSE4, int64_t{HWY_SSE4}}};
 
-void apply_max_isa() {
-  const char* text = std::getenv("KERF_MAX_ISA");
-  const std::string_view name = text == nullptr ? "" : text;
-  if (name.empty() || name == "avx512") return;
-  if (name != "avx2" && name != "sse4")
-    throw InputError("KERF_MAX_ISA={} must be avx512, avx2 or sse4", name);
-  hwy::DisableTargets((name == "avx2" ? HWY_AVX2 : HWY_SSE4) - 1);
-  dnnl_set_max_cpu_isa(name == "avx2" ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
+// It comes after any hwy::SupportedTargets, which makes the dispatch forget what was disabled.
+void disable_above(proto::InstructionSet best) {
+  int64_t disabled = 0;
+  for (const auto& [set, target] : kTargets) {
+    if (set > best) disabled = 2 * target - 1;
+  }
+  hwy::DisableTargets(disabled);
 }
 
-}  // namespace
-
-void limit_instruction_set() {
-  [[maybe_unused]] static const bool is_applied = (apply_max_isa(), true);
-}
-
-proto::InstructionSet best_instruction_set() {
-  limit_instruction_set();
+proto::InstructionSet best_of_cpu() {
   for (const auto& [set, target] : kTargets) {
     if ((hwy::SupportedTargets() & target) != 0) return set;
   }
   return proto::INSTRUCTION_SET_BASELINE;
 }
 
+// Returns the best set that is left.
+proto::InstructionSet apply_max_isa() {
+  const proto::InstructionSet found = best_of_cpu();
+  const char* text = std::getenv("KERF_MAX_ISA");
+  const std::string_view name = text == nullptr ? "" : text;
+  if (name.empty() || name == "avx512") return found;
+  if (name != "avx2" && name != "sse4")
+    throw InputError("KERF_MAX_ISA={} must be avx512, avx2 or sse4", name);
+  const auto allowed = name == "avx2" ? proto::INSTRUCTION_SET_AVX2 : proto::INSTRUCTION_SET_SSE4;
+  disable_above(allowed);
+  dnnl_set_max_cpu_isa(name == "avx2" ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
+  return std::min(found, allowed);
+}
+
+}  // namespace
+
+proto::InstructionSet best_instruction_set() {
+  static const proto::InstructionSet best = apply_max_isa();
+  return best;
+}
+
+void limit_instruction_set() {
+  best_instruction_set();
+}
+
 void limit_instruction_set(proto::InstructionSet best) {
-  best = std::min(best, best_instruction_set());
-  int64_t disabled = 0;
-  for (const auto& [set, target] : kTargets) {
-    if (set > best) disabled = 2 * target - 1;
-  }
-  hwy::DisableTargets(disabled);
+  disable_above(std::min(best, best_instruction_set()));
 }
 
 // AMD's cores issue the two at one rate. Intel's spend their speed in bf16 on AMX.
