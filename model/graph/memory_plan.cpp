@@ -163,24 +163,31 @@ class MemoryPlanner {
       return size;
     }
     constexpr int64_t kNodesABin = 16;
-    std::vector<std::vector<ValueId>> placed(node_count() / kNodesABin + 1);  // by when they are alive
+    struct Placed {
+      Range lifetime, place;
+    };
+    std::vector<std::vector<Placed>> placed(node_count() / kNodesABin + 1);  // by when they are alive
     std::vector<Range> taken;
     for (const ValueId id : waiting) {
-      Buffer& buffer = buffers_[id];
+      const Range lifetime = buffers_[id].lifetime;
+      const Range bins{lifetime.begin / kNodesABin, ceil_div(lifetime.end, kNodesABin)};
       taken.clear();
-      for (int64_t bin = buffer.lifetime.begin / kNodesABin; bin * kNodesABin < buffer.lifetime.end; ++bin) {
-        for (const ValueId other : placed[bin]) {
-          if (!intersect(buffer.lifetime, buffers_[other].lifetime).empty())
-            taken.push_back(Range{0, bytes(other)}.shifted(buffers_[other].offset));
+      for (int64_t bin = bins.begin; bin < bins.end; ++bin) {
+        for (const Placed& other : placed[bin]) {
+          // Only in the first bin that the two share.
+          const Range both = intersect(lifetime, other.lifetime);
+          if (!both.empty() && both.begin >= bin * kNodesABin) taken.push_back(other.place);
         }
-        placed[bin].push_back(id);
       }
-      std::ranges::sort(taken);
+      std::ranges::sort(taken, {}, &Range::begin);
+      Range place{0, bytes(id)};
       for (const Range other : taken) {
-        if (buffer.offset + bytes(id) <= other.begin) break;
-        buffer.offset = std::max(buffer.offset, other.end);
+        if (place.end <= other.begin) break;
+        place = place.shifted(std::max<int64_t>(0, other.end - place.begin));
       }
-      size = std::max(size, buffer.offset + bytes(id));
+      for (int64_t bin = bins.begin; bin < bins.end; ++bin) placed[bin].push_back({lifetime, place});
+      buffers_[id].offset = place.begin;
+      size = std::max(size, place.end);
     }
     return size;
   }
